@@ -1,0 +1,90 @@
+//! What `hmctl` asks a node, and what the node answers.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::election::Record;
+use crate::mesh::{Link, Position};
+use crate::node::{Bar, State};
+use crate::types::Term;
+
+/// Every request is answered with a [`Status`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    Status,
+    /// The status with every recorded hop of the last election.
+    Replay,
+    /// Answered once the node itself holds office with a higher term.
+    AwaitOffice {
+        above: Term,
+    },
+    /// Answered now, on every change, and every [`WATCH_PULSE`], until the connection ends.
+    Watch,
+    Drain(bool),
+    /// Stand for office no more: the node is about to be stopped with the rest of its cluster.
+    StandAside,
+}
+
+/// A watcher that hears nothing for a few of these knows that the node is frozen or cut off.
+pub const WATCH_PULSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub name: String,
+    pub position: Position,
+    pub id: u64,
+    pub version: String,
+    pub state: State,
+    pub leader: Option<Leader>,
+    /// The leader's term, or with no leader the highest that the node has seen.
+    pub term: Term,
+    pub office: Option<OfficeStatus>,
+    pub bar: Option<Bar>,
+    /// What the disk or the health check said, when that is the bar.
+    pub bar_detail: Option<String>,
+    /// How soon the node will preempt the leader.
+    pub preempts_in: Option<Duration>,
+    /// Whether everything that the node must remember is on its disk.
+    pub saved: bool,
+    pub links: Vec<LinkStatus>,
+    /// `None` if the node was given no job.
+    pub job: Option<JobStatus>,
+    pub election: Option<Record>,
+    pub uptime: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leader {
+    pub name: String,
+    pub position: Position,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OfficeStatus {
+    pub held: Duration,
+    pub left: Duration,
+    pub leaving: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkStatus {
+    pub link: Link,
+    pub neighbour: String,
+    pub up: bool,
+    pub problem: Option<LinkProblem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkProblem {
+    pub text: String,
+    /// True if the two ends disagree, which only an operator can mend.
+    pub refused: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub running: bool,
+    /// How its last run ended.
+    pub last_exit: Option<String>,
+}

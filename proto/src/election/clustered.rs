@@ -1,0 +1,186 @@
+//! Naseera's clustered ring election: every group's ring at once, then a ring of the groups.
+//!
+//! Nobody can address a group's winner before the group has voted. So each group's first reachable
+//! member, its *head*, speaks for it, and the first reachable head is the *chief*.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Ballot, Election, Groups, Note, Turn};
+use crate::mesh::Position;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Errand {
+    /// From a detector to the chief.
+    Summon,
+    /// From the chief to a head.
+    Wake,
+    /// Round one group, and home to its head.
+    Group,
+    /// Round the heads, and home to the chief.
+    Leaders,
+    /// The outcome, round the heads and home to the chief.
+    TellLeaders,
+    /// The outcome, down one group.
+    TellGroup,
+}
+
+/// Its list: entries `from..to` of the groups' members, then `home`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    errand: Errand,
+    from: u32,
+    to: u32,
+    home: Option<Position>,
+    ballot: Ballot,
+}
+
+impl Step {
+    fn new(errand: Errand, list: Range<usize>, home: Option<Position>, ballot: Ballot) -> Self {
+        Self { errand, from: list.start as u32, to: list.end as u32, home, ballot }
+    }
+
+    pub(super) fn summary(&self) -> (usize, Ballot) {
+        let phase = match self.errand {
+            Errand::Summon | Errand::Wake => 0,
+            Errand::Group => 1,
+            Errand::Leaders => 2,
+            Errand::TellLeaders | Errand::TellGroup => 3,
+        };
+        (phase, self.ballot)
+    }
+}
+
+impl From<Step> for Note {
+    fn from(step: Step) -> Self {
+        Self::Clustered(step)
+    }
+}
+
+pub(super) struct Clustered {
+    groups: Arc<Groups>,
+    me: Position,
+    group: usize,
+    /// The members of this node's group that come after it.
+    rest_of_group: Range<usize>,
+    /// Whether the election is known to be under way.
+    stirred: bool,
+    is_head: bool,
+    is_chief: bool,
+    group_result: Option<Ballot>,
+    /// The chief, and the earlier groups' result, waiting here for this group's.
+    waiting: Option<(Option<Position>, Ballot)>,
+}
+
+impl Clustered {
+    pub(super) fn new(groups: Arc<Groups>, me: Position) -> Self {
+        let index = groups.members.iter().position(|&member| member == me);
+        let index = index.expect("every node is in a group");
+        let group = groups.group_at(index);
+        Self {
+            rest_of_group: index + 1..groups.span(group).end,
+            groups,
+            me,
+            group,
+            stirred: false,
+            is_head: false,
+            is_chief: false,
+            group_result: None,
+            waiting: None,
+        }
+    }
+
+    fn later_groups(&self) -> Range<usize> {
+        self.rest_of_group.end..self.groups.members.len()
+    }
+
+    fn become_head(&mut self, turn: &mut Turn) {
+        if !std::mem::replace(&mut self.is_head, true) {
+            let rest = self.rest_of_group.clone();
+            turn.send(Step::new(Errand::Group, rest, Some(self.me), turn.own));
+        }
+    }
+
+    fn become_chief(&mut self, turn: &mut Turn) {
+        if !std::mem::replace(&mut self.is_chief, true) {
+            for group in self.group + 1..self.groups.count() {
+                turn.send(Step::new(
+                    Errand::Wake,
+                    self.groups.span(group),
+                    None,
+                    Ballot::default(),
+                ));
+            }
+            self.speak_for_group(Some(self.me), Ballot::default(), turn);
+        }
+    }
+
+    /// Adds this group's result to the earlier groups', as soon as there is one.
+    fn speak_for_group(&mut self, chief: Option<Position>, earlier: Ballot, turn: &mut Turn) {
+        self.become_head(turn);
+        match self.group_result {
+            Some(own) => {
+                turn.send(Step::new(
+                    Errand::Leaders,
+                    self.later_groups(),
+                    chief,
+                    earlier.merge(own),
+                ));
+            }
+            None => self.waiting = Some((chief, earlier)),
+        }
+    }
+
+    fn tell_group(&self, outcome: Ballot, turn: &mut Turn) {
+        turn.outcome = Some(outcome);
+        if !self.rest_of_group.is_empty() {
+            turn.send(Step::new(Errand::TellGroup, self.rest_of_group.clone(), None, outcome));
+        }
+    }
+
+    fn tell_all(&self, chief: Option<Position>, outcome: Ballot, turn: &mut Turn) {
+        turn.send(Step::new(Errand::TellLeaders, self.later_groups(), chief, outcome));
+        self.tell_group(outcome, turn);
+    }
+}
+
+impl Election for Clustered {
+    fn detect(&mut self, turn: &mut Turn) {
+        if !std::mem::replace(&mut self.stirred, true) {
+            let everyone = 0..self.groups.members.len();
+            turn.send(Step::new(Errand::Summon, everyone, None, Ballot::default()));
+        }
+    }
+
+    fn addressee(&self, note: &Note, cursor: u32) -> Option<Position> {
+        let Note::Clustered(step) = note else { return None };
+        let list = self.groups.members.get(step.from as usize..step.to as usize)?;
+        let home = step.home.filter(|_| cursor as usize == list.len());
+        list.get(cursor as usize).copied().or(home)
+    }
+
+    fn arrive(&mut self, note: Note, cursor: u32, turn: &mut Turn) {
+        let Note::Clustered(step) = note else { return };
+        let (home, ballot) = (step.home == Some(self.me), step.ballot);
+        self.stirred = true;
+        match step.errand {
+            Errand::Summon => self.become_chief(turn),
+            Errand::Wake => self.become_head(turn),
+            Errand::Group if home => {
+                self.group_result = Some(ballot);
+                turn.gathered = Some((self.group as u32 + 1, ballot));
+                if let Some((chief, earlier)) = self.waiting.take() {
+                    self.speak_for_group(chief, earlier, turn);
+                }
+            }
+            Errand::Group => turn.pass_on(Step { ballot: ballot.merge(turn.own), ..step }, cursor),
+            Errand::Leaders if home => self.tell_all(step.home, ballot, turn),
+            Errand::Leaders => self.speak_for_group(step.home, ballot, turn),
+            Errand::TellLeaders if home => {}
+            Errand::TellLeaders => self.tell_all(step.home, ballot, turn),
+            Errand::TellGroup => self.tell_group(ballot, turn),
+        }
+    }
+}

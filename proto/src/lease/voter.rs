@@ -1,0 +1,123 @@
+//! When a node grants a claim.
+
+use std::time::Duration;
+
+use super::store::Revision;
+use super::{Claim, Claimant, Promisee, Refusal, Release, Store, Stored, WaveId};
+use crate::rules::Rule;
+use crate::timing::Timing;
+use crate::types::{Term, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Vote {
+    /// A grant, which counts once this revision is on disk.
+    Grant(Revision),
+    Refuse(Refusal),
+    /// Another's promise is about to end: vote then, which spares the nominee a second wave.
+    Held(Time),
+    /// The vote is in the tally.
+    Counted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Promise {
+    claimant: Claimant,
+    term: Term,
+    until: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Voter {
+    promise: Option<Promise>,
+    /// An earlier life may have made a promise just before it ended. Until `inherited_until` this
+    /// life keeps it: to the stored promisee, or to nobody if nothing is stored. Its term is
+    /// unknown, so no release ends it.
+    inherited: Option<Claimant>,
+    inherited_until: Time,
+    /// The revisions that last changed the stored term and the stored promisee.
+    term_revision: Revision,
+    promisee_revision: Revision,
+}
+
+impl Voter {
+    pub(super) fn new(now: Time, stored: &Stored, lease: Duration) -> Self {
+        let wait = stored.promisee.map_or(lease, |promisee| promisee.lease);
+        let promisee = stored.promisee.filter(|_| Rule::RestartKeepsPromisee.holds());
+        Self {
+            promise: None,
+            inherited: promisee.map(|promisee| promisee.claimant),
+            inherited_until: if Rule::WaitAfterStart.holds() { now + wait } else { now },
+            term_revision: Store::AT_START,
+            promisee_revision: Store::AT_START,
+        }
+    }
+
+    /// Stores `term` as the claimant's, if it is the highest yet.
+    pub(super) fn raise_term(
+        &mut self,
+        term: Term,
+        owner: Claimant,
+        store: &mut Store,
+    ) -> Revision {
+        if term > store.wanted().term {
+            self.term_revision =
+                store.edit(|stored| (stored.term, stored.owner) = (term, Some(owner)));
+        }
+        self.term_revision
+    }
+
+    pub(super) fn vote(
+        &mut self,
+        now: Time,
+        claim: &Claim,
+        store: &mut Store,
+        timing: &Timing,
+    ) -> Vote {
+        let WaveId { claimant, term, .. } = claim.wave;
+        // The term is stored even if a promise stands in the way, so the disk works during the wait.
+        self.raise_term(term, claimant, store);
+
+        // A renewal skips the term check, so a failed nominee's high term disturbs nobody. That is
+        // safe because office is unbroken: the term passed this check when the spell began.
+        let first = !claim.purpose.is_renewal() || !Rule::RenewalSkipsTermCheck.holds();
+        let stored = store.wanted();
+        if first && (stored.term, stored.owner) != (term, Some(claimant)) {
+            return Vote::Refuse(Refusal { term: Some(stored.term), wait: None });
+        }
+
+        let free_at = self.free_for(claimant);
+        if now < free_at {
+            return match free_at - now {
+                wait if first && wait <= timing.patience => Vote::Held(free_at),
+                wait => Vote::Refuse(Refusal { term: None, wait: Some(wait) }),
+            };
+        }
+
+        // A live promise's term never falls, or a late release of an old term could end it.
+        let live =
+            self.promise.filter(|old| now < old.until && Rule::PromiseTermNeverFalls.holds());
+        let term = live.map_or(term, |old| old.term.max(term));
+        self.promise = Some(Promise { claimant, term, until: now + timing.lease });
+        let promisee = Some(Promisee { claimant, lease: timing.lease });
+        if store.wanted().promisee != promisee {
+            self.promisee_revision = store.edit(|stored| stored.promisee = promisee);
+        }
+        // A renewal does not wait for a later term to be written, so a bad disk costs it nothing.
+        Vote::Grant(self.promisee_revision.max(if first {
+            self.term_revision
+        } else {
+            Store::AT_START
+        }))
+    }
+
+    pub(super) fn release(&mut self, release: Release) {
+        self.promise.take_if(|promise| release.covers(promise.claimant, promise.term));
+    }
+
+    /// When every promise to anyone but `claimant` has ended.
+    fn free_for(&self, claimant: Claimant) -> Time {
+        let promised = self.promise.filter(|promise| promise.claimant != claimant);
+        let inherited = (self.inherited != Some(claimant)).then_some(self.inherited_until);
+        promised.map(|promise| promise.until).max(inherited).unwrap_or_default()
+    }
+}

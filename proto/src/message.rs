@@ -1,0 +1,35 @@
+//! What neighbours send each other once they have said hello.
+
+use serde::{Deserialize, Serialize};
+
+use crate::election::ElectionMessage;
+use crate::lease::LeaseMessage;
+use crate::types::Round;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Frame {
+    /// The sender's current round. An election message belongs to it.
+    pub round: Round,
+    /// Whether the sender has heard the receiver lately. A link is up only while both have.
+    pub hears_you: bool,
+    pub message: Message,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Message {
+    /// Carries nothing but the frame's own fields.
+    Beat,
+    Election(ElectionMessage),
+    Lease(LeaseMessage),
+}
+
+/// A frame that decodes, but that no correct neighbour sends. It has changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the neighbour sent {0}")]
+pub struct Invalid(pub &'static str);
+
+impl Invalid {
+    pub(crate) fn unless(valid: bool, what: &'static str) -> Result<(), Self> {
+        if valid { Ok(()) } else { Err(Self(what)) }
+    }
+}

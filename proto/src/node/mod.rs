@@ -1,0 +1,289 @@
+//! One node's whole state machine: links, elections and the lease, with no I/O.
+
+mod conduct;
+mod links;
+mod lookout;
+mod notice;
+mod standing;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use links::SecondCopy;
+pub use notice::{Cause, Ending, Notice, Withdrawal};
+pub use standing::Bar;
+
+use crate::election::{Elector, Plan, Record};
+use crate::lease::{Lease, Office, Store, Stored};
+use crate::mesh::{Link, LinkSet, Mesh, Position};
+use crate::message::{Frame, Invalid, Message};
+use crate::timing::Timing;
+use crate::types::{BootId, MAX_COUNTER, Rank, Term, Time};
+use links::Links;
+use lookout::Lookout;
+use standing::Standing;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub mesh: Arc<Mesh>,
+    pub plan: Plan,
+    pub timing: Timing,
+    pub rank: Rank,
+    pub preempt: bool,
+    pub hold_down: Duration,
+    /// False if the node must wait for [`Input::Health`] before it is eligible.
+    pub healthy: bool,
+}
+
+/// What happens to a node, apart from time passing and its links.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Input {
+    /// The last [`Effect::Write`] has been synced, or has failed.
+    Written {
+        succeeded: bool,
+    },
+    Drain(bool),
+    Health(bool),
+    /// Stand for office no more, and hand it over if held. The node still votes and routes.
+    Stop,
+    /// The work of this term has stopped, so office may be released. If the node was not leaving,
+    /// the work has failed, and the node backs off.
+    Vacated(Term),
+}
+
+/// What the driver must do, in order. Nothing here waits for the disk: a grant that needs a write
+/// is not produced until [`Input::Written`] has come back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Send(Link, Frame),
+    /// Replace the stored state and sync it. Only one write is asked for at a time.
+    Write(Stored),
+    /// Close the link's connection. The node has already written it off.
+    Hangup(Link),
+    Notice(Notice),
+}
+
+/// The paper's three states.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    Normal,
+    /// Taking part in an election, or waiting for its nominee.
+    Candidate,
+    Leader,
+}
+
+/// A driver calls [`connect`](Node::connect), [`disconnect`](Node::disconnect),
+/// [`receive`](Node::receive) or [`handle`](Node::handle) as things happen, and
+/// [`tick`](Node::tick) at the [`deadline`](Node::deadline). After each call it carries out every
+/// [`effect`](Node::effect). `now` never goes back.
+pub struct Node {
+    config: Config,
+    boot: BootId,
+    links: Links,
+    /// The links that were up when the node last acted on them.
+    up: LinkSet,
+    elector: Elector,
+    lease: Lease,
+    lookout: Lookout,
+    standing: Standing,
+    /// The leader last given in a [`Notice::Leader`].
+    reported_leader: Option<(Position, Term)>,
+    /// When this node was last nominated, and when it last challenged a leader.
+    nominated_at: Time,
+    next_challenge: Time,
+    effects: VecDeque<Effect>,
+}
+
+impl Node {
+    pub fn new(now: Time, config: Config, boot: BootId, stored: Stored) -> Self {
+        let Config { ref mesh, ref plan, timing, rank, .. } = config;
+        let round_time = timing.lease * plan.leases_per_round(mesh);
+        let mut node = Self {
+            links: Links::new(timing),
+            up: LinkSet::default(),
+            elector: Elector::new(mesh.clone(), plan.clone(), rank),
+            lease: Lease::new(now, mesh.clone(), timing, rank, boot, stored),
+            lookout: Lookout::new(now, timing, round_time, boot),
+            standing: Standing::new(now, &config, stored.short_spells),
+            reported_leader: None,
+            nominated_at: now,
+            next_challenge: now,
+            effects: VecDeque::new(),
+            config,
+            boot,
+        };
+        node.settle(now);
+        node
+    }
+
+    /// Whether [`Node::connect`] would accept this life of the neighbour.
+    pub fn admits(&self, now: Time, link: Link, boot: BootId) -> Result<(), SecondCopy> {
+        self.links.admits(now, link, boot)
+    }
+
+    /// An authenticated connection to the neighbour, which replaces any older one.
+    pub fn connect(&mut self, now: Time, link: Link, boot: BootId) -> Result<(), SecondCopy> {
+        assert!(self.config.mesh.links(self.config.rank.position).contains(link), "no such link");
+        self.admits(now, link, boot)?;
+        if self.links.is_connected(link) {
+            // What was sent on the old connection may be lost.
+            self.disconnect(now, link);
+        }
+        self.links.connect(now, link, boot);
+        self.settle(now);
+        Ok(())
+    }
+
+    pub fn disconnect(&mut self, now: Time, link: Link) {
+        self.links.disconnect(link);
+        self.settle(now);
+    }
+
+    /// A frame from a link. One from a link that is not connected is ignored.
+    pub fn receive(&mut self, now: Time, link: Link, frame: Frame) -> Result<(), Invalid> {
+        Invalid::unless(frame.round.0 <= MAX_COUNTER, "a round that is out of range")?;
+        match &frame.message {
+            Message::Beat => {}
+            Message::Election(message) => self.elector.validate(message)?,
+            Message::Lease(message) => self.lease.validate(message)?,
+        }
+        if !self.links.is_connected(link) {
+            return Ok(());
+        }
+        self.links.received(now, link, frame.hears_you);
+        if frame.round > self.elector.round() {
+            self.elector.adopt(frame.round);
+            self.lookout.heard_of_round(now);
+        }
+        self.act_on_links(now);
+        match frame.message {
+            Message::Beat => {}
+            Message::Lease(message) => self.lease.receive(now, link, message),
+            Message::Election(_) if frame.round < self.elector.round() => {
+                self.send(now, link, Message::Beat);
+            }
+            Message::Election(message) => self.take_part(now, link, message),
+        }
+        self.settle(now);
+        Ok(())
+    }
+
+    pub fn handle(&mut self, now: Time, input: Input) {
+        match input {
+            Input::Written { succeeded } => self.lease.store.finish_write(now, succeeded),
+            Input::Drain(drained) => _ = self.lease.store.edit(|stored| stored.drained = drained),
+            Input::Health(healthy) => self.standing.healthy = healthy,
+            Input::Stop => self.standing.stopping = true,
+            Input::Vacated(term) => self.vacate(now, term),
+        }
+        self.settle(now);
+    }
+
+    /// Silence is judged only here. A driver that was held up should first deliver what has
+    /// arrived, so that its own delay is not taken for a neighbour's.
+    pub fn tick(&mut self, now: Time) {
+        for link in self.links.expire(now).iter() {
+            self.links.disconnect(link);
+            self.effects.push_back(Effect::Hangup(link));
+        }
+        self.lookout.expire(now);
+        self.settle(now);
+        self.act_on_timers(now);
+        self.settle(now);
+    }
+
+    pub fn deadline(&self) -> Time {
+        let parts = [self.links.deadline(), self.lease.deadline(), self.standing.deadline()];
+        let own = self.lookout.leader_expiry().min(self.timers_deadline());
+        parts.into_iter().fold(own, Time::min)
+    }
+
+    pub fn effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    /// The spell that this node is in at `now`. Ask with a fresh time, every time.
+    pub fn office(&self, now: Time) -> Option<Office> {
+        self.lease.office(now)
+    }
+
+    pub fn state(&self, now: Time) -> State {
+        if self.office(now).is_some() {
+            State::Leader
+        } else if self.lookout.attempts > 0 || self.lease.candidacy().is_some() {
+            State::Candidate
+        } else {
+            State::Normal
+        }
+    }
+
+    /// The leader and its term: this node if it holds office, or else another whose renewal it
+    /// has heard within the last lease.
+    pub fn leader(&self, now: Time) -> Option<(Position, Term)> {
+        let me = self.config.rank.position;
+        let heard = self.lookout.leader.filter(|_| now < self.lookout.leader_expiry());
+        let other = heard.map(|leader| (leader.rank.position, leader.term));
+        self.office(now).map(|office| (me, office.term)).or(other.filter(|other| other.0 != me))
+    }
+
+    pub fn bar(&self) -> Option<Bar> {
+        self.standing.bar
+    }
+
+    pub fn links_up(&self) -> LinkSet {
+        self.up
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.lease.store
+    }
+
+    /// This node's share of the last election that had an outcome.
+    pub fn last_election(&self) -> Option<&Record> {
+        self.elector.record()
+    }
+
+    pub fn boot(&self) -> BootId {
+        self.boot
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Follows up whatever has changed until nothing more does, then writes and beats.
+    fn settle(&mut self, now: Time) {
+        self.act_on_links(now);
+        loop {
+            self.lease.advance(now);
+            if let Some(stored) = self.lease.store.next_write(now) {
+                self.effects.push_back(Effect::Write(stored));
+            }
+            let eventful = self.act_on_lease(now);
+            if !(self.act_on_standing(now) | eventful) {
+                break;
+            }
+        }
+        for link in self.links.owed_a_beat(now).iter() {
+            self.send(now, link, Message::Beat);
+        }
+        let leader = self.leader(now);
+        if std::mem::replace(&mut self.reported_leader, leader) != leader {
+            self.notice(Notice::Leader(leader));
+        }
+    }
+
+    fn send(&mut self, now: Time, link: Link, message: Message) {
+        if let Some(hears_you) = self.links.sending(now, link) {
+            let frame = Frame { round: self.elector.round(), hears_you, message };
+            self.effects.push_back(Effect::Send(link, frame));
+        }
+    }
+
+    fn notice(&mut self, notice: Notice) {
+        self.effects.push_back(Effect::Notice(notice));
+    }
+}

@@ -1,0 +1,73 @@
+//! Every protocol timing, derived from the lease.
+
+use std::time::Duration;
+
+use crate::mesh::Mesh;
+
+/// How long a returning node stays up and eligible before it takes office from a lower one.
+pub const DEFAULT_HOLD_DOWN: Duration = Duration::from_secs(3);
+
+/// The longest lease or hold-down. Beyond this a mistyped unit is likelier than a wish.
+pub const MAX_SPAN: Duration = Duration::from_secs(3600);
+
+/// 500 ms up to size 3, then in proportion to the diameter, to the nearest 100 ms.
+pub fn default_lease(mesh: &Mesh) -> Duration {
+    Duration::from_millis((5 * u64::from(mesh.diameter().max(11)) + 5) / 11 * 100)
+}
+
+/// The shortest lease that is accepted: 2 ms for each hop of the diameter, and at least 20 ms.
+/// Below this a wave cannot cross the mesh and come back between two renewals.
+pub fn least_lease(mesh: &Mesh) -> Duration {
+    Duration::from_millis(2 * u64::from(mesh.diameter().max(10)))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Timing {
+    /// How long a grant binds the node that gave it, from receipt.
+    pub lease: Duration,
+    /// How long a majority gives office, from the wave's send time. The 2% that it falls short of
+    /// the lease is the drift margin: twice the 1% by which clock rates may differ.
+    pub office: Duration,
+    /// The time between two waves.
+    pub renew: Duration,
+    /// How much later than usual a wave's majority may be before the leader sends another.
+    pub overdue: Duration,
+    /// How long a tally waits for a neighbour before it goes up partial.
+    pub patience: Duration,
+    /// A link that has carried nothing for this long gets a heartbeat. Waves come sooner, so a
+    /// mesh at rest sends none.
+    pub beat: Duration,
+    /// A link that has brought nothing for this long is down.
+    pub silence: Duration,
+    /// A connection that has brought nothing for this long is closed and dialled again, since
+    /// TCP's own retries back off for minutes.
+    pub hangup: Duration,
+    /// With no claim for this long, any node starts an election.
+    pub quiet: Duration,
+    /// How long a node with a new link listens for a leader before it starts an election.
+    pub listen: Duration,
+    /// The most by which a node puts off an election that many may start at once.
+    pub stagger: Duration,
+    /// The job is killed this long before office ends, which is the time it has to die.
+    pub kill_margin: Duration,
+}
+
+impl Timing {
+    pub fn new(lease: Duration) -> Self {
+        let thousandths = |count: u32| lease * count / 1000;
+        Self {
+            lease,
+            office: thousandths(980),
+            renew: thousandths(200),
+            overdue: thousandths(70),
+            patience: thousandths(25),
+            beat: thousandths(250),
+            silence: thousandths(400),
+            hangup: thousandths(2000),
+            quiet: thousandths(500),
+            listen: thousandths(250),
+            stagger: thousandths(200),
+            kill_margin: thousandths(100),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Addresses, and the hosts file that lists them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use super::{FileError, without_bom};
+use crate::mesh::{MAX_NODES, MIN_NODES};
+
+/// The longest DNS name.
+const MAX_HOST_BYTES: usize = 253;
+
+/// A host and port. The host is a lower-case DNS name or a canonical IP address, so it is safe in
+/// any generated file.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Address {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.host.parse().ok()
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.ip().is_some_and(|ip| ip.is_loopback())
+    }
+
+    fn parse(text: &str, default_port: Option<u16>) -> Result<Self, &'static str> {
+        let text = text.trim();
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if !host.contains(':') || host.ends_with(']') => {
+                let port = port.trim().parse().ok().filter(|&port| port != 0);
+                (host.trim(), port.ok_or("its port is not a number from 1 to 65535")?)
+            }
+            _ => (text, default_port.ok_or("it has no port")?),
+        };
+        let unbracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+        match unbracketed.unwrap_or(host).parse::<IpAddr>() {
+            Ok(ip) if ip.is_unspecified() => Err("nobody can dial that host"),
+            Ok(ip) => Ok(Self { host: ip.to_string(), port }),
+            Err(_) if is_dns_name(host) => Ok(Self { host: host.to_ascii_lowercase(), port }),
+            Err(_) => Err("its host is neither a DNS name nor an IP address"),
+        }
+    }
+}
+
+/// A name whose last label is all digits is a mistyped IP address, which a resolver would misread.
+fn is_dns_name(host: &str) -> bool {
+    let mut labels = host.strip_suffix('.').unwrap_or(host).split('.');
+    let is_label = |label: &str| {
+        label.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_')
+    };
+    let numeric = |label: &str| label.chars().all(|c| c.is_ascii_digit());
+    host.len() <= MAX_HOST_BYTES
+        && labels.clone().all(is_label)
+        && !labels.next_back().is_some_and(numeric)
+}
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Self::parse(text, None)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+/// Reads one `host[:port]` a line. Blank lines, and anything from a `#` on, are skipped.
+pub fn parse_hosts(text: &str, default_port: u16) -> Result<Vec<Address>, FileError> {
+    let mut lines_of: BTreeMap<Address, usize> = BTreeMap::new();
+    let mut hosts = Vec::new();
+    for (line, content) in (1..).zip(without_bom(text).lines()) {
+        let fail =
+            |problem: String, remedy: &str| FileError { line, problem, remedy: remedy.into() };
+        let entry = content.split('#').next().unwrap_or_default().trim();
+        if entry.is_empty() {
+            continue;
+        }
+        let address = Address::parse(entry, Some(default_port)).map_err(|why| {
+            fail(format!("{entry:.80?} is no address: {why}"), "write one host or host:port a line")
+        })?;
+        if let Some(first) = lines_of.insert(address.clone(), line) {
+            let problem = format!("{address} is also on line {first}");
+            return Err(fail(problem, "remove one, or give them different ports"));
+        }
+        if hosts.len() == MAX_NODES {
+            return Err(fail(format!("there are more than {MAX_NODES} hosts"), "list fewer"));
+        }
+        hosts.push(address);
+    }
+    if hosts.len() < MIN_NODES {
+        return Err(FileError {
+            line: text.lines().count().max(1),
+            problem: format!("there are {} hosts, and a mesh needs {MIN_NODES}", hosts.len()),
+            remedy: "add hosts, or list some twice with different ports".into(),
+        });
+    }
+    Ok(hosts)
+}

@@ -1,0 +1,97 @@
+//! Making a topology, and writing it out.
+
+use std::fmt;
+
+use humantime::format_duration;
+use toml::Value;
+
+use super::{Address, FORMAT, NodeEntry, Settings, Topology};
+use crate::election::Algorithm;
+use crate::mesh::{Mesh, Position};
+use crate::random::Random;
+use crate::types::Rank;
+
+/// How IDs are dealt out. Leaders die in order of ID, so rows keep the survivors connected.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IdOrder {
+    #[default]
+    Rows,
+    Reversed,
+    Shuffled(u64),
+}
+
+impl IdOrder {
+    /// Every node's rank, in row order.
+    pub fn ranks(self, mesh: &Mesh) -> Vec<Rank> {
+        let mut ids: Vec<u64> = (1..=mesh.count() as u64).collect();
+        match self {
+            Self::Rows => {}
+            Self::Reversed => ids.reverse(),
+            Self::Shuffled(seed) => Random::new(seed).shuffle(&mut ids),
+        }
+        mesh.positions().zip(ids).map(|(position, id)| Rank { id, position }).collect()
+    }
+}
+
+/// The nodes `n01`, `n02`, … in row order, with one address each.
+pub fn numbered_nodes(
+    mesh: &Mesh,
+    ids: IdOrder,
+    addresses: impl IntoIterator<Item = Address>,
+) -> Vec<NodeEntry> {
+    let width = mesh.count().to_string().len();
+    let entry = |(number, (Rank { id, position }, address)): (usize, (Rank, Address))| NodeEntry {
+        name: format!("n{number:0width$}"),
+        position,
+        id,
+        address,
+        control_address: None,
+    };
+    (1..).zip(ids.ranks(mesh).into_iter().zip(addresses)).map(entry).collect()
+}
+
+/// The commented file.
+impl fmt::Display for Topology {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { cluster_id, mesh, algorithm, grouping, lease, preempt, hold_down } =
+            &self.settings;
+        let (cluster_id, size) = (Value::from(cluster_id.as_str()), mesh.size());
+        let (lease, hold_down) = (format_duration(*lease), format_duration(*hold_down));
+        let groups = match algorithm {
+            Algorithm::ClusteredRing => format!("groups = \"{grouping}\" # k-means or random\n"),
+            _ => String::new(),
+        };
+        write!(
+            f,
+            r#"# One hmnode cluster. Every node reads a copy. After an edit, run `hmctl check`.
+format = {FORMAT}
+
+# Tells this cluster's nodes and state folders from any other's. It is no secret.
+cluster_id = {cluster_id}
+
+# All nodes must agree on these, and on the positions: stop every node to change one.
+size = {size} # a mesh has 6 * size * size positions
+algorithm = "{algorithm}" # honeycomb, clustered-ring or ring
+{groups}lease = "{lease}" # a failover takes about this long; the other timings follow from it
+
+# These, and the IDs and addresses, can be changed one node at a time.
+preempt = {preempt} # whether a node takes office from a leader with a lower ID...
+hold_down = "{hold_down}" # ...once it has been up and eligible for this long
+
+# The eligible node with the highest ID leads; ID 0 only votes and routes.
+# Two nodes are neighbours if their positions differ by 1 in one coordinate.
+# If hmctl must dial a node somewhere else, add control_address = "host:port".
+"#
+        )?;
+        for NodeEntry { name, position: Position(x, y, z), id, address, control_address } in
+            &self.nodes
+        {
+            writeln!(f, "\n[[node]]\nname = {}", Value::from(name.as_str()))?;
+            writeln!(f, "position = [{x}, {y}, {z}]\nid = {id}\naddress = \"{address}\"")?;
+            if let Some(control) = control_address {
+                writeln!(f, "control_address = \"{control}\"")?;
+            }
+        }
+        Ok(())
+    }
+}

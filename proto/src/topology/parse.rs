@@ -1,0 +1,332 @@
+//! Reading a topology file. Every error names its line and a remedy.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use humantime::format_duration;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{
+    Address, FORMAT, FileError, MAX_NAME_BYTES, NodeEntry, Settings, Topology, without_bom,
+};
+use crate::mesh::{MAX_NODES, MAX_SIZE, MIN_NODES, Mesh, Position};
+use crate::timing::{MAX_SPAN, default_lease, least_lease};
+use crate::types::MAX_COUNTER;
+
+const TOP_KEYS: &[&str] = &[
+    "format",
+    "cluster_id",
+    "size",
+    "algorithm",
+    "groups",
+    "lease",
+    "preempt",
+    "hold_down",
+    "node",
+];
+const NODE_KEYS: &[&str] = &["name", "position", "id", "address", "control_address"];
+
+/// An error at a byte offset. Lines are counted only once there is one to report.
+struct Fault {
+    at: usize,
+    problem: String,
+    remedy: String,
+}
+
+fn fault<T>(at: usize, problem: impl Display, remedy: impl Display) -> Result<T, Fault> {
+    Err(Fault { at, problem: problem.to_string(), remedy: remedy.to_string() })
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+}
+
+impl FromStr for Topology {
+    type Err = FileError;
+
+    fn from_str(text: &str) -> Result<Self, FileError> {
+        let text = without_bom(text);
+        parse(text).map_err(|Fault { at, problem, remedy }| FileError {
+            line: line_at(text, at),
+            problem,
+            remedy,
+        })
+    }
+}
+
+/// A duration such as `500ms` or `3 S`. `M` is a minute here, never a month.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(&text.trim().to_lowercase()) {
+        Ok(span) if span <= MAX_SPAN => Ok(span),
+        Ok(_) => Err(format!("the limit is {}", format_duration(MAX_SPAN))),
+        Err(_) => Err("write a number with its unit, such as 500ms or 3s".into()),
+    }
+}
+
+/// Refuses a lease that is too short for the mesh, giving the problem and the remedy.
+pub fn check_lease(lease: Duration, mesh: &Mesh) -> Result<(), (String, String)> {
+    if lease >= least_lease(mesh) {
+        return Ok(());
+    }
+    let [lease, least, default] =
+        [lease, least_lease(mesh), default_lease(mesh)].map(format_duration);
+    Err((
+        format!(
+            "a lease of {lease} is too short to be renewed across a mesh of size {}",
+            mesh.size()
+        ),
+        format!("use at least {least} (the default is {default})"),
+    ))
+}
+
+fn parse(text: &str) -> Result<Topology, Fault> {
+    // Parsing takes many times the file's size in memory, so count the tables first.
+    if let Some((at, _)) = text.match_indices("\n[[").nth(MAX_NODES) {
+        return fault(at + 1, format!("there are more than {MAX_NODES} nodes"), "list fewer");
+    }
+    let document = match DeTable::parse(text) {
+        Ok(document) => document,
+        Err(error) => {
+            let problem = format!("this is not valid TOML ({})", error.message().trim());
+            return fault(error.span().map_or(0, |span| span.start), problem, "correct that line");
+        }
+    };
+    check_format(document.get_ref())?;
+    let top = Table::new(0, document.get_ref(), TOP_KEYS)?;
+    let size = top.required("size")?.integer(1..=MAX_SIZE.into())? as u16;
+    let mut nodes = parse_nodes(text, &top, &Mesh::new(size, []))?;
+    nodes.sort_by_key(|(_, node)| node.position);
+    let mesh = Mesh::new(size, nodes.iter().map(|(_, node)| node.position));
+    check_connected(&mesh, &nodes)?;
+    let settings = parse_settings(&top, mesh)?;
+    Ok(Topology { settings, nodes: nodes.into_iter().map(|(_, node)| node).collect() })
+}
+
+/// Checked before the keys, since a later format may have other keys.
+fn check_format(top: &DeTable) -> Result<(), Fault> {
+    let Some((_, value)) = top.iter().find(|(key, _)| key.get_ref().eq_ignore_ascii_case("format"))
+    else {
+        return fault(0, "the key format is missing", format!("add format = {FORMAT} at the top"));
+    };
+    let field = Field { key: "format", value };
+    match field.integer(1..=i64::MAX)? as u64 {
+        FORMAT => Ok(()),
+        later => field
+            .fail(format!("is {later}, and this release reads {FORMAT}"), "use a later release"),
+    }
+}
+
+fn parse_settings(top: &Table, mesh: Mesh) -> Result<Settings, Fault> {
+    let mut settings = Settings::new(top.required("cluster_id")?.label()?.to_lowercase(), mesh);
+    for &field in &top.fields {
+        match field.key {
+            "algorithm" => settings.algorithm = field.parsed(str::parse)?,
+            "groups" => settings.grouping = field.parsed(str::parse)?,
+            "hold_down" => settings.hold_down = field.parsed(parse_duration)?,
+            "preempt" => settings.preempt = field.boolean()?,
+            "lease" => {
+                settings.lease = field.parsed(parse_duration)?;
+                if let Err((problem, remedy)) = check_lease(settings.lease, &settings.mesh) {
+                    return fault(field.at(), problem, remedy);
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(settings)
+}
+
+/// The nodes, each with the offset of its table.
+fn parse_nodes(text: &str, top: &Table, empty: &Mesh) -> Result<Vec<(usize, NodeEntry)>, Fault> {
+    const REMEDY: &str = "begin each node with a line [[node]]";
+    let list = top.get("node");
+    let items = match list.map(|list| (list, list.value.get_ref())) {
+        None => &[][..],
+        Some((_, DeValue::Array(items))) => items,
+        Some((list, _)) => return list.fail("is not a list of tables", REMEDY),
+    };
+    let mut taken: BTreeMap<(&str, String), usize> = BTreeMap::new();
+    let mut nodes = Vec::with_capacity(items.len());
+    for item in items {
+        let DeValue::Table(table) = item.get_ref() else {
+            return fault(item.span().start, "this node is not a table", REMEDY);
+        };
+        let table = Table::new(item.span().start, table, NODE_KEYS)?;
+        let node = parse_node(&table, empty)?;
+        let unique = [
+            ("name", Some(node.name.to_lowercase())),
+            ("position", Some(node.position.to_string())),
+            ("id", (node.id != 0).then(|| node.id.to_string())),
+            ("address", Some(node.address.to_string())),
+            ("control_address", node.control_address.as_ref().map(Address::to_string)),
+        ];
+        for (key, value) in unique.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+            let field = table.required(key)?;
+            if let Some(first) = taken.insert((key, value.clone()), field.at()) {
+                let problem = format!("{value} is also on line {}", line_at(text, first));
+                return field.fail(problem, format!("give each node its own {key}"));
+            }
+        }
+        nodes.push((table.at, node));
+    }
+    let at = nodes.last().map_or(0, |(at, _)| *at);
+    if nodes.len() < MIN_NODES {
+        let problem = format!("there are {} nodes, and a mesh needs {MIN_NODES}", nodes.len());
+        return fault(at, problem, "add [[node]] tables, or run hmctl generate");
+    }
+    if nodes.iter().all(|(_, node)| node.id == 0) {
+        return fault(at, "every ID is 0, so no node could lead", "give some node a higher ID");
+    }
+    Ok(nodes)
+}
+
+fn parse_node(table: &Table, empty: &Mesh) -> Result<NodeEntry, Fault> {
+    let name = table.required("name")?;
+    if name.label()?.parse::<Position>().is_ok() {
+        return name.fail("looks like a position", "choose another");
+    }
+    let address = |field: Field| {
+        field.parsed(|text| {
+            text.parse().map_err(|why| format!("{why}: write host:port or [IPv6]:port"))
+        })
+    };
+    Ok(NodeEntry {
+        name: name.label()?.to_owned(),
+        position: table.required("position")?.position(empty)?,
+        id: table.required("id")?.integer(0..=MAX_COUNTER as i64)? as u64,
+        address: address(table.required("address")?)?,
+        control_address: table.get("control_address").map(address).transpose()?,
+    })
+}
+
+fn check_connected(mesh: &Mesh, nodes: &[(usize, NodeEntry)]) -> Result<(), Fault> {
+    let groups = mesh.groups(|_| true, |_| true);
+    let Some(stray) = groups.get(1) else { return Ok(()) };
+    let (at, node) =
+        nodes.iter().find(|(_, node)| node.position == stray[0]).expect("it is a node");
+    let problem =
+        format!("the mesh is disconnected: no path leads from {} to the main group", node.name);
+    fault(*at, problem, "move it next to another node, or add nodes in between")
+}
+
+/// A table whose keys are known, in any letter case.
+struct Table<'a> {
+    at: usize,
+    fields: Vec<Field<'a>>,
+}
+
+impl<'a> Table<'a> {
+    fn new(at: usize, table: &'a DeTable<'a>, known: &[&'static str]) -> Result<Self, Fault> {
+        let mut read = Self { at, fields: Vec::with_capacity(table.len()) };
+        for (spelt, value) in table {
+            let (at, spelt) = (spelt.span().start, spelt.get_ref());
+            let Some(&key) = known.iter().find(|key| key.eq_ignore_ascii_case(spelt)) else {
+                let remedy = match TOP_KEYS.contains(&spelt.as_ref()) {
+                    true => "move it above the first [[node]]".to_owned(),
+                    false => format!("the keys here are {}", known.join(", ")),
+                };
+                return fault(at, format!("unknown key {spelt:?}"), remedy);
+            };
+            if read.get(key).is_some() {
+                return fault(
+                    at,
+                    format!("{key} is spelt in two ways"),
+                    "keep to one, in lower case",
+                );
+            }
+            read.fields.push(Field { key, value });
+        }
+        Ok(read)
+    }
+
+    fn get(&self, key: &str) -> Option<Field<'a>> {
+        self.fields.iter().copied().find(|field| field.key == key)
+    }
+
+    fn required(&self, key: &str) -> Result<Field<'a>, Fault> {
+        self.get(key)
+            .map_or_else(|| fault(self.at, format!("the key {key} is missing"), "add it"), Ok)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Field<'a> {
+    key: &'static str,
+    value: &'a Spanned<DeValue<'a>>,
+}
+
+impl<'a> Field<'a> {
+    fn at(self) -> usize {
+        self.value.span().start
+    }
+
+    fn fail<T>(self, problem: impl Display, remedy: impl Display) -> Result<T, Fault> {
+        fault(self.at(), format!("{} {problem}", self.key), remedy)
+    }
+
+    fn text(self) -> Result<&'a str, Fault> {
+        match self.value.get_ref() {
+            DeValue::String(text) => Ok(text.trim()),
+            _ => self.fail("is not text", "put it in double quotes, with its unit if it is a time"),
+        }
+    }
+
+    /// Text that is safe to print on one line.
+    fn label(self) -> Result<&'a str, Fault> {
+        let text = self.text()?;
+        if text.is_empty() || text.len() > MAX_NAME_BYTES || text.contains(char::is_control) {
+            let remedy = format!("use 1 to {MAX_NAME_BYTES} bytes of printable text");
+            return self.fail("is empty, too long or unprintable", remedy);
+        }
+        Ok(text)
+    }
+
+    fn parsed<T, E: Display>(self, parse: impl Fn(&str) -> Result<T, E>) -> Result<T, Fault> {
+        let text = self.text()?;
+        parse(text).or_else(|remedy| self.fail(format!("cannot be {text:?}"), remedy))
+    }
+
+    fn boolean(self) -> Result<bool, Fault> {
+        match self.value.get_ref() {
+            DeValue::Boolean(value) => Ok(*value),
+            _ => self.fail("is neither true nor false", "write one of them, without quotes"),
+        }
+    }
+
+    fn integer(self, range: RangeInclusive<i64>) -> Result<i64, Fault> {
+        let (least, most) = (range.start(), range.end());
+        match whole_number(self.value.get_ref()) {
+            Some(number) if range.contains(&number) => Ok(number),
+            Some(number) => {
+                self.fail(format!("cannot be {number}"), format!("use {least} to {most}"))
+            }
+            None => self.fail("is not a whole number", "write digits only, without quotes"),
+        }
+    }
+
+    fn position(self, empty: &Mesh) -> Result<Position, Fault> {
+        let coordinate = |item: &Spanned<DeValue>| whole_number(item.get_ref())?.try_into().ok();
+        let numbers: Option<Vec<i16>> = match self.value.get_ref() {
+            DeValue::Array(items) => items.iter().map(coordinate).collect(),
+            _ => None,
+        };
+        let Some(&[x, y, z]) = numbers.as_deref() else {
+            return self.fail("is not three small whole numbers", "write it like [1, 0, 1]");
+        };
+        let (position, size) = (Position(x, y, z), i32::from(empty.size()));
+        if !empty.has_place(position) {
+            let remedy = format!("use coordinates from {} to {size} that sum to 1 or 2", 1 - size);
+            return self.fail(format!("{position} is off a mesh of size {size}"), remedy);
+        }
+        Ok(position)
+    }
+}
+
+fn whole_number(value: &DeValue) -> Option<i64> {
+    let DeValue::Integer(integer) = value else { return None };
+    i64::from_str_radix(integer.as_str(), integer.radix()).ok()
+}
