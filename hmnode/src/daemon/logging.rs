@@ -1,0 +1,29 @@
+//! Where the log goes, and in what form.
+
+use tracing::level_filters::LevelFilter;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+
+/// If standard error stalls for this many lines, further ones are dropped rather than waited for.
+const BUFFERED_LINES: usize = 512;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    /// One object a line
+    Json,
+}
+
+/// Dropping the guard writes out what is left.
+pub fn start(format: Format, level: LevelFilter) -> WorkerGuard {
+    let (writer, guard) = NonBlockingBuilder::default()
+        .buffered_lines_limit(BUFFERED_LINES)
+        .thread_name("log")
+        .finish(std::io::stderr());
+    let log =
+        tracing_subscriber::fmt().with_writer(writer).with_max_level(level).with_target(false);
+    match format {
+        Format::Text => log.init(),
+        Format::Json => log.json().flatten_event(true).init(),
+    }
+    guard
+}

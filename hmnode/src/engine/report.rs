@@ -1,0 +1,51 @@
+//! A node's status.
+
+use hm_proto::control::{Leader, LinkStatus, OfficeStatus, Status};
+use hm_proto::node::Bar;
+use hm_proto::types::{Rank, Time};
+
+use super::Engine;
+
+impl Engine {
+    pub(super) fn status(&self, now: Time) -> Status {
+        let node = &self.node;
+        let (Rank { id, position }, leader) = (node.config().rank, node.leader(now));
+        let link_status = |link| LinkStatus {
+            link,
+            neighbour: self.neighbour(link).into(),
+            up: node.links_up().contains(link),
+            problem: self.problems[link.index()].clone(),
+        };
+        Status {
+            name: self.names.of(position).into(),
+            position,
+            id,
+            version: env!("CARGO_PKG_VERSION").into(),
+            state: node.state(now),
+            leader: leader
+                .map(|(position, _)| Leader { name: self.names.of(position).into(), position }),
+            term: leader.map_or(node.store().wanted().term, |(_, term)| term),
+            office: node.office(now).map(|office| OfficeStatus {
+                held: now - office.since,
+                left: office.until - now,
+                leaving: office.leaving,
+            }),
+            bar: node.bar(),
+            bar_detail: node.bar().and_then(|bar| self.detail_of(bar)).map(str::to_owned),
+            preempts_in: node.challenge_at().map(|at| at - now),
+            saved: node.store().is_saved(),
+            links: node.config().mesh.links(position).iter().map(link_status).collect(),
+            job: self.job.clone(),
+            election: node.last_election().cloned(),
+            uptime: now - self.started,
+        }
+    }
+
+    pub(super) fn detail_of(&self, bar: Bar) -> Option<&str> {
+        match bar {
+            Bar::DiskFailed => self.disk_error.as_deref(),
+            Bar::Unhealthy => self.health_error.as_deref(),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Reading the files that people edit.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use hm_proto::topology::{self, Address, MAX_FILE_BYTES, Topology};
+
+use crate::Error;
+
+/// The key's name, beside the topology.
+pub const KEY_FILE: &str = "cluster.key";
+
+pub fn read_topology(path: &Path) -> Result<Topology, Error> {
+    let text =
+        read_text(path, MAX_FILE_BYTES, "make one with `hmctl generate`, or check the path")?;
+    text.parse().map_err(|error| Error::at_line(path, error))
+}
+
+pub fn read_hosts(path: &Path, default_port: u16) -> Result<Vec<Address>, Error> {
+    let text = read_text(path, MAX_FILE_BYTES, "check the path")?;
+    topology::parse_hosts(&text, default_port).map_err(|error| Error::at_line(path, error))
+}
+
+pub(crate) fn read_text(path: &Path, limit: u64, if_missing: &str) -> Result<String, Error> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)) {
+        Ok(length) if length as u64 > limit => {
+            let problem = format!("it is larger than the limit of {} KiB", limit >> 10);
+            Err(Error::file(path, problem, "check that it is the right file"))
+        }
+        Ok(_) => String::from_utf8(bytes)
+            .map_err(|_| Error::file(path, "it is not UTF-8 text", "save it as UTF-8")),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            Err(Error::file(path, "there is no such file", if_missing))
+        }
+        Err(error) => Err(Error::file(path, error, "name a file that this user can read")),
+    }
+}

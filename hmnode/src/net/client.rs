@@ -1,0 +1,55 @@
+//! `hmctl`'s end of the control port.
+
+use std::time::Duration;
+
+use hm_proto::control::{Request, Status};
+use hm_proto::hello::{Body, Hello, Terms};
+use hm_proto::topology::NodeEntry;
+
+use super::secure::within;
+use super::{Connection, NetError};
+use crate::Key;
+
+pub struct Client {
+    connection: Connection,
+    /// How the node's topology differs from ours, if it does.
+    pub difference: Option<String>,
+}
+
+impl Client {
+    /// Connects to `node`, and checks that it is who answers.
+    pub async fn connect(
+        node: &NodeEntry,
+        terms: &Terms,
+        key: &Key,
+        limit: Duration,
+    ) -> Result<Self, NetError> {
+        let greeted = within(limit, async {
+            let mut connection = Connection::dial(node.control(), key, limit).await?;
+            let ours =
+                Hello { name: "hmctl".into(), body: Body { terms: terms.clone(), node: None } };
+            connection.send_bytes(&ours.encode()).await?;
+            Ok((Hello::decode(&connection.receive_bytes().await?)?, connection))
+        });
+        let (Hello { name, body }, connection) = greeted.await?;
+        let difference = terms.difference(&body.terms);
+        let is_it = body.node.is_some_and(|(position, _)| position == node.position);
+        if is_it && body.terms.cluster_id == terms.cluster_id {
+            return Ok(Self { connection, difference });
+        }
+        Err(NetError::Refused(difference.unwrap_or(format!("{name} answers at its address"))))
+    }
+
+    pub async fn ask(&mut self, request: Request, limit: Duration) -> Result<Status, NetError> {
+        self.request(request).await?;
+        self.answer(limit).await
+    }
+
+    pub async fn request(&mut self, request: Request) -> Result<(), NetError> {
+        self.connection.send(&request).await
+    }
+
+    pub async fn answer(&mut self, limit: Duration) -> Result<Status, NetError> {
+        within(limit, self.connection.receive()).await
+    }
+}

@@ -1,0 +1,46 @@
+//! The black end of a link, which dials for as long as the node runs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hm_proto::hello::Hello;
+use hm_proto::mesh::Link;
+use hm_proto::topology::Address;
+
+use super::peer::{Dropped, Host};
+use super::secure::within;
+use super::{Connection, NetError};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+/// However long the lease, a neighbour that returns is found this soon.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub(crate) async fn keep_dialling(host: Arc<Host>, link: Link, address: Address) {
+    // A restarted neighbour is linked again well within the lease that it waits anyway.
+    let usual_pause = (host.lease / 4).min(LONGEST_PAUSE);
+    let mut pause = FIRST_PAUSE;
+    loop {
+        pause = match dial(&host, link, &address).await {
+            Ok(dropped) => {
+                _ = dropped.await;
+                FIRST_PAUSE
+            }
+            Err(error) => {
+                host.report(link, &error);
+                // A disagreement does not mend itself, and each try costs a handshake.
+                (pause * 2).min(if error.is_refusal() { LONGEST_PAUSE } else { usual_pause })
+            }
+        };
+        tokio::time::sleep(pause).await;
+    }
+}
+
+async fn dial(host: &Arc<Host>, link: Link, address: &Address) -> Result<Dropped, NetError> {
+    let mut connection = Connection::dial(address, &host.key, host.patience()).await?;
+    within(host.patience(), async {
+        connection.send_bytes(&host.hello.encode()).await?;
+        let theirs = Hello::decode(&connection.receive_bytes().await?)?;
+        host.link_up(link, theirs, connection).await
+    })
+    .await
+}

@@ -1,0 +1,12 @@
+//! Connections: to neighbours, and from `hmctl`. All are authenticated and encrypted.
+
+pub(crate) mod accept;
+mod client;
+mod control;
+pub(crate) mod dial;
+pub(crate) mod peer;
+pub(crate) mod pool;
+mod secure;
+
+pub use client::Client;
+pub use secure::{Connection, NetError};
