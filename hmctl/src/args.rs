@@ -1,0 +1,61 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use hm_proto::mesh::Position;
+
+use crate::commands::{generate, kill, status, up};
+
+/// Generate, start, inspect, break and simulate hmnode clusters
+#[derive(Debug, Parser)]
+#[command(name = "hmctl", version, after_help = AFTER_HELP)]
+pub struct Args {
+    /// The cluster's folder, which holds topology.toml and cluster.key
+    #[arg(long, global = true, env = "HM_DIR", default_value = ".hm", display_order = 900)]
+    pub dir: PathBuf,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+const AFTER_HELP: &str = "\
+Name a node as n07, as n7, or by its position: 1,0,1.
+Exit codes: 0 done, 1 the cluster is not in that state, 2 wrong usage or a bad file.";
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Write a topology and a key
+    Generate(generate::Args),
+    /// Validate the folder offline, and say how many failures the mesh survives
+    Check,
+    /// Start every node that is not running, and wait until all agree on a leader
+    Up(up::Args),
+    /// Stop the cluster; its state stays
+    Down,
+    /// Show the leader and every node; exit with 1 unless a majority agrees on a leader
+    Status(status::Args),
+    /// Signal the leader, wait for the next, and report the failover
+    KillLeader(kill::LeaderArgs),
+    /// Kill or freeze nodes
+    Kill(kill::Args),
+    /// Start nodes again, or thaw them
+    Start {
+        #[arg(required = true, value_name = "NODE")]
+        nodes: Vec<String>,
+    },
+}
+
+/// A position such as `-2,3,0` looks like a flag, so it is put in brackets first.
+pub fn parse() -> Args {
+    let mut words: Vec<OsString> = std::env::args_os().collect();
+    for word in words.iter_mut().take_while(|word| *word != "--") {
+        if let Some(text) =
+            word.to_str().filter(|t| t.starts_with('-') && t.parse::<Position>().is_ok())
+        {
+            *word = format!("({text})").into();
+        }
+    }
+    Args::parse_from(words)
+}

@@ -1,0 +1,53 @@
+//! `hmctl down`.
+
+use std::time::{Duration, Instant};
+
+use anstream::println;
+use anyhow::{Result, bail};
+use hm_proto::control::Request;
+
+use crate::cluster::{Clients, Cluster, PATIENCE};
+use crate::folder::Folder;
+use crate::local::{Launch, Process, Signal};
+use crate::view::{plural, warn};
+
+/// A node that is not handing over exits at once. One that takes this long is killed.
+const EXIT_LIMIT: Duration = Duration::from_secs(10);
+
+pub async fn run(folder: &Folder) -> Result<()> {
+    let processes = Process::all(folder);
+    // With a broken topology the processes must still be stopped, if less gently.
+    if let Ok(cluster) = Cluster::open(folder) {
+        if !processes.is_empty() {
+            retire(&cluster).await?;
+        } else if cluster.topology.nodes.iter().any(|node| !node.address.is_loopback()) {
+            Launch::load(folder)?;
+        }
+    }
+    for signal in [Signal::Term, Signal::Kill] {
+        processes.iter().try_for_each(|process| process.signal(signal))?;
+        let (deadline, mut left) = (Instant::now() + EXIT_LIMIT, 0);
+        for process in &processes {
+            left += usize::from(!process.obeys(signal, deadline).await);
+        }
+        if left == 0 {
+            println!("Stopped {}", plural(processes.len(), "node"));
+            return Ok(());
+        }
+        warn(format!("{} outlasted {signal:?}", plural(left, "node")));
+    }
+    bail!("some nodes cannot be killed; see `hmctl status` for their pids")
+}
+
+/// Bars every node from office, the leader last, and waits for its job to stop. So the job gets
+/// its grace time while a majority still renews the lease, and no successor starts it again.
+pub async fn retire(cluster: &Cluster) -> Result<()> {
+    let mut clients = Clients::default();
+    let leader = cluster.survey(&mut clients).await.leader;
+    let others = clients.0.iter_mut().enumerate().filter(|(index, _)| Some(*index) != leader);
+    let asks =
+        others.filter_map(|(_, client)| Some(client.as_mut()?.ask(Request::StandAside, PATIENCE)));
+    futures_util::future::join_all(asks).await;
+    cluster.survey_with(Request::StandAside, &mut clients).await;
+    cluster.survey_until(&mut clients, |survey| Ok(survey.leader.is_none())).await.map(drop)
+}

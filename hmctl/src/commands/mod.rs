@@ -1,0 +1,44 @@
+//! One module for each command.
+
+mod check;
+mod down;
+pub mod generate;
+pub mod kill;
+mod start;
+pub mod status;
+pub mod up;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::args::{Args, Command};
+use crate::cluster::Cluster;
+use crate::folder::Folder;
+
+pub fn run(Args { dir, command }: Args) -> Result<ExitCode> {
+    // One connection a node is more than the usual soft limit allows in a large cluster.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(dispatch(&Folder(dir), command));
+    // A name lookup may be hanging.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn dispatch(folder: &Folder, command: Command) -> Result<ExitCode> {
+    let open = || Cluster::open(folder);
+    match command {
+        Command::Generate(args) => generate::run(folder, &args)?,
+        Command::Check => check::run(&open()?)?,
+        Command::Up(args) => up::run(folder, args).await?,
+        Command::Down => down::run(folder).await?,
+        Command::Status(args) => return status::run(&open()?, &args).await,
+        Command::KillLeader(args) => kill::leader(&open()?, &args).await?,
+        Command::Kill(args) => kill::nodes(&open()?, &args).await?,
+        Command::Start { nodes } => start::run(&open()?, &nodes).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

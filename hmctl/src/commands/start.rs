@@ -1,0 +1,81 @@
+//! `hmctl start`.
+
+use std::time::{Duration, Instant};
+
+use anstream::println;
+use anyhow::{Result, bail};
+use hm_proto::mesh::Edge;
+
+use crate::cluster::{Clients, Cluster};
+use crate::local::{Launch, Launcher, Life, Process, check_ports};
+use crate::survey::Survey;
+use crate::view::warn;
+
+/// How long a node may take to answer, and to link to the neighbours that are up.
+const START_LIMIT: Duration = Duration::from_secs(10);
+
+pub async fn run(cluster: &Cluster, queries: &[String]) -> Result<()> {
+    let indices = cluster.find_all(queries)?;
+    let survey = revive(cluster, &indices).await?;
+    for index in indices {
+        let name = &survey.node(index).name;
+        println!("{name} is running");
+        if live_links(&survey, index).next().is_none() {
+            warn(format!(
+                "all the neighbours of {name} are down, so it is cut off; start one of them too"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Starts or thaws the nodes, and waits until they are linked again.
+pub async fn revive<'a>(cluster: &'a Cluster, indices: &[usize]) -> Result<Survey<'a>> {
+    let launch = Launch::load(&cluster.folder)?;
+    let mut launcher = Launcher::new(cluster, &launch)?;
+    for &index in indices {
+        match Process::find(&cluster.folder.node(&cluster.topology.nodes[index].name)) {
+            Some(process) if process.life() == Life::Frozen => process.thaw()?,
+            Some(_) => {}
+            None => {
+                check_ports(&cluster.topology, &launch, &[index])?;
+                launcher.start(index, false)?;
+            }
+        }
+    }
+    let began = Instant::now();
+    let done = |survey: &Survey| {
+        launcher.check()?;
+        let late = began.elapsed() > START_LIMIT;
+        if let Some(&silent) = indices.iter().find(|&&index| survey.status(index).is_none()) {
+            return if late {
+                bail!("{} does not answer", survey.node(silent).name)
+            } else {
+                Ok(false)
+            };
+        }
+        Ok(late || indices.iter().all(|&index| has_joined(survey, index)))
+    };
+    let survey = cluster.survey_until(&mut Clients::default(), done).await?;
+    launcher.keep();
+    Ok(survey)
+}
+
+/// Whether the node's links are as good as they will get, and it knows the leader if it can.
+fn has_joined(survey: &Survey, index: usize) -> bool {
+    let Some(status) = survey.status(index) else { return false };
+    let refused = status.links.iter().any(|link| link.problem.as_ref().is_some_and(|p| p.refused));
+    let informed = survey.leader.is_none() || survey.is_cut_off(index) || status.leader.is_some();
+    refused || (informed && live_links(survey, index).all(|edge| survey.is_up(edge)))
+}
+
+/// The node's links to neighbours that answer.
+fn live_links<'a>(survey: &'a Survey, index: usize) -> impl Iterator<Item = Edge> + 'a {
+    let (topology, position) = (survey.topology, survey.node(index).position);
+    let answers =
+        move |neighbour| topology.index_of(neighbour).is_some_and(|n| survey.status(n).is_some());
+    let links = topology.settings.mesh.links(position).iter();
+    links
+        .filter(move |&link| answers(position.across(link)))
+        .map(move |link| Edge::new(position, link))
+}

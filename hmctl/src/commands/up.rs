@@ -1,0 +1,182 @@
+//! `hmctl up`.
+
+use std::cmp::Reverse;
+use std::time::{Duration, Instant};
+
+use anstream::{eprintln, println};
+use anyhow::{Result, bail};
+use hm_proto::control::Status;
+use hm_proto::node::Bar;
+use indicatif::ProgressBar;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::generate;
+use crate::cluster::{Clients, Cluster};
+use crate::failure::refuse;
+use crate::folder::Folder;
+use crate::local::{Launch, Launcher, Process, check_ports, state};
+use crate::survey::Survey;
+use crate::view::{plural, progress_bar, warn};
+
+/// With every node agreed, this is how long `up` waits for a higher one to take over.
+const PREEMPTION_WAIT: Duration = Duration::from_secs(20);
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Serve HTTP from each node: the Kth on 127.0.0.1, port P + K - 1
+    #[arg(long, value_name = "P", value_parser = clap::value_parser!(u16).range(1..))]
+    http_base_port: Option<u16>,
+
+    /// Carry the nodes' terms over a change of positions
+    #[arg(long)]
+    restamp: bool,
+
+    #[command(flatten, next_help_heading = "If there is no topology yet")]
+    generate: generate::Args,
+}
+
+impl Args {
+    fn launch(&self) -> Result<Launch> {
+        Ok(Launch { http_base_port: self.http_base_port, arguments: Vec::new(), directory: None })
+    }
+}
+
+pub async fn run(folder: &Folder, args: Args) -> Result<()> {
+    let is_new = args.generate.force || !folder.topology().exists();
+    let cluster = if is_new { args.generate.prepare(folder)? } else { Cluster::open(folder)? };
+    if !is_new {
+        args.generate.check_against(&cluster)?;
+    }
+    let running = Process::all(folder);
+    if args.restamp && !running.is_empty() {
+        refuse!("--restamp needs every node stopped; run `hmctl down` first");
+    }
+    let launch =
+        if running.is_empty() { args.launch()? } else { same_launch(folder, &args.launch()?)? };
+    let nodes = &cluster.topology.nodes;
+    let is_absent = |&index: &usize| Process::find(&folder.node(&nodes[index].name)).is_none();
+    let mut absent: Vec<usize> = (0..nodes.len()).filter(is_absent).collect();
+    check_ports(&cluster.topology, &launch, &absent)?;
+    let mut launcher = Launcher::new(&cluster, &launch)?;
+    if is_new {
+        args.generate.write(&cluster)?;
+    }
+    if args.restamp {
+        state::carry_over(&cluster)?
+    } else {
+        state::check_none_stranded(&cluster)?
+    }
+    launch.save(folder)?;
+    running.into_iter().try_for_each(Process::thaw)?;
+
+    // The highest start first, so that the first majority already has the final leader in it.
+    absent.sort_by_key(|&index| Reverse(nodes[index].rank()));
+    if !absent.is_empty() {
+        eprintln!("Starting {} in {}", plural(absent.len(), "node"), folder.0.display());
+    }
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let bar = progress_bar(nodes.len() as u64);
+    let survey = tokio::select! {
+        survey = start_and_wait(&cluster, &mut launcher, &absent, args.restamp, &bar) => survey?,
+        _ = interrupt.recv() => bail!("interrupted; the nodes that were just started are stopped"),
+        _ = terminate.recv() => bail!("interrupted; the nodes that were just started are stopped"),
+    };
+    launcher.keep();
+    bar.finish_and_clear();
+    conclude(&survey)
+}
+
+/// Nodes that join running ones are run the same way.
+fn same_launch(folder: &Folder, asked: &Launch) -> Result<Launch> {
+    let saved = Launch::load(folder)?;
+    let differs = (asked.http_base_port.is_some() && asked.http_base_port != saved.http_base_port)
+        || (!asked.arguments.is_empty() && asked.arguments != saved.arguments);
+    if differs {
+        refuse!(
+            "the running nodes were started with another job or other options; run `hmctl down` first"
+        );
+    }
+    Ok(saved)
+}
+
+async fn start_and_wait<'a>(
+    cluster: &'a Cluster,
+    launcher: &mut Launcher<'_>,
+    absent: &[usize],
+    restamp: bool,
+    bar: &ProgressBar,
+) -> Result<Survey<'a>> {
+    bar.set_message("started");
+    for &index in absent {
+        launcher.start(index, restamp)?;
+        bar.inc(1);
+        tokio::task::yield_now().await;
+    }
+    bar.set_message("agree on a leader");
+    let limit = Duration::from_secs(30) + cluster.lease() * 20;
+    let (began, mut agreed_at, mut stuck_since) = (Instant::now(), None, None);
+    let done = |survey: &Survey| {
+        launcher.check()?;
+        bar.set_position(survey.agreeing as u64);
+        if survey.agreeing == survey.sightings.len() {
+            let Some(heir) = heir(survey) else { return Ok(true) };
+            if agreed_at.is_none() {
+                bar.suspend(|| {
+                    eprintln!("Waiting for {} to take over after its hold-down", heir.name)
+                });
+            }
+            return Ok(agreed_at.get_or_insert_with(Instant::now).elapsed() > PREEMPTION_WAIT);
+        }
+        // All are up, but none may lead. They stay up, since the remedy needs them running.
+        let barred = survey.statuses().filter(|(_, status)| status.bar.is_some()).count();
+        stuck_since =
+            (barred == survey.sightings.len()).then(|| stuck_since.unwrap_or_else(Instant::now));
+        if began.elapsed() > limit {
+            bail!("the nodes did not agree within {limit:.0?}: {}", holdout(survey));
+        }
+        Ok(stuck_since.is_some_and(|since| since.elapsed() > PREEMPTION_WAIT / 2))
+    };
+    cluster.survey_until(&mut Clients::default(), done).await
+}
+
+/// A node that has just come back, and is about to take office from a lower one.
+fn heir<'a>(survey: &'a Survey) -> Option<&'a Status> {
+    let leader = survey.status(survey.leader?).filter(|_| survey.topology.settings.preempt)?;
+    let is_coming = |status: &&Status| {
+        let job_failed = status.job.as_ref().is_some_and(|job| job.last_exit.is_some());
+        let soon = status.preempts_in.is_none_or(|wait| wait < PREEMPTION_WAIT);
+        status.id > leader.id
+            && soon
+            && !job_failed
+            && matches!(status.bar, None | Some(Bar::BackingOff))
+    };
+    survey.statuses().map(|(_, status)| status).filter(is_coming).max_by_key(|status| status.id)
+}
+
+fn holdout(survey: &Survey) -> String {
+    let troubled = (0..survey.sightings.len()).find_map(|index| {
+        let notes = crate::view::table::notes(survey, index);
+        (!notes.is_empty()).then(|| format!("{}: {}", survey.node(index).name, notes.join("; ")))
+    });
+    [survey.trouble(), troubled].into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+fn conclude(survey: &Survey) -> Result<()> {
+    let Some(leader) = survey.agreed_leader() else {
+        bail!("every node runs, but {}", holdout(survey));
+    };
+    if let Some(index) = survey.sightings.iter().position(|sighting| sighting.difference.is_some())
+    {
+        let (name, difference) =
+            (&survey.node(index).name, survey.sightings[index].difference.as_ref());
+        warn(format!(
+            "{name} runs with an older topology ({}); run `hmctl down`, then `up`",
+            difference.expect("it was found")
+        ));
+    }
+    let (name, term) = (&survey.node(leader).name, survey.term);
+    println!("{name} leads with term {term}, and all {} nodes agree", survey.agreeing);
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! Starting node processes, and undoing that if it goes wrong.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf, absolute};
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, anyhow, bail};
+use hm_proto::topology::Topology;
+use serde::{Deserialize, Serialize};
+
+use super::Process;
+use crate::cluster::Cluster;
+use crate::failure::{Usage, refuse};
+use crate::folder::{Folder, PRIVATE, write_file};
+
+const LOG_FILE: &str = "log";
+/// These say which node a process is, so one set in the caller's shell must not reach them all.
+const PER_NODE_VARIABLES: [&str; 4] = ["HM_KEY_FILE", "HM_LISTEN", "HM_HTTP", "HM_RESTAMP"];
+
+/// How a local cluster's nodes are run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launch {
+    pub http_base_port: Option<u16>,
+    /// Further arguments for every `hmnode`.
+    pub arguments: Vec<String>,
+    /// Where `up` was run, since a job's paths may be relative.
+    pub directory: Option<PathBuf>,
+}
+
+impl Launch {
+    pub fn load(folder: &Folder) -> Result<Self> {
+        let text = fs::read(folder.launch()).map_err(|_| not_local(folder))?;
+        serde_json::from_slice(&text).map_err(|_| {
+            Usage(format!(
+                "{} is damaged; run `hmctl down`, then `hmctl up`",
+                folder.launch().display()
+            ))
+            .into()
+        })
+    }
+
+    pub fn save(&self, folder: &Folder) -> Result<()> {
+        write_file(&folder.launch(), &serde_json::to_string_pretty(self)?, PRIVATE)
+    }
+
+    fn http(&self, index: usize) -> Option<SocketAddr> {
+        self.http_base_port.map(|base| (Ipv4Addr::LOCALHOST, base + index as u16).into())
+    }
+}
+
+fn not_local(folder: &Folder) -> Usage {
+    Usage(format!(
+        "`hmctl up` has started no nodes from {}; run it first, or manage the nodes on their own hosts",
+        folder.0.display()
+    ))
+}
+
+/// Refuses to start nodes that could not listen.
+pub fn check_ports(topology: &Topology, launch: &Launch, indices: &[usize]) -> Result<()> {
+    let count = topology.nodes.len();
+    if let Some(base) = launch.http_base_port {
+        let ports = usize::from(base)..usize::from(base) + count;
+        if ports.end > 65_536
+            || topology.nodes.iter().any(|n| ports.contains(&n.address.port.into()))
+        {
+            refuse!(
+                "{count} HTTP ports from {base} run past 65535 or into the nodes' own; choose another --http-base-port"
+            );
+        }
+    }
+    for &index in indices {
+        let (name, address) = (&topology.nodes[index].name, &topology.nodes[index].address);
+        let loopback = address.is_loopback().then_some(IpAddr::from(Ipv4Addr::LOCALHOST));
+        let own = address.ip().or(loopback).map(|ip| SocketAddr::new(ip, address.port));
+        match own.map(|own| TcpListener::bind(own).map_err(|error| (error.kind(), error))) {
+            Some(Ok(_)) => {}
+            None | Some(Err((ErrorKind::AddrNotAvailable, _))) => refuse!(
+                "{name} is at {address}, which is not this machine; run hmnode there (see `hmctl deploy`)"
+            ),
+            Some(Err((_, error))) => bail!(
+                "{name} cannot have port {}: {error}; stop the program that has it, or move the cluster \
+                 with --base-port (or its address in topology.toml)",
+                address.port
+            ),
+        }
+        if let Some((http, Err(error))) =
+            launch.http(index).map(|http| (http, TcpListener::bind(http)))
+        {
+            bail!(
+                "{name} cannot have HTTP port {}: {error}; choose another --http-base-port",
+                http.port()
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Kills what it has started when it is dropped, unless [`Launcher::keep`] was called.
+pub struct Launcher<'a> {
+    cluster: &'a Cluster,
+    launch: &'a Launch,
+    program: PathBuf,
+    children: Vec<(usize, Child)>,
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(cluster: &'a Cluster, launch: &'a Launch) -> Result<Self> {
+        Ok(Self { cluster, launch, program: find_hmnode()?, children: Vec::new() })
+    }
+
+    pub fn start(&mut self, index: usize, restamp: bool) -> Result<()> {
+        let (folder, name) = (&self.cluster.folder, &self.cluster.topology.nodes[index].name);
+        let own = absolute(folder.node(name))?;
+        let log = fs::create_dir_all(&own)
+            .and_then(|()| File::options().append(true).create(true).open(own.join(LOG_FILE)))
+            .with_context(|| format!("cannot write in {}", own.display()))?;
+        let mut command = Command::new(&self.program);
+        command.arg("--topology").arg(absolute(folder.topology())?).arg(format!("--node={name}"));
+        command.arg("--state-dir").arg(&own).args(restamp.then_some("--restamp"));
+        command.args(self.launch.http(index).map(|http| format!("--http={http}")));
+        command
+            .args(&self.launch.arguments)
+            .current_dir(self.launch.directory.as_deref().unwrap_or(&own));
+        PER_NODE_VARIABLES.iter().for_each(|variable| _ = command.env_remove(variable));
+        // In a process group of its own it outlives this command and its terminal.
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).process_group(0);
+        let child =
+            command.spawn().with_context(|| format!("cannot run {}", self.program.display()))?;
+        let recorded = Process::record(&child, &own);
+        self.children.push((index, child));
+        recorded.map(drop).with_context(|| format!("cannot write in {}", own.display()))
+    }
+
+    /// Fails, in the node's own words, if one has exited.
+    pub fn check(&mut self) -> Result<()> {
+        for (index, child) in &mut self.children {
+            let Some(status) = child.try_wait()? else { continue };
+            let name = &self.cluster.topology.nodes[*index].name;
+            let log = self.cluster.folder.node(name).join(LOG_FILE);
+            let said = last_error(&log).unwrap_or(format!("{status}; see {}", log.display()));
+            let text = format!("{name} did not start: {said}");
+            return Err(if status.code() == Some(2) { Usage(text).into() } else { anyhow!(text) });
+        }
+        Ok(())
+    }
+
+    pub fn keep(mut self) {
+        self.children.clear();
+    }
+}
+
+impl Drop for Launcher<'_> {
+    fn drop(&mut self) {
+        self.children.iter_mut().for_each(|(_, child)| _ = child.kill());
+        self.children.iter_mut().for_each(|(_, child)| _ = child.wait());
+    }
+}
+
+fn last_error(log: &Path) -> Option<String> {
+    let log = fs::read(log).ok()?;
+    let log = String::from_utf8_lossy(&log);
+    log.lines().rev().take(10).find_map(|line| line.strip_prefix("error: ")).map(str::to_owned)
+}
+
+fn find_hmnode() -> Result<PathBuf> {
+    let beside = std::env::current_exe()?.with_file_name("hmnode");
+    match which::which(&beside).or_else(|_| which::which("hmnode")) {
+        Ok(found) => Ok(absolute(found)?),
+        Err(_) => refuse!(
+            "hmnode is neither at {} nor on the PATH; install it beside hmctl",
+            beside.display()
+        ),
+    }
+}

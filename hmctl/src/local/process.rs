@@ -1,0 +1,121 @@
+//! Finding, and signalling, a process that `up` started.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::process::{self as os, Pid};
+
+use crate::folder::Folder;
+
+const PID_FILE: &str = "pid";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Signal {
+    /// SIGKILL: a crash
+    Kill,
+    /// SIGSTOP: a freeze, which `hmctl start` thaws
+    Stop,
+    /// SIGTERM: an orderly stop
+    Term,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Life {
+    Running,
+    Frozen,
+    Gone,
+}
+
+/// Pids are reused, so a process is its pid *and* its start time, within one boot of the machine.
+#[derive(Clone, Copy, Debug)]
+pub struct Process {
+    pid: Pid,
+    started: u64,
+}
+
+impl Process {
+    /// Writes a child's pid file into its node's folder.
+    pub fn record(child: &std::process::Child, node_folder: &Path) -> io::Result<Self> {
+        let pid = Pid::from_child(child);
+        let (_, started) = inspect(pid).ok_or(io::ErrorKind::NotFound)?;
+        fs::write(node_folder.join(PID_FILE), format!("{pid}\n{started}\n{}", machine_boot()))?;
+        Ok(Self { pid, started })
+    }
+
+    /// The node's process, if it is still the one that was started.
+    pub fn find(node_folder: &Path) -> Option<Self> {
+        let text = fs::read_to_string(node_folder.join(PID_FILE)).ok()?;
+        let mut lines = text.splitn(3, '\n');
+        let pid = Pid::from_raw(lines.next()?.parse().ok().filter(|&pid: &i32| pid > 0)?)?;
+        let process = Self { pid, started: lines.next()?.parse().ok()? };
+        (lines.next()? == machine_boot() && process.life() != Life::Gone).then_some(process)
+    }
+
+    /// Every process of the folder, whatever the topology now says.
+    pub fn all(folder: &Folder) -> Vec<Self> {
+        let entries = fs::read_dir(folder.nodes()).into_iter().flatten().flatten();
+        entries.filter_map(|entry| Self::find(&entry.path())).collect()
+    }
+
+    pub fn pid(self) -> i32 {
+        self.pid.as_raw_pid()
+    }
+
+    pub fn life(self) -> Life {
+        inspect(self.pid)
+            .filter(|&(_, started)| started == self.started)
+            .map_or(Life::Gone, |p| p.0)
+    }
+
+    /// A frozen process is thawed for an orderly stop, which it could not make otherwise.
+    pub fn signal(self, signal: Signal) -> io::Result<()> {
+        match signal {
+            Signal::Kill => self.send(os::Signal::KILL),
+            Signal::Stop => self.send(os::Signal::STOP),
+            Signal::Term => self.send(os::Signal::TERM).and_then(|()| self.thaw()),
+        }
+    }
+
+    pub fn thaw(self) -> io::Result<()> {
+        self.send(os::Signal::CONT)
+    }
+
+    /// Waits until `signal` has had its effect, and says whether it did in time.
+    pub async fn obeys(self, signal: Signal, deadline: Instant) -> bool {
+        let obeyed = |life| life == Life::Gone || (life, signal) == (Life::Frozen, Signal::Stop);
+        while !obeyed(self.life()) {
+            if Instant::now() >= deadline {
+                return false;
+            }
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        true
+    }
+
+    fn send(self, signal: os::Signal) -> io::Result<()> {
+        match (self.life() != Life::Gone).then(|| os::kill_process(self.pid, signal)) {
+            Some(Err(error)) if error != rustix::io::Errno::SRCH => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The state and start time of whatever has the pid, by proc_pid_stat(5).
+fn inspect(pid: Pid) -> Option<(Life, u64)> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    let life = match (*fields.first()?, *fields.get(17)?) {
+        // Its port and its lock are free only once the last thread has gone.
+        ("Z" | "X", "0" | "1") => Life::Gone,
+        ("T", _) => Life::Frozen,
+        _ => Life::Running,
+    };
+    Some((life, fields.get(19)?.parse().ok()?))
+}
+
+fn machine_boot() -> &'static str {
+    static BOOT: std::sync::OnceLock<String> = std::sync::OnceLock::new();
+    BOOT.get_or_init(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default())
+}

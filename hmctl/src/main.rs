@@ -1,0 +1,16 @@
+//! Generate, start, inspect, break and simulate `hmnode` clusters.
+
+mod args;
+mod cluster;
+mod commands;
+mod failure;
+mod folder;
+mod local;
+mod survey;
+mod view;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    commands::run(args::parse()).unwrap_or_else(|error| failure::report(&error))
+}

@@ -1,0 +1,181 @@
+//! What the nodes' answers add up to.
+
+use std::time::Duration;
+
+use hm_proto::control::Status;
+use hm_proto::election::Record;
+use hm_proto::mesh::resilience::indispensable;
+use hm_proto::mesh::{Edge, Link, Position};
+use hm_proto::node::State;
+use hm_proto::topology::{NodeEntry, Topology};
+use hm_proto::types::{Round, Term};
+
+/// One node's answer, or why there is none.
+pub struct Sighting {
+    pub status: Result<Status, String>,
+    /// Its local process, if `up` started one.
+    pub pid: Option<i32>,
+    /// How the topology that it runs with differs from this folder's.
+    pub difference: Option<String>,
+}
+
+/// Nodes are given by their place in the topology.
+pub struct Survey<'a> {
+    pub topology: &'a Topology,
+    pub sightings: Vec<Sighting>,
+    /// The node that says it holds office, and how many name it and its term.
+    pub leader: Option<usize>,
+    pub agreeing: usize,
+    /// The leader's term, or else the highest that any node has seen.
+    pub term: Term,
+    /// The largest group of nodes that answer and are linked, in row order.
+    group: Vec<Position>,
+}
+
+/// What the last election cost, as far as the nodes that answer know.
+pub struct Cost {
+    pub round: Round,
+    pub phases: [u64; 4],
+    /// The longest that any node took from its first part in it to the outcome.
+    pub took: Duration,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(topology: &'a Topology, sightings: Vec<Sighting>) -> Self {
+        let mut survey = Self {
+            topology,
+            sightings,
+            leader: None,
+            agreeing: 0,
+            term: Term(0),
+            group: Vec::new(),
+        };
+        // The answers are not of one instant, so two may claim office. The later term is the truth.
+        let leaders = survey.statuses().filter(|(_, status)| status.state == State::Leader);
+        let leader =
+            leaders.max_by_key(|(_, status)| status.term).map(|(index, s)| (index, s.term));
+        let highest = survey.statuses().map(|(_, status)| status.term).max().unwrap_or_default();
+        (survey.leader, survey.term) = (leader.map(|l| l.0), leader.map_or(highest, |l| l.1));
+        survey.agreeing = survey.statuses().filter(|(_, status)| survey.agrees(status)).count();
+        let alive = |position: Position| survey.at(position).is_some();
+        let groups = topology.settings.mesh.groups(alive, |edge| survey.is_up(edge));
+        survey.group = groups.into_iter().next().unwrap_or_default();
+        survey.group.sort();
+        survey
+    }
+
+    pub fn node(&self, index: usize) -> &'a NodeEntry {
+        &self.topology.nodes[index]
+    }
+
+    pub fn status(&self, index: usize) -> Option<&Status> {
+        self.sightings[index].status.as_ref().ok()
+    }
+
+    pub fn statuses(&self) -> impl Iterator<Item = (usize, &Status)> {
+        (0..self.sightings.len()).filter_map(|index| Some((index, self.status(index)?)))
+    }
+
+    pub fn quorum(&self) -> usize {
+        self.topology.settings.mesh.quorum()
+    }
+
+    /// The leader, if a majority names it.
+    pub fn agreed_leader(&self) -> Option<usize> {
+        self.leader.filter(|_| self.agreeing >= self.quorum())
+    }
+
+    /// Whether every node of the connected majority names the leader.
+    pub fn is_settled(&self) -> bool {
+        let all_agree =
+            self.group.iter().all(|&member| self.at(member).is_some_and(|s| self.agrees(s)));
+        self.agreed_leader().is_some() && all_agree
+    }
+
+    /// Whether a connected majority answers, with an eligible node in it.
+    pub fn can_elect(&self) -> bool {
+        let eligible =
+            |&member: &Position| self.at(member).is_some_and(|status| status.bar.is_none());
+        self.group.len() >= self.quorum() && self.group.iter().any(eligible)
+    }
+
+    /// Whether both ends answer, and say that the link works.
+    pub fn is_up(&self, edge: Edge) -> bool {
+        [edge.black, edge.white()].into_iter().all(|end| self.says_up(end, edge.link))
+    }
+
+    /// Whether the node answers, but is not linked to the largest group.
+    pub fn is_cut_off(&self, index: usize) -> bool {
+        self.status(index).is_some()
+            && self.group.binary_search(&self.node(index).position).is_err()
+    }
+
+    /// The nodes that cannot be stopped without losing the majority, in row order.
+    pub fn critical(&self) -> Vec<usize> {
+        if self.group.len() < self.quorum() {
+            return Vec::new();
+        }
+        let needed =
+            indispensable(&self.topology.settings.mesh, &self.group, |edge| self.is_up(edge));
+        needed.into_iter().filter_map(|position| self.topology.index_of(position)).collect()
+    }
+
+    /// Why there is no agreed leader, with the remedy if one is needed.
+    pub fn trouble(&self) -> Option<String> {
+        let (answering, quorum) = (self.statuses().count(), self.quorum());
+        let (total, linked) = (self.sightings.len(), self.group.len());
+        Some(match self.leader {
+            _ if self.agreed_leader().is_some() => return None,
+            Some(leader) => format!(
+                "{} holds office, but only {} nodes confirm it, and a majority is {quorum}",
+                self.node(leader).name,
+                self.agreeing
+            ),
+            None if answering == 0 => {
+                let why = self.sightings[0].status.as_ref().err()?;
+                format!("no node answers ({}: {why})", self.node(0).name)
+            }
+            None if answering < quorum => {
+                format!("only {answering} of {total} nodes answer, and a majority is {quorum}")
+            }
+            None if linked < quorum => format!(
+                "{answering} of {total} nodes answer, but the largest connected group has {linked}, \
+                 and a majority is {quorum}"
+            ),
+            None if !self.can_elect() => "no node of the connected majority is eligible".into(),
+            None => "an election is under way, or the last leader's lease is running out".into(),
+        })
+    }
+
+    /// Every node's share of the last election that the leader saw, or else of the latest.
+    pub fn records(&self) -> Vec<(usize, &Record)> {
+        let all = || {
+            self.statuses().filter_map(|(index, status)| Some((index, status.election.as_ref()?)))
+        };
+        let of_leader = all().find(|(index, _)| Some(*index) == self.leader);
+        let round = of_leader.or_else(|| all().max_by_key(|(_, r)| r.round)).map(|(_, r)| r.round);
+        all().filter(|(_, record)| Some(record.round) == round).collect()
+    }
+
+    pub fn cost(&self) -> Option<Cost> {
+        let records = self.records();
+        let sent =
+            |phase: usize| records.iter().map(|(_, record)| u64::from(record.sent[phase])).sum();
+        let took = records.iter().map(|(_, record)| record.took).max()?;
+        Some(Cost { round: records[0].1.round, phases: std::array::from_fn(sent), took })
+    }
+
+    fn at(&self, position: Position) -> Option<&Status> {
+        self.status(self.topology.index_of(position)?)
+    }
+
+    fn says_up(&self, end: Position, link: Link) -> bool {
+        self.at(end).is_some_and(|status| status.links.iter().any(|l| l.link == link && l.up))
+    }
+
+    fn agrees(&self, status: &Status) -> bool {
+        let named = status.leader.as_ref().map(|leader| leader.position);
+        status.term == self.term
+            && self.leader.is_some_and(|l| Some(self.node(l).position) == named)
+    }
+}

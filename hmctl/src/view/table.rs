@@ -1,0 +1,89 @@
+//! Plain tables, and a node's row in one.
+
+use comfy_table::{Table, presets};
+use hm_proto::control::Status;
+use hm_proto::node::State;
+
+use crate::survey::Survey;
+
+/// Aligned columns with no rules, ending in a newline.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).add_rows(rows);
+    if !header.is_empty() {
+        table.set_header(header);
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt() + "\n"
+}
+
+pub fn nodes(survey: &Survey, indices: impl Iterator<Item = usize>) -> String {
+    let row = |index: usize| {
+        let (node, status) = (survey.node(index), survey.status(index));
+        let rings: Vec<String> = rings(survey, index).iter().map(u16::to_string).collect();
+        let links = status.into_iter().flat_map(|status| &status.links);
+        let links: Vec<String> = links
+            .map(|l| if l.up { l.neighbour.clone() } else { format!("!{}", l.neighbour) })
+            .collect();
+        vec![
+            node.name.clone(),
+            node.id.to_string(),
+            node.position.to_string(),
+            rings.join(","),
+            state(status).into(),
+            links.join(" "),
+            notes(survey, index).join("; "),
+        ]
+    };
+    table(&["NODE", "ID", "POSITION", "RING", "STATE", "LINKS (!down)", ""], indices.map(row))
+}
+
+pub fn state(status: Option<&Status>) -> &'static str {
+    match status.map(|status| status.state) {
+        Some(State::Normal) => "normal",
+        Some(State::Candidate) => "candidate",
+        Some(State::Leader) => "leader",
+        None => "unreachable",
+    }
+}
+
+pub fn rings(survey: &Survey, index: usize) -> Vec<u16> {
+    let seats = survey.topology.settings.mesh.rings().seats(survey.node(index).position);
+    let mut rings: Vec<u16> = seats.map(|seat| seat.ring).collect();
+    rings.sort_unstable();
+    rings
+}
+
+/// Why the node is ineligible, if it is.
+pub fn bar(status: &Status) -> Option<String> {
+    let detail = status.bar_detail.as_ref().map(|detail| format!(" ({detail})"));
+    status.bar.map(|bar| format!("{bar}{}", detail.unwrap_or_default()))
+}
+
+/// All that is out of the ordinary about a node.
+pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
+    let sighting = &survey.sightings[index];
+    let status = match &sighting.status {
+        Ok(status) => status,
+        Err(why) => return vec![why.clone()],
+    };
+    let job = status.job.as_ref();
+    let own = [
+        job.filter(|job| job.running).map(|_| "job running".into()),
+        status.office.filter(|office| office.leaving).map(|_| "handing over".into()),
+        survey.is_cut_off(index).then(|| "cut off".into()),
+        bar(status).map(|bar| format!("ineligible: {bar}")),
+        status.preempts_in.map(|wait| format!("takes over in {:.1} s", wait.as_secs_f64())),
+        job.filter(|_| status.bar.is_some())
+            .and_then(|job| Some(format!("job: {}", job.last_exit.as_ref()?))),
+        sighting
+            .difference
+            .as_ref()
+            .map(|difference| format!("its topology differs: {difference}")),
+    ];
+    let refusals = status.links.iter().filter_map(|link| {
+        let problem = link.problem.as_ref().filter(|problem| problem.refused)?;
+        Some(format!("{} refused: {}", link.neighbour, problem.text))
+    });
+    own.into_iter().flatten().chain(refusals).collect()
+}

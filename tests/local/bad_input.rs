@@ -1,0 +1,97 @@
+//! Broken files and junk on the port.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use hm_tests::{Cluster, run};
+
+#[test]
+fn a_broken_topology_is_refused_with_its_file_line_and_remedy() {
+    let cases = [
+        ("size = 1", "size = ", "not valid TOML"),
+        ("size = 1", "size = 101", "use 1 to 100"),
+        ("id = 3", "idd = 3", "the keys here are"),
+        ("id = 3", "id = 2", "give each node its own id"),
+        ("[1, 0, 1]", "[2, 0, 0]", "off a mesh of size 1"),
+        ("\"500ms\"", "\"1ms\"", "use at least 20ms"),
+    ];
+    for (from, to, expected) in cases {
+        let cluster = Cluster::generate("--size 1");
+        let text = fs::read_to_string(cluster.path("topology.toml")).unwrap();
+        let line = 1 + text.lines().position(|line| line.contains(from)).unwrap();
+        cluster.edit(from, to);
+        for ran in [cluster.hmctl("check"), cluster.hmctl("up"), run(&mut cluster.hmnode("n1"))] {
+            ran.exited(2).complained(&format!("topology.toml:{line}: ")).complained(expected);
+        }
+    }
+}
+
+#[test]
+fn bad_flags_are_refused_before_anything_is_written() {
+    let cluster = Cluster::empty();
+    for flags in
+        ["--size 0", "--size 101", "--nodes 5", "--lease 1ms", "--lease 5", "--base-port 65530"]
+    {
+        cluster.hmctl(&format!("generate {flags}")).exited(2);
+    }
+    assert_eq!(fs::read_dir(cluster.dir()).unwrap().count(), 0);
+    cluster.hmctl("status").exited(2).complained("hmctl generate");
+}
+
+#[test]
+fn a_missing_key_is_refused() {
+    let cluster = Cluster::generate("--size 1");
+    fs::remove_file(cluster.path("cluster.key")).unwrap();
+    for ran in [cluster.hmctl("up"), run(&mut cluster.hmnode("n1"))] {
+        ran.exited(2).complained("cluster.key: there is no such file; copy");
+    }
+}
+
+#[test]
+fn a_state_folder_that_is_in_use_foreign_or_damaged_is_refused() {
+    let (cluster, other) = (Cluster::start("--size 1"), Cluster::generate("--size 1"));
+    run(&mut cluster.hmnode("n1")).exited(2).complained("in use by a running node");
+    cluster.ok("down");
+    run(cluster.hmnode("n2").args(["--state-dir", "nodes/n1"]))
+        .exited(2)
+        .complained("another node");
+    let folder = cluster.path("nodes/n1");
+    run(other.hmnode("n1").arg("--state-dir").arg(&folder)).exited(2).complained("another cluster");
+
+    let good = fs::read_to_string(folder.join("state")).unwrap();
+    for bad in [&good[..100], "", &good.replace("\"term\":", "\"term\":1")] {
+        fs::write(folder.join("state"), bad).unwrap();
+        run(&mut cluster.hmnode("n1"))
+            .exited(2)
+            .complained("n1/state: the state file is damaged; delete it");
+        assert_eq!(fs::read_to_string(folder.join("state")).unwrap(), bad);
+    }
+}
+
+#[test]
+fn junk_on_the_port_costs_only_that_connection() {
+    let cluster = Cluster::start("--size 1");
+    let before = cluster.leader();
+    let connect =
+        |number: u16| TcpStream::connect(("127.0.0.1", cluster.ports.base + number - 1)).unwrap();
+    let noise: Vec<u8> =
+        (0..100_000_u32).map(|n| (n.wrapping_mul(2_654_435_761) >> 13) as u8).collect();
+    let tls = [&[0x16, 3, 1, 2, 0, 1, 0, 1, 0xfc, 3, 3][..], &noise[..506]].concat();
+    for junk in [&b"GET / HTTP/1.1\r\n\r\n"[..], &tls, &noise, &[0xff; 64]] {
+        let mut stream = connect(6);
+        _ = stream.write_all(junk);
+        // This returns only once the node has closed the connection.
+        _ = stream.read_to_end(&mut Vec::new());
+    }
+
+    let stranger = Cluster::generate("--size 1");
+    fs::copy(cluster.path("topology.toml"), stranger.path("topology.toml")).unwrap();
+    stranger.hmctl("status").exited(1).printed("another key");
+    assert_eq!(cluster.leader(), before);
+
+    // More idle connections than a node will hold do not keep hmctl or an election out.
+    let idle: Vec<TcpStream> = (0..300).map(|_| connect(5)).collect();
+    assert_eq!(cluster.ok("kill-leader --json").json()["new"], "n5");
+    assert!(fs::read_dir(format!("/proc/{}/fd", cluster.pid("n5"))).unwrap().count() < idle.len());
+}

@@ -1,0 +1,154 @@
+//! Who leads after a node is killed, frozen or stopped.
+
+use hm_tests::Cluster;
+use serde_json::Value;
+
+/// The highest ID among a connected majority of the nodes that answer, without `doomed`. It is
+/// worked out from the positions alone.
+fn heir(status: &Value, doomed: &str) -> Option<String> {
+    let nodes = status["nodes"].as_array().unwrap();
+    let mut left: Vec<&Value> = nodes
+        .iter()
+        .filter(|node| node["state"] != "unreachable" && node["name"] != doomed)
+        .collect();
+    let adjacent = |a: &Value, b: &Value| {
+        let gap = |axis: usize| {
+            a["position"][axis].as_i64().unwrap() - b["position"][axis].as_i64().unwrap()
+        };
+        (0..3).map(|axis| gap(axis).abs()).sum::<i64>() == 1
+    };
+    while let Some(first) = left.pop() {
+        let mut group = vec![first];
+        while let Some(next) = left.iter().position(|node| group.iter().any(|g| adjacent(g, node)))
+        {
+            group.push(left.remove(next));
+        }
+        if group.len() > nodes.len() / 2 {
+            let best = group.into_iter().max_by_key(|node| node["id"].as_u64())?;
+            return best["name"].as_str().map(str::to_owned);
+        }
+    }
+    None
+}
+
+/// Ends up to `count` leaders in a row, and returns their successors.
+fn depose(cluster: &Cluster, signal: &str, count: usize) -> Vec<String> {
+    let mut successors = Vec::new();
+    for _ in 0..count {
+        let (old, term) = cluster.leader();
+        let expected = heir(&cluster.status(), &old);
+        let ran = cluster.hmctl(&format!("kill-leader --json --signal {signal}"));
+        let report = ran.json();
+        assert_eq!(
+            (report["old"].as_str(), report["new"].as_str()),
+            (Some(&*old), expected.as_deref())
+        );
+        let Some(expected) = expected else {
+            ran.exited(1).complained("no leader followed");
+            break;
+        };
+        assert!(report["term"].as_u64().unwrap() > term && report["failover_ms"].is_f64());
+        ran.succeeded();
+        successors.push(expected);
+    }
+    successors
+}
+
+#[test]
+fn twenty_six_leaders_are_killed_in_a_row_and_up_brings_them_back() {
+    let cluster = Cluster::start("");
+    let expected: Vec<String> = (28..=53).rev().map(|number| format!("n{number}")).collect();
+    assert_eq!(depose(&cluster, "kill", 27), expected);
+    cluster.hmctl("status").exited(1).printed("only 27 of 54 nodes answer, and a majority is 28");
+    cluster.hmctl("kill-leader").exited(1).complained("no leader to kill");
+    cluster.up().printed("n54 leads");
+}
+
+#[test]
+fn frozen_leaders_are_replaced_and_can_be_thawed() {
+    let cluster = Cluster::start("--hold-down 500ms");
+    assert_eq!(depose(&cluster, "stop", 3), ["n53", "n52", "n51"]);
+    assert_eq!(cluster.node("n54")["notes"][0], "frozen");
+    cluster.ok("start n54 n53 n52");
+    cluster.wait_leader("n54");
+}
+
+#[test]
+fn stopped_leaders_hand_over_until_the_majority_is_gone() {
+    let cluster = Cluster::start("");
+    assert_eq!(depose(&cluster, "term", 27).len(), 26);
+    assert!(cluster.log("n54").contains("released office"));
+}
+
+#[test]
+fn shuffled_ids_give_the_highest_connected_one() {
+    assert!(depose(&Cluster::start("--ids shuffled --seed 7"), "kill", 27).len() >= 6);
+}
+
+#[test]
+fn meshes_of_other_sizes_fail_over_by_every_signal() {
+    for (flags, top) in
+        [("--size 1", "n6"), ("--size 2", "n24"), ("--nodes 20", "n20"), ("--size 5", "n150")]
+    {
+        let cluster = Cluster::start(flags);
+        assert_eq!(cluster.leader().0, top);
+        let successors: Vec<String> = ["kill", "stop", "term"]
+            .iter()
+            .flat_map(|signal| depose(&cluster, signal, 1))
+            .collect();
+        assert_eq!(successors.len(), if top == "n6" { 2 } else { 3 }, "{flags}");
+    }
+}
+
+#[test]
+fn no_other_nodes_death_or_freeze_changes_leader_or_term() {
+    let cluster = Cluster::start("");
+    let before = cluster.leader();
+    // The three accumulators, both of the leader's neighbours, and a far corner.
+    for node in ["1,0,1", "2,-1,1", "3,-2,1", "n53", "n46", "0,3,-2"] {
+        for signal in ["kill", "stop"] {
+            let name = cluster.node(node)["name"].clone();
+            cluster.ok(&format!("kill --signal {signal} {node}"));
+            cluster.wait_status("its neighbours to notice", |status| {
+                let nodes = status["nodes"].as_array().unwrap().iter();
+                let mut links = nodes.flat_map(|node| node["links"].as_array().unwrap());
+                links.all(|link| link["neighbour"] != name || link["up"] == false)
+            });
+            cluster.ok(&format!("start {node}"));
+            assert_eq!(cluster.leader(), before, "{signal} {node}");
+        }
+    }
+    assert_eq!(cluster.terms().len(), 1);
+}
+
+#[test]
+fn a_leader_is_elected_with_every_accumulator_dead() {
+    let cluster = Cluster::start("");
+    cluster.ok("kill 1,0,1 2,-1,1 3,-2,1");
+    assert_eq!(depose(&cluster, "kill", 2), ["n53", "n52"]);
+}
+
+#[test]
+fn the_four_phases_run_on_the_wire() {
+    let cluster = Cluster::start("");
+    depose(&cluster, "kill", 1);
+    let phases = cluster.status()["election"]["phases"].take();
+    let [inform, ring, result, announce] = serde_json::from_value::<[u64; 4]>(phases).unwrap();
+    // The flood crosses 70 links, less one for each of the 52 nodes that it is news to.
+    assert!(inform >= 4 && ring >= 64 && result >= 4 && announce == 2 * 70 - 52);
+    cluster.ok("status").printed("Leader n53").printed("88 announce");
+    cluster.wait_log("n34", "ring 1 gathered");
+    cluster.wait_log("n01", "of 53 nodes, n53 has the highest ID");
+}
+
+#[test]
+fn the_nominee_comes_from_the_nodes_own_ids_not_from_a_file() {
+    let cluster = Cluster::start("--size 1 --hold-down 100ms");
+    cluster.ok("kill n2");
+    // Only n2 ever reads this ID.
+    cluster.edit("id = 2\n", "id = 99\n");
+    cluster.ok("start n2");
+    cluster.edit("id = 99\n", "id = 2\n");
+    cluster.wait_leader("n2");
+    assert_eq!(cluster.node("n2")["id"], 99);
+}

@@ -1,0 +1,6 @@
+//! Black-box tests that need nothing but loopback. The tests that need Docker, root or a browser
+//! are in `../system`.
+
+mod bad_input;
+mod failover;
+mod lifecycle;

@@ -1,0 +1,171 @@
+//! A cluster in a folder of its own, driven through `hmctl` as a user would.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Ports, Ran, program, run, wait_for};
+
+/// Dropping it stops the nodes, and checks from their logs that terms only rose.
+pub struct Cluster {
+    pub ports: Ports,
+    dir: TempDir,
+}
+
+impl Cluster {
+    /// An empty folder. Its name has a space and a quote in it, as users' folders do.
+    pub fn empty() -> Self {
+        let dir =
+            tempfile::Builder::new().prefix("hm test's ").tempdir().expect("a temporary folder");
+        Self { ports: Ports::reserve(), dir }
+    }
+
+    #[track_caller]
+    pub fn generate(flags: &str) -> Self {
+        let cluster = Self::empty();
+        cluster.ok(&format!("generate --base-port {} {flags}", cluster.ports.base));
+        cluster
+    }
+
+    #[track_caller]
+    pub fn start(flags: &str) -> Self {
+        let cluster = Self::generate(flags);
+        cluster.up();
+        cluster
+    }
+
+    #[track_caller]
+    pub fn up(&self) -> Ran {
+        self.ok("up")
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.dir().join(file)
+    }
+
+    /// `hmctl` with `words`, which are split at spaces.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(program("hmctl"));
+        command.env("HM_DIR", self.dir()).current_dir(self.dir()).args(words.split_whitespace());
+        command
+    }
+
+    /// `hmnode` for one node, on the state folder that `hmctl up` would give it.
+    pub fn hmnode(&self, name: &str) -> Command {
+        let mut command = Command::new(program("hmnode"));
+        command.current_dir(self.dir()).env("HM_TOPOLOGY", "topology.toml").args(["--node", name]);
+        command.env("HM_STATE_DIR", format!("nodes/{name}"));
+        command
+    }
+
+    #[track_caller]
+    pub fn hmctl(&self, words: &str) -> Ran {
+        run(&mut self.command(words))
+    }
+
+    #[track_caller]
+    pub fn ok(&self, words: &str) -> Ran {
+        self.hmctl(words).succeeded()
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        self.hmctl("status --json").json()
+    }
+
+    #[track_caller]
+    pub fn node(&self, name: &str) -> Value {
+        run(self.command("status --json").arg(name)).json()["nodes"][0].take()
+    }
+
+    #[track_caller]
+    pub fn pid(&self, name: &str) -> i32 {
+        self.node(name)["pid"].as_i64().expect("the node is running") as i32
+    }
+
+    /// Waits for a status that satisfies `holds`.
+    #[track_caller]
+    pub fn wait_status(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        wait_for(what, || Some(self.status()).filter(&holds))
+    }
+
+    /// Waits until a majority agrees on some leader, and returns it with its term.
+    #[track_caller]
+    pub fn leader(&self) -> (String, u64) {
+        let status = self.wait_status("a leader", |status| status["problem"].is_null());
+        (
+            status["leader"].as_str().expect("a name").into(),
+            status["term"].as_u64().expect("a term"),
+        )
+    }
+
+    /// Waits until a majority agrees on `name`, and returns its term.
+    #[track_caller]
+    pub fn wait_leader(&self, name: &str) -> u64 {
+        let leads = |status: &Value| status["leader"] == name && status["problem"].is_null();
+        self.wait_status(&format!("{name} to lead"), leads)["term"].as_u64().expect("a term")
+    }
+
+    pub fn log(&self, name: &str) -> String {
+        fs::read_to_string(self.path(&format!("nodes/{name}/log"))).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn wait_log(&self, name: &str, text: &str) {
+        crate::wait_until(&format!("{text:?} in the log of {name}"), || {
+            self.log(name).contains(text)
+        });
+    }
+
+    /// Replaces the first `from` in the topology.
+    #[track_caller]
+    pub fn edit(&self, from: &str, to: &str) {
+        let text = fs::read_to_string(self.path("topology.toml")).expect("a topology");
+        assert!(text.contains(from), "the topology has no {from:?}");
+        fs::write(self.path("topology.toml"), text.replacen(from, to, 1))
+            .expect("a writable folder");
+    }
+
+    /// Every line that any node has logged, in order of time.
+    fn history(&self) -> Vec<String> {
+        let mut lines: Vec<String> = Vec::new();
+        for entry in fs::read_dir(self.path("nodes")).into_iter().flatten().flatten() {
+            let log = fs::read_to_string(entry.path().join("log")).unwrap_or_default();
+            lines.extend(
+                log.lines().map(|line| format!("{line} [{}]", entry.file_name().display())),
+            );
+        }
+        lines.sort();
+        lines
+    }
+
+    /// The terms with which nodes took office, in order of time.
+    pub fn terms(&self) -> Vec<u64> {
+        let term =
+            |line: &String| line.split_once("took office term=")?.1.split(' ').next()?.parse().ok();
+        self.history().iter().filter_map(term).collect()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let history = self.history();
+            eprintln!("{}", history[history.len().saturating_sub(150)..].join("\n"));
+            eprintln!("{}", self.hmctl("status").stdout);
+        }
+        self.hmctl("down");
+        let terms = self.terms();
+        assert!(
+            std::thread::panicking() || terms.is_sorted_by(|a, b| a < b),
+            "terms fell: {terms:?}"
+        );
+    }
+}

@@ -1,0 +1,45 @@
+//! What the black-box tests share: the real binaries, a cluster that cleans up after itself, and
+//! waiting for a condition.
+
+mod cluster;
+mod ports;
+mod programs;
+
+use std::time::{Duration, Instant};
+
+pub use cluster::Cluster;
+pub use ports::Ports;
+pub use programs::{Child, Ran, program, root, run};
+
+/// Long enough for a loaded machine. It is only ever spent by a test that is failing.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `probe` finds something.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "timed out waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+pub use rustix::process::Signal;
+
+/// Signals a process that the test started, directly or through `hmctl`.
+pub fn signal(pid: i32, signal: Signal) {
+    _ = rustix::process::kill_process(rustix::process::Pid::from_raw(pid).expect("a pid"), signal);
+}
+
+/// False for a process that has exited, whether or not it has been reaped.
+pub fn is_alive(pid: i32) -> bool {
+    std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|words| !words.is_empty())
+}

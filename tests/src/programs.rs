@@ -1,0 +1,104 @@
+//! Building and running the programs under test.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+use serde_json::Value;
+
+/// The top of the source tree.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests are one level down")
+}
+
+/// The path of one of the workspace's programs. Cargo builds no other package's binaries for a
+/// test, so they are built here, once: a stale one is never run.
+pub fn program(name: &str) -> PathBuf {
+    static BUILT: OnceLock<Vec<PathBuf>> = OnceLock::new();
+    let built = BUILT.get_or_init(|| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.current_dir(root()).args(["build", "--workspace", "--bins", "--examples"]);
+        cargo.arg("--message-format=json").args((!cfg!(debug_assertions)).then_some("--release"));
+        let messages = run(&mut cargo).succeeded().stdout;
+        let messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        messages.filter_map(|message| message["executable"].as_str().map(PathBuf::from)).collect()
+    });
+    built.iter().find(|path| path.ends_with(name)).expect("the workspace has that program").clone()
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub command: String,
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+#[track_caller]
+pub fn run(command: &mut Command) -> Ran {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|b| String::from_utf8_lossy(&b).into_owned());
+    Ran { command: format!("{command:?}"), code: output.status.code(), stdout, stderr }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exited(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}\n{}\n{}", self.command, self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn succeeded(self) -> Self {
+        self.exited(0)
+    }
+
+    #[track_caller]
+    pub fn printed(self, text: &str) -> Self {
+        assert!(
+            self.stdout.contains(text),
+            "{} did not print {text:?}:\n{}",
+            self.command,
+            self.stdout
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn complained(self, text: &str) -> Self {
+        assert!(
+            self.stderr.contains(text),
+            "{} did not say {text:?}:\n{}",
+            self.command,
+            self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:#?}"))
+    }
+}
+
+/// A process that is killed when the test ends, however it ends.
+pub struct Child(pub std::process::Child);
+
+impl Child {
+    #[track_caller]
+    pub fn spawn(command: &mut Command) -> Self {
+        Self(command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}")))
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.0.id() as i32
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
