@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use hm_proto::mesh::Position;
 
-use crate::commands::{generate, kill, status, up};
+use crate::commands::{generate, kill, sim, status, up};
 
 /// Generate, start, inspect, break and simulate hmnode clusters
 #[derive(Debug, Parser)]
@@ -45,6 +45,8 @@ pub enum Command {
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<String>,
     },
+    /// Simulate one election, the papers' tables, or campaigns of faults
+    Sim(sim::Args),
 }
 
 /// A position such as `-2,3,0` looks like a flag, so it is put in brackets first.

@@ -13,7 +13,7 @@ use hmnode::net::{Client, NetError};
 
 use crate::folder::Folder;
 use crate::local::{Life, Process};
-use crate::survey::{Sighting, Survey};
+use crate::survey::{NOT_RUNNING, Sighting, Survey};
 
 /// A node that takes longer than this over a step is reported as not answering.
 pub const PATIENCE: Duration = Duration::from_secs(1);
@@ -124,7 +124,7 @@ impl Cluster {
                 Err(NetError::Io(error))
                     if error.kind() == std::io::ErrorKind::ConnectionRefused =>
                 {
-                    absent("not running".into())
+                    absent(NOT_RUNNING.into())
                 }
                 Err(error) => absent(error.to_string()),
             };

@@ -10,6 +10,9 @@ use hm_proto::node::State;
 use hm_proto::topology::{NodeEntry, Topology};
 use hm_proto::types::{Round, Term};
 
+/// Why a node whose port is closed gives no answer.
+pub const NOT_RUNNING: &str = "not running";
+
 /// One node's answer, or why there is none.
 pub struct Sighting {
     pub status: Result<Status, String>,

@@ -87,12 +87,20 @@ pub struct Office {
     engine: Handle,
     changes: watch::Receiver<Occupancy>,
     margin: Duration,
+    /// Whether the holder has been told of a lapse, so that dropping this is no failure.
+    pub(crate) lapsing: bool,
 }
 
 impl Office {
     pub(crate) async fn next(engine: &Handle, margin: Duration) -> Option<Self> {
         let term = engine.chair.take().await?;
-        Some(Self { term, engine: engine.clone(), changes: engine.chair.0.subscribe(), margin })
+        Some(Self {
+            term,
+            engine: engine.clone(),
+            changes: engine.chair.0.subscribe(),
+            margin,
+            lapsing: false,
+        })
     }
 
     /// Higher than that of every earlier spell in the cluster. Send it with each write, so that
@@ -110,14 +118,14 @@ impl Office {
     ///
     /// It is cancel-safe, and needs a tokio runtime with timers.
     pub async fn ended(&mut self) -> End {
-        loop {
-            match self.current() {
-                Some(_) if self.time_left() <= self.margin => return End::Lapse,
-                Some(office) if office.leaving => return End::Handover,
-                Some(_) => self.pause().await,
-                None => return End::Lapse,
+        while self.time_left() > self.margin {
+            if self.current().is_some_and(|office| office.leaving) {
+                return End::Handover;
             }
+            self.pause().await;
         }
+        self.lapsing = true;
+        End::Lapse
     }
 
     /// Waits for a lapse only. Use it to bound the work of a handover.
@@ -125,6 +133,7 @@ impl Office {
         while self.time_left() > self.margin {
             self.pause().await;
         }
+        self.lapsing = true;
     }
 
     /// Waits for a renewal or any other change, or until a lapse is near.
@@ -146,6 +155,7 @@ impl Office {
 
 impl Drop for Office {
     fn drop(&mut self) {
-        self.engine.send(Command::Input(Input::Vacated(self.term)));
+        let input = if self.lapsing { Input::Yielded } else { Input::Vacated };
+        self.engine.send(Command::Input(input(self.term)));
     }
 }

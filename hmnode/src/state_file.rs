@@ -100,8 +100,10 @@ impl StateFile {
         let mut file = AtomicWriteFile::open(&self.path)?;
         file.write_all(&bytes)?;
         file.commit()?;
-        // The folder may be new too.
-        File::open(self.path.with_file_name(".."))?.sync_all()?;
+        // The folder may be new too. If its parent cannot be read, someone else made it earlier.
+        if let Ok(parent) = File::open(self.path.with_file_name("..")) {
+            _ = parent.sync_all();
+        }
         self.exists = true;
         Ok(())
     }

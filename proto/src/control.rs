@@ -22,7 +22,9 @@ pub enum Request {
     /// Answered now, on every change, and every [`WATCH_PULSE`], until the connection ends.
     Watch,
     Drain(bool),
-    /// Stand for office no more: the node is about to be stopped with the rest of its cluster.
+    /// End any back-off.
+    Forgive,
+    /// Stand aside for a few seconds: the node is about to be stopped with the rest of its cluster.
     StandAside,
 }
 
@@ -41,7 +43,7 @@ pub struct Status {
     pub term: Term,
     pub office: Option<OfficeStatus>,
     pub bar: Option<Bar>,
-    /// What the disk or the health check said, when that is the bar.
+    /// More about the bar: what the disk or the health check said, or how long it will last.
     pub bar_detail: Option<String>,
     /// How soon the node will preempt the leader.
     pub preempts_in: Option<Duration>,

@@ -152,3 +152,20 @@ fn the_nominee_comes_from_the_nodes_own_ids_not_from_a_file() {
     cluster.wait_leader("n2");
     assert_eq!(cluster.node("n2")["id"], 99);
 }
+
+#[test]
+fn the_ring_algorithms_survive_ten_leaders() {
+    let expected: Vec<String> = (44..=53).rev().map(|number| format!("n{number}")).collect();
+    for flags in ["clustered-ring", "clustered-ring --groups random", "ring"] {
+        assert_eq!(depose(&Cluster::start(&format!("--algorithm {flags}")), "kill", 10), expected);
+    }
+}
+
+#[test]
+fn up_brings_the_highest_node_back_however_often_it_was_killed() {
+    let cluster = Cluster::start("--size 1 --hold-down 1s");
+    for _ in 0..7 {
+        assert_eq!(depose(&cluster, "kill", 1), ["n5"]);
+        cluster.up().printed("n6 leads");
+    }
+}

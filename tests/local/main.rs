@@ -4,3 +4,4 @@
 mod bad_input;
 mod failover;
 mod lifecycle;
+mod sim;

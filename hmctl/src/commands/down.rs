@@ -48,6 +48,9 @@ pub async fn retire(cluster: &Cluster) -> Result<()> {
     let asks =
         others.filter_map(|(_, client)| Some(client.as_mut()?.ask(Request::StandAside, PATIENCE)));
     futures_util::future::join_all(asks).await;
-    cluster.survey_with(Request::StandAside, &mut clients).await;
-    cluster.survey_until(&mut clients, |survey| Ok(survey.leader.is_none())).await.map(drop)
+    // Standing aside wears off, so it is asked for again and again.
+    while cluster.survey_with(Request::StandAside, &mut clients).await.leader.is_some() {
+        tokio::time::sleep(cluster.lease().min(PATIENCE) / 10).await;
+    }
+    Ok(())
 }

@@ -33,7 +33,7 @@ pub struct Shape {
 
     /// Any number of nodes, on the smallest mesh that fits
     #[arg(long, value_name = "N", conflicts_with = "size")]
-    #[arg(value_parser = value_parser!(u32).range(MIN_NODES as i64..=MAX_NODES as i64))]
+    #[arg(value_parser = value_parser!(u32).range(2..=MAX_NODES as i64))]
     pub nodes: Option<u32>,
 
     /// honeycomb, clustered-ring or ring [default: honeycomb]
@@ -68,6 +68,16 @@ impl Shape {
 
     pub fn mesh(&self) -> Mesh {
         self.chosen_mesh().unwrap_or_else(|| Mesh::whole(DEFAULT_SIZE))
+    }
+
+    pub fn applied_to(&self, settings: Settings) -> Result<Settings> {
+        let algorithm = self.algorithm.unwrap_or(settings.algorithm);
+        if self.groups.is_some() && algorithm != Algorithm::ClusteredRing {
+            refuse!(
+                "only clustered-ring has groups; add --algorithm clustered-ring, or drop --groups"
+            );
+        }
+        Ok(Settings { algorithm, grouping: self.groups.unwrap_or(settings.grouping), ..settings })
     }
 
     pub fn id_order(&self, default_seed: u64) -> IdOrder {
@@ -152,16 +162,16 @@ impl Args {
         let hosts = self.listed_hosts()?;
         let mesh =
             hosts.as_ref().map_or_else(|| self.shape.mesh(), |hosts| Mesh::with_nodes(hosts.len()));
+        if mesh.count() < MIN_NODES {
+            refuse!(
+                "a mesh needs at least {MIN_NODES} nodes, so that each has two ways round; ask for more"
+            );
+        }
         let addresses = hosts.map_or_else(|| self.local_addresses(mesh.count()), Ok)?;
         let nodes = numbered_nodes(&mesh, self.shape.id_order(getrandom::u64()?), addresses);
-        let settings = self.applied_to(Settings::new(cluster_id, mesh));
+        let settings = self.applied_to(Settings::new(cluster_id, mesh))?;
         if let Err((problem, remedy)) = check_lease(settings.lease, &settings.mesh) {
             refuse!("{problem}; {remedy}");
-        }
-        if self.shape.groups.is_some() && settings.algorithm != Algorithm::ClusteredRing {
-            refuse!(
-                "only clustered-ring has groups; add --algorithm clustered-ring, or drop --groups"
-            );
         }
         Ok(Cluster::new(folder, Topology { settings, nodes }, key))
     }
@@ -198,7 +208,7 @@ impl Args {
         };
         let agreements = [
             (self.shape.chosen_mesh().is_none_or(|mesh| mesh == *settings.mesh), "another mesh"),
-            (self.applied_to(settings.clone()) == *settings, "other settings"),
+            (self.applied_to(settings.clone())? == *settings, "other settings"),
             (same_ids, "other IDs"),
             (same_addresses, "other addresses"),
         ];
@@ -213,15 +223,13 @@ impl Args {
         Ok(())
     }
 
-    fn applied_to(&self, settings: Settings) -> Settings {
-        Settings {
-            algorithm: self.shape.algorithm.unwrap_or(settings.algorithm),
-            grouping: self.shape.groups.unwrap_or(settings.grouping),
+    fn applied_to(&self, settings: Settings) -> Result<Settings> {
+        self.shape.applied_to(Settings {
             lease: self.lease.unwrap_or(settings.lease),
             hold_down: self.hold_down.unwrap_or(settings.hold_down),
             preempt: settings.preempt && !self.no_preempt,
             ..settings
-        }
+        })
     }
 
     fn listed_hosts(&self) -> Result<Option<Vec<Address>>> {

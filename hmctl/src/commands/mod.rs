@@ -4,6 +4,7 @@ mod check;
 mod down;
 pub mod generate;
 pub mod kill;
+pub mod sim;
 mod start;
 pub mod status;
 pub mod up;
@@ -39,6 +40,7 @@ async fn dispatch(folder: &Folder, command: Command) -> Result<ExitCode> {
         Command::KillLeader(args) => kill::leader(&open()?, &args).await?,
         Command::Kill(args) => kill::nodes(&open()?, &args).await?,
         Command::Start { nodes } => start::run(&open()?, &nodes).await?,
+        Command::Sim(args) => sim::run(&args)?,
     }
     Ok(ExitCode::SUCCESS)
 }

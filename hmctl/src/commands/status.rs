@@ -11,7 +11,7 @@ use crate::view::{json, status};
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// Show this one node in detail
+    /// Show this one node in detail, and exit with 1 also if it does not answer
     #[arg(value_name = "NODE")]
     node: Option<String>,
 

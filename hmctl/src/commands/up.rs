@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use anstream::{eprintln, println};
 use anyhow::{Result, bail};
-use hm_proto::control::Status;
-use hm_proto::node::Bar;
+use hm_proto::control::{Request, Status};
 use indicatif::ProgressBar;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -14,7 +13,7 @@ use super::generate;
 use crate::cluster::{Clients, Cluster};
 use crate::failure::refuse;
 use crate::folder::Folder;
-use crate::local::{Launch, Launcher, Process, check_ports, state};
+use crate::local::{Launch, Launcher, Life, Process, check_ports, state};
 use crate::survey::Survey;
 use crate::view::{plural, progress_bar, warn};
 
@@ -68,7 +67,10 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
         state::check_none_stranded(&cluster)?
     }
     launch.save(folder)?;
-    running.into_iter().try_for_each(Process::thaw)?;
+    for frozen in running.into_iter().filter(|process| process.life() == Life::Frozen) {
+        frozen.thaw()?;
+        eprintln!("Thawed process {}", frozen.pid());
+    }
 
     // The highest start first, so that the first majority already has the final leader in it.
     absent.sort_by_key(|&index| Reverse(nodes[index].rank()));
@@ -117,6 +119,15 @@ async fn start_and_wait<'a>(
     bar.set_message("agree on a leader");
     let limit = Duration::from_secs(30) + cluster.lease() * 20;
     let (began, mut agreed_at, mut stuck_since) = (Instant::now(), None, None);
+    // Whoever runs `up` wants the highest node to lead, however often it was killed before.
+    let mut clients = Clients::default();
+    while cluster.survey_with(Request::Forgive, &mut clients).await.statuses().count()
+        < clients.0.len()
+        && began.elapsed() < limit
+    {
+        launcher.check()?;
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
     let done = |survey: &Survey| {
         launcher.check()?;
         bar.set_position(survey.agreeing as u64);
@@ -134,23 +145,24 @@ async fn start_and_wait<'a>(
         stuck_since =
             (barred == survey.sightings.len()).then(|| stuck_since.unwrap_or_else(Instant::now));
         if began.elapsed() > limit {
-            bail!("the nodes did not agree within {limit:.0?}: {}", holdout(survey));
+            bail!(
+                "the nodes did not agree within {limit:.0?}: {}; read their logs in {}, and if the \
+                 machine was overloaded use a longer lease",
+                holdout(survey),
+                cluster.folder.nodes().display()
+            );
         }
         Ok(stuck_since.is_some_and(|since| since.elapsed() > PREEMPTION_WAIT / 2))
     };
-    cluster.survey_until(&mut Clients::default(), done).await
+    cluster.survey_until(&mut clients, done).await
 }
 
 /// A node that has just come back, and is about to take office from a lower one.
 fn heir<'a>(survey: &'a Survey) -> Option<&'a Status> {
     let leader = survey.status(survey.leader?).filter(|_| survey.topology.settings.preempt)?;
     let is_coming = |status: &&Status| {
-        let job_failed = status.job.as_ref().is_some_and(|job| job.last_exit.is_some());
         let soon = status.preempts_in.is_none_or(|wait| wait < PREEMPTION_WAIT);
-        status.id > leader.id
-            && soon
-            && !job_failed
-            && matches!(status.bar, None | Some(Bar::BackingOff))
+        status.id > leader.id && status.bar.is_none() && soon
     };
     survey.statuses().map(|(_, status)| status).filter(is_coming).max_by_key(|status| status.id)
 }
@@ -175,6 +187,9 @@ fn conclude(survey: &Survey) -> Result<()> {
             "{name} runs with an older topology ({}); run `hmctl down`, then `up`",
             difference.expect("it was found")
         ));
+    }
+    if let Some(heir) = heir(survey) {
+        warn(format!("{} has yet to take over; see `hmctl status`", heir.name));
     }
     let (name, term) = (&survey.node(leader).name, survey.term);
     println!("{name} leads with term {term}, and all {} nodes agree", survey.agreeing);

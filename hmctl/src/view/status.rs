@@ -7,16 +7,24 @@ use humantime::format_duration;
 
 use super::style::{BAD, GOOD};
 use super::{millis, names, table};
-use crate::survey::Survey;
+use crate::survey::{NOT_RUNNING, Survey};
 
 pub fn cluster(survey: &Survey) -> String {
     let count = survey.sightings.len();
     let mut parts = vec![headline(survey)];
     if survey.statuses().next().is_none() {
-        parts.push("Start a local cluster with `hmctl up`.\n".into());
+        let stopped = survey.sightings[0].status.as_ref().is_err_and(|why| why == NOT_RUNNING);
+        parts.push(match stopped {
+            true => "Start a local cluster with `hmctl up`.\n".into(),
+            false => {
+                "Check that this folder has the cluster's own topology.toml and cluster.key.\n"
+                    .into()
+            }
+        });
     } else {
         parts.push(table::nodes(survey, 0..count));
-        parts.push(summary(survey));
+        // The first line has scrolled away by the end of a long table.
+        parts.push(summary(survey) + if count > 12 { &parts[0] } else { "" });
     }
     parts.join("\n")
 }

@@ -118,6 +118,7 @@ fn withdrawal(reason: Withdrawal) -> &'static str {
         Withdrawal::Outvoted => "a later election ended otherwise",
         Withdrawal::HigherClaim => "a higher ID is claiming",
         Withdrawal::LeaderAlive => "the leader is still in office",
+        Withdrawal::NoMajority => "no majority granted the lease in time",
         Withdrawal::Ineligible => "this node is no longer eligible",
     }
 }

@@ -31,7 +31,7 @@ impl Engine {
                 leaving: office.leaving,
             }),
             bar: node.bar(),
-            bar_detail: node.bar().and_then(|bar| self.detail_of(bar)).map(str::to_owned),
+            bar_detail: node.bar().and_then(|bar| self.detail_of(bar)),
             preempts_in: node.challenge_at().map(|at| at - now),
             saved: node.store().is_saved(),
             links: node.config().mesh.links(position).iter().map(link_status).collect(),
@@ -41,10 +41,14 @@ impl Engine {
         }
     }
 
-    pub(super) fn detail_of(&self, bar: Bar) -> Option<&str> {
+    pub(super) fn detail_of(&self, bar: Bar) -> Option<String> {
         match bar {
-            Bar::DiskFailed => self.disk_error.as_deref(),
-            Bar::Unhealthy => self.health_error.as_deref(),
+            Bar::DiskFailed => self.disk_error.clone(),
+            Bar::Unhealthy => self.health_error.clone(),
+            Bar::BackingOff => self.node.backing_off_until().map(|until| {
+                let left = (until - crate::clock::now()).as_secs_f64().ceil();
+                format!("its last spell in office failed; {left} s more, or until `hmctl undrain`")
+            }),
             _ => None,
         }
     }

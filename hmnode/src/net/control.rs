@@ -21,7 +21,8 @@ async fn answer(connection: &mut Connection, engine: &Handle) -> Result<(), NetE
     match request {
         Request::Status | Request::Replay | Request::Watch => {}
         Request::Drain(drained) => engine.send(Command::Input(Input::Drain(drained))),
-        Request::StandAside => engine.send(Command::Input(Input::Stop)),
+        Request::Forgive => engine.send(Command::Input(Input::Forgive)),
+        Request::StandAside => engine.send(Command::Input(Input::StandAside)),
         Request::AwaitOffice { above } => tokio::select! {
             () = engine.chair.holds_above(above) => {}
             _ = connection.receive_bytes() => return Err(NetError::Closed),

@@ -21,10 +21,8 @@ enum Errand {
     Group,
     /// Round the heads, and home to the chief.
     Leaders,
-    /// The outcome, round the heads and home to the chief.
-    TellLeaders,
-    /// The outcome, down one group.
-    TellGroup,
+    /// The outcome, from the chief to a head, and on down its group.
+    Tell,
 }
 
 /// Its list: entries `from..to` of the groups' members, then `home`.
@@ -47,7 +45,7 @@ impl Step {
             Errand::Summon | Errand::Wake => 0,
             Errand::Group => 1,
             Errand::Leaders => 2,
-            Errand::TellLeaders | Errand::TellGroup => 3,
+            Errand::Tell => 3,
         };
         (phase, self.ballot)
     }
@@ -105,14 +103,7 @@ impl Clustered {
 
     fn become_chief(&mut self, turn: &mut Turn) {
         if !std::mem::replace(&mut self.is_chief, true) {
-            for group in self.group + 1..self.groups.count() {
-                turn.send(Step::new(
-                    Errand::Wake,
-                    self.groups.span(group),
-                    None,
-                    Ballot::default(),
-                ));
-            }
+            self.send_to_heads(self.group + 1, Errand::Wake, Ballot::default(), turn);
             self.speak_for_group(Some(self.me), Ballot::default(), turn);
         }
     }
@@ -133,16 +124,11 @@ impl Clustered {
         }
     }
 
-    fn tell_group(&self, outcome: Ballot, turn: &mut Turn) {
-        turn.outcome = Some(outcome);
-        if !self.rest_of_group.is_empty() {
-            turn.send(Step::new(Errand::TellGroup, self.rest_of_group.clone(), None, outcome));
+    /// Sends one note to the head of each group from `first` on.
+    fn send_to_heads(&self, first: usize, errand: Errand, ballot: Ballot, turn: &mut Turn) {
+        for group in first..self.groups.count() {
+            turn.send(Step::new(errand, self.groups.span(group), None, ballot));
         }
-    }
-
-    fn tell_all(&self, chief: Option<Position>, outcome: Ballot, turn: &mut Turn) {
-        turn.send(Step::new(Errand::TellLeaders, self.later_groups(), chief, outcome));
-        self.tell_group(outcome, turn);
     }
 }
 
@@ -176,11 +162,14 @@ impl Election for Clustered {
                 }
             }
             Errand::Group => turn.pass_on(Step { ballot: ballot.merge(turn.own), ..step }, cursor),
-            Errand::Leaders if home => self.tell_all(step.home, ballot, turn),
+            Errand::Leaders if home => self.send_to_heads(self.group, Errand::Tell, ballot, turn),
             Errand::Leaders => self.speak_for_group(step.home, ballot, turn),
-            Errand::TellLeaders if home => {}
-            Errand::TellLeaders => self.tell_all(step.home, ballot, turn),
-            Errand::TellGroup => self.tell_group(ballot, turn),
+            Errand::Tell => {
+                turn.outcome = Some(ballot);
+                if !self.rest_of_group.is_empty() {
+                    turn.pass_on(step, cursor);
+                }
+            }
         }
     }
 }

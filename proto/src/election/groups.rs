@@ -17,6 +17,7 @@ const MAX_ITERATIONS: usize = 20;
 const PRECISION: i64 = 256;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Grouping {
     #[default]
     KMeans,

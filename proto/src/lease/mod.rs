@@ -5,6 +5,7 @@
 //! wave's send time plus the lease, less the drift margin (`role.rs`). Two majorities share a
 //! node, and a node promises one claimant at a time, so two spells in office cannot overlap.
 
+mod memory;
 mod role;
 mod store;
 mod voter;
@@ -23,6 +24,7 @@ use crate::message::Invalid;
 use crate::rules::Rule;
 use crate::timing::{MAX_SPAN, Timing};
 use crate::types::{BootId, MAX_COUNTER, Rank, Term, Time};
+use memory::Memory;
 use role::Role;
 use voter::{Vote, Voter};
 use wave::Wave;
@@ -155,9 +157,9 @@ pub struct Lease {
     /// whose replies are being lost does not become the parent of half the mesh.
     suspects: LinkSet,
     voter: Voter,
-    /// Every wave and release of the last lease, to drop repeats.
+    /// Every wave of the last lease.
     waves: Vec<Wave>,
-    releases: Vec<(Release, Time)>,
+    memory: Memory,
     role: Role,
     seq: u64,
     /// How long this node's waves have lately taken to gather their majority.
@@ -185,7 +187,7 @@ impl Lease {
             suspects: LinkSet::default(),
             voter: Voter::new(now, &stored, timing.lease),
             waves: Vec::new(),
-            releases: Vec::new(),
+            memory: Memory::default(),
             role: Role::Follower,
             seq: 0,
             usual: timing.overdue,
@@ -262,13 +264,12 @@ impl Lease {
     }
 
     fn hear_claim(&mut self, now: Time, from: Link, claim: Claim) {
-        let WaveId { claimant, term, .. } = claim.wave;
         if let Some(wave) = self.wave(claim.wave) {
             wave.is_no_child(from);
-        } else if claimant != self.me
+        } else if claim.wave.claimant != self.me
             // A tally could not go back over a link that works one way only.
             && self.up.contains(from)
-            && !self.releases.iter().any(|(release, _)| release.covers(claimant, term))
+            && !self.memory.is_stale(claim.wave)
         {
             self.join_wave(now, Some(from), claim);
         }
@@ -287,11 +288,9 @@ impl Lease {
     }
 
     fn spread_release(&mut self, now: Time, from: Option<Link>, release: Release) {
-        self.forget(now);
-        if self.releases.len() == MAX_WAVES || self.releases.iter().any(|(r, _)| *r == release) {
+        if !self.memory.release(release) {
             return;
         }
-        self.releases.push((release, now));
         self.voter.release(release);
         for wave in &mut self.waves {
             if release.covers(wave.claim.wave.claimant, wave.claim.wave.term) {
@@ -313,7 +312,8 @@ impl Lease {
 
     fn forget(&mut self, now: Time) {
         let lease = self.timing.lease;
-        self.waves.retain(|wave| now < wave.heard + lease);
-        self.releases.retain(|&(_, heard)| now < heard + lease);
+        for wave in self.waves.extract_if(.., |wave| now >= wave.heard + lease) {
+            self.memory.forget(wave.claim.wave);
+        }
     }
 }

@@ -41,6 +41,7 @@ impl Role {
         match *self {
             Self::Follower | Self::Storing { .. } => Time::NEVER,
             Self::Nominee { next_wave, .. } => next_wave,
+            Self::Leader { next_wave, .. } if !Rule::UnbrokenOffice.holds() => next_wave,
             Self::Leader { office, next_wave } => next_wave.min(office.until),
         }
     }

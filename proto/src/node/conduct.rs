@@ -13,6 +13,9 @@ use crate::types::{Term, Time};
 /// A leader that has not begun to leave after this many leases has not heard the challenge. The
 /// challenger withdraws, and tries again after as long.
 const CHALLENGE_LEASES: u32 = 2;
+/// A nominee that has no majority after this many leases is too slow or cut off. It gives up and
+/// backs off, or its claims would hold every promise and every election at bay.
+const CANDIDACY_LEASES: u32 = 5;
 
 impl Node {
     pub(super) fn act_on_links(&mut self, now: Time) {
@@ -47,6 +50,13 @@ impl Node {
     }
 
     pub(super) fn act_on_timers(&mut self, now: Time) {
+        if let Some((term, _)) = self.lease.candidacy()
+            && self.gives_up_at().is_some_and(|at| now >= at)
+        {
+            self.notice(Notice::Withdrew(term, Withdrawal::NoMajority));
+            self.release_and_back_off(now);
+            self.settle(now);
+        }
         if self.challenge_at().is_some_and(|at| now >= at) {
             self.next_challenge = now + self.config.timing.lease * (2 * CHALLENGE_LEASES);
             self.start_round(now, Cause::Preemption);
@@ -60,7 +70,7 @@ impl Node {
     }
 
     pub(super) fn timers_deadline(&self) -> Time {
-        let optional = [self.challenge_at(), self.steady_at()];
+        let optional = [self.challenge_at(), self.steady_at(), self.gives_up_at()];
         optional.into_iter().flatten().fold(self.lookout.election_at(), Time::min)
     }
 
@@ -87,11 +97,16 @@ impl Node {
         self.hold_down_end().is_some_and(|end| now >= end)
     }
 
-    /// When the present spell will have lasted long enough to wipe the record of short ones.
+    /// When the record of short spells is to be wiped.
     fn steady_at(&self) -> Option<Time> {
-        let office =
-            self.office(Time::default()).filter(|_| self.store().wanted().short_spells > 0);
-        office.map(|office| office.since + self.standing.steady_spell())
+        let since = self.office(Time::default()).map(|office| office.since);
+        (self.store().wanted().short_spells > 0).then(|| self.standing.steady_at(since))?
+    }
+
+    fn gives_up_at(&self) -> Option<Time> {
+        self.lease
+            .candidacy()
+            .map(|_| self.nominated_at + self.config.timing.lease * CANDIDACY_LEASES)
     }
 
     fn voice(&self, now: Time) -> Voice {
@@ -157,14 +172,31 @@ impl Node {
             self.lease
                 .store
                 .edit(|stored| stored.short_spells = stored.short_spells.saturating_add(1));
+            self.nominated_at = now;
         }
-        self.nominated_at = now;
         self.lease.nominate(preempting);
+    }
+
+    pub(super) fn forgive(&mut self) {
+        let trying = u8::from(!self.lease.is_follower());
+        self.lease.store.edit(|stored| stored.short_spells = stored.short_spells.min(trying));
+        self.standing.backing_off_until = None;
     }
 
     fn release_in_order(&mut self, now: Time) {
         self.lease.release(now);
         self.lease.store.edit(|stored| stored.short_spells = stored.short_spells.saturating_sub(1));
+    }
+
+    fn release_and_back_off(&mut self, now: Time) {
+        self.lease.release(now);
+        self.standing.back_off(now, self.store().wanted().short_spells);
+        self.lookout.call_election(now);
+    }
+
+    fn lapse(&mut self, now: Time, term: Term) {
+        self.notice(Notice::LeftOffice(term, Ending::Lapsed));
+        self.standing.back_off_if_repeated(now, self.store().wanted().short_spells);
     }
 
     fn withdraw(&mut self, now: Time, reason: Withdrawal) {
@@ -188,16 +220,19 @@ impl Node {
         }
     }
 
-    pub(super) fn vacate(&mut self, now: Time, term: Term) {
+    /// The work has stopped. `unasked` is how the spell ends if no handover had begun.
+    pub(super) fn vacate(&mut self, now: Time, term: Term, unasked: Ending) {
         let Some(office) = self.office(now).filter(|office| office.term == term) else { return };
         if office.leaving {
             self.notice(Notice::LeftOffice(term, Ending::HandedOver));
             self.release_in_order(now);
+        } else if unasked == Ending::Lapsed {
+            self.lease.release(now);
+            self.lapse(now, term);
+            self.lookout.call_election(now);
         } else {
             self.notice(Notice::LeftOffice(term, Ending::Failed));
-            self.lease.release(now);
-            self.standing.back_off(now, self.store().wanted().short_spells);
-            self.lookout.call_election(now);
+            self.release_and_back_off(now);
         }
     }
 
@@ -217,7 +252,7 @@ impl Node {
                 LeaseEvent::Release(release) => self.lookout.heard_release(release),
                 LeaseEvent::Claiming(term) => self.notice(Notice::Claiming(term)),
                 LeaseEvent::TookOffice(term) => self.notice(Notice::TookOffice(term)),
-                LeaseEvent::Lapsed(term) => self.notice(Notice::LeftOffice(term, Ending::Lapsed)),
+                LeaseEvent::Lapsed(term) => self.lapse(now, term),
             }
         }
         eventful
@@ -236,6 +271,7 @@ impl Node {
                     self.leave(now, None);
                 }
             }
+            Purpose::Leaving => self.nominated_at = now,
             Purpose::Renew => {
                 let preempting = self.lease.candidacy().is_some_and(|(_, preempting)| preempting);
                 let gives_up_at = self.nominated_at + self.config.timing.lease * CHALLENGE_LEASES;

@@ -47,11 +47,17 @@ pub enum Input {
     },
     Drain(bool),
     Health(bool),
-    /// Stand for office no more, and hand it over if held. The node still votes and routes.
+    /// An operator vouches for the node: its back-off ends, and its short spells are forgotten.
+    Forgive,
+    /// Hand over office if it is held, because the process is about to exit.
     Stop,
+    /// The same for a few seconds only, while a whole cluster is being stopped.
+    StandAside,
     /// The work of this term has stopped, so office may be released. If the node was not leaving,
     /// the work has failed, and the node backs off.
     Vacated(Term),
+    /// The work of this term has stopped because the lease was about to run out.
+    Yielded(Term),
 }
 
 /// What the driver must do, in order. Nothing here waits for the disk: a grant that needs a write
@@ -91,8 +97,9 @@ pub struct Node {
     standing: Standing,
     /// The leader last given in a [`Notice::Leader`].
     reported_leader: Option<(Position, Term)>,
-    /// When this node was last nominated, and when it last challenged a leader.
+    /// Since when this node has been a nominee with no leaving leader to wait for.
     nominated_at: Time,
+    /// The earliest that it may challenge a leader again.
     next_challenge: Time,
     effects: VecDeque<Effect>,
 }
@@ -176,8 +183,15 @@ impl Node {
             Input::Written { succeeded } => self.lease.store.finish_write(now, succeeded),
             Input::Drain(drained) => _ = self.lease.store.edit(|stored| stored.drained = drained),
             Input::Health(healthy) => self.standing.healthy = healthy,
-            Input::Stop => self.standing.stopping = true,
-            Input::Vacated(term) => self.vacate(now, term),
+            Input::Forgive => self.forgive(),
+            // A node that is stopped in order is in no crash loop, so its next start is a clean one.
+            Input::Stop => {
+                self.standing.stopping = true;
+                self.forgive();
+            }
+            Input::StandAside => self.standing.stand_aside(now),
+            Input::Vacated(term) => self.vacate(now, term, Ending::Failed),
+            Input::Yielded(term) => self.vacate(now, term, Ending::Lapsed),
         }
         self.settle(now);
     }
@@ -231,6 +245,10 @@ impl Node {
 
     pub fn bar(&self) -> Option<Bar> {
         self.standing.bar
+    }
+
+    pub fn backing_off_until(&self) -> Option<Time> {
+        self.standing.backing_off_until
     }
 
     pub fn links_up(&self) -> LinkSet {

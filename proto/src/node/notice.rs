@@ -58,6 +58,7 @@ pub enum Withdrawal {
     HigherClaim,
     LeaderAlive,
     Ineligible,
+    NoMajority,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

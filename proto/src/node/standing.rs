@@ -12,6 +12,10 @@ use crate::types::Time;
 const BACK_OFF_CAP: u32 = 20;
 /// A spell in office of this many first back-offs wipes the record of short ones.
 const STEADY_SPELL: u32 = 10;
+/// So does staying up and eligible for this many, for a node that does not get to lead.
+const STEADY_LIFE: u32 = 200;
+/// How long a node stands aside when asked. If it is not stopped by then, the asker has gone.
+const STAND_ASIDE: Duration = Duration::from_secs(10);
 
 /// Why a node is ineligible.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +59,8 @@ pub(super) struct Standing {
     zero_id: bool,
     hold_down: Duration,
     first_back_off: Duration,
-    backing_off_until: Option<Time>,
+    pub backing_off_until: Option<Time>,
+    aside_until: Option<Time>,
     eligible_since: Time,
 }
 
@@ -70,13 +75,23 @@ impl Standing {
             // Long enough for another node to be elected meanwhile, even with no hold-down.
             first_back_off: config.hold_down.max(config.timing.lease * 2),
             backing_off_until: None,
+            aside_until: None,
             eligible_since: now,
         };
-        // One crash is bad luck. A node in a crash loop must not win every election that it causes.
-        if short_spells >= 2 {
-            standing.back_off(now, short_spells);
-        }
+        standing.back_off_if_repeated(now, short_spells);
         standing
+    }
+
+    /// One crash or lapse is bad luck. A node that keeps having them must not win every election
+    /// that it causes.
+    pub(super) fn back_off_if_repeated(&mut self, now: Time, short_spells: u8) {
+        if short_spells >= 2 {
+            self.back_off(now, short_spells);
+        }
+    }
+
+    pub(super) fn stand_aside(&mut self, now: Time) {
+        self.aside_until = Some(now + STAND_ASIDE);
     }
 
     pub(super) fn back_off(&mut self, now: Time, short_spells: u8) {
@@ -86,8 +101,9 @@ impl Standing {
     /// Works the bar out again, and says whether it has changed.
     pub(super) fn update(&mut self, now: Time, store: &Store) -> bool {
         self.backing_off_until.take_if(|until| now >= *until);
+        self.aside_until.take_if(|until| now >= *until);
         let reasons = [
-            (self.stopping, Bar::Stopping),
+            (self.stopping || self.aside_until.is_some(), Bar::Stopping),
             (self.zero_id, Bar::ZeroId),
             (store.wanted().drained, Bar::Drained),
             (!self.healthy, Bar::Unhealthy),
@@ -108,12 +124,15 @@ impl Standing {
         in_touch.max(self.eligible_since + self.hold_down)
     }
 
-    pub(super) fn steady_spell(&self) -> Duration {
-        self.first_back_off * STEADY_SPELL
+    /// When the node will have proved steady, given when its present spell began.
+    pub(super) fn steady_at(&self, in_office_since: Option<Time>) -> Option<Time> {
+        let as_follower =
+            self.bar.is_none().then(|| self.eligible_since + self.first_back_off * STEADY_LIFE);
+        in_office_since.map(|since| since + self.first_back_off * STEADY_SPELL).or(as_follower)
     }
 
     pub(super) fn deadline(&self) -> Time {
-        self.backing_off_until.unwrap_or(Time::NEVER)
+        self.backing_off_until.unwrap_or(Time::NEVER).min(self.aside_until.unwrap_or(Time::NEVER))
     }
 }
 

@@ -64,9 +64,11 @@ enum Kind {
     Unhealthy,
     Stop,
     FailJob,
+    /// One node is cut off, and most of the others restart at that instant.
+    Coup,
 }
 
-const KINDS: [Kind; 17] = {
+const KINDS: [Kind; 18] = {
     use Kind::*;
     [
         Kill,
@@ -86,6 +88,7 @@ const KINDS: [Kind; 17] = {
         Unhealthy,
         Stop,
         FailJob,
+        Coup,
     ]
 };
 
@@ -234,6 +237,15 @@ impl Run {
                 world.partition(|other| height(other) >= height(node), begins);
             }
             (Kind::Isolate, _) => world.partition(|other| other == node, begins),
+            (Kind::Coup, _) => {
+                world.partition(|other| other == node, begins);
+                for other in
+                    (0..world.count()).filter(|&o| begins && o != node && self.random.chance(90))
+                {
+                    world.kill(other);
+                    world.start(other);
+                }
+            }
             (Kind::Cut | Kind::Flap, _) => world.cut(node, link, begins),
             (Kind::OneWay, _) => world.block_into(node, link, begins),
             (Kind::Delay, _) => world.delay_into(node, link, span * u32::from(begins)),

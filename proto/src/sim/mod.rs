@@ -3,10 +3,14 @@
 
 pub mod campaign;
 mod clock;
+pub mod fuzz;
 mod judge;
-pub mod rig;
+pub mod papers;
+mod rig;
 #[cfg(test)]
 mod scripts;
+pub mod search;
+pub mod single;
 mod wire;
 mod world;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::clock::Clock;
 use super::judge::{Judge, Spell, Violation};
 use crate::lease::{Lease, LeaseMessage, Stored};
-use crate::mesh::{Link, Mesh, Position};
+use crate::mesh::{Link, LinkSet, Mesh, Position};
 use crate::timing::Timing;
 use crate::types::{BootId, Rank, Time};
 
@@ -64,8 +64,14 @@ impl Rig {
         }
     }
 
+    #[cfg(test)]
     pub fn leader(&self) -> Option<Spell> {
         self.judge.spells.last().copied().filter(|spell| self.now < spell.until)
+    }
+
+    /// Whether the node has something to do by its own clock.
+    pub fn is_due(&self, node: usize) -> bool {
+        self.members[node].lease.deadline() <= self.members[node].clock.read(self.now)
     }
 
     pub fn spells(&self) -> &[Spell] {
@@ -86,9 +92,21 @@ impl Rig {
     }
 
     pub fn deliver(&mut self, Packet { from, to, message }: Packet) -> Result<(), Violation> {
-        let link = self.members[to].position.link_to(self.members[from].position);
-        let link = link.expect("packets pass between neighbours");
+        let link = self.link(to, from);
         self.call(to, |lease, now| lease.receive(now, link, message))
+    }
+
+    /// Takes down every link of `node` but the one to `neighbour`.
+    pub fn keep_only_link(&mut self, node: usize, neighbour: usize) {
+        let link = self.link(node, neighbour);
+        self.members[node].lease.set_links(LinkSet::default().with(link));
+    }
+
+    fn link(&self, node: usize, neighbour: usize) -> Link {
+        self.members[node]
+            .position
+            .link_to(self.members[neighbour].position)
+            .expect("they are neighbours")
     }
 
     /// Completes the node's write, if one is under way.

@@ -87,7 +87,10 @@ pub fn parse_hosts(text: &str, default_port: u16) -> Result<Vec<Address>, FileEr
             continue;
         }
         let address = Address::parse(entry, Some(default_port)).map_err(|why| {
-            fail(format!("{entry:.80?} is no address: {why}"), "write one host or host:port a line")
+            fail(
+                format!("{:?} is no address: {why}", format!("{entry:.80}")),
+                "write one host or host:port a line",
+            )
         })?;
         if let Some(first) = lines_of.insert(address.clone(), line) {
             let problem = format!("{address} is also on line {first}");

@@ -131,7 +131,7 @@ impl Topology {
             .or_else(|| self.index_of(wanted.parse().ok()?));
         let NodeEntry { name, position, .. } = &self.nodes[0];
         found.ok_or_else(|| UnknownNode {
-            query: query.into(),
+            query: query.trim_matches(['(', ')']).into(),
             name: name.clone(),
             position: *position,
         })

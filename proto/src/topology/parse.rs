@@ -91,8 +91,12 @@ fn parse(text: &str) -> Result<Topology, Fault> {
     let document = match DeTable::parse(text) {
         Ok(document) => document,
         Err(error) => {
+            let at = error.span().map_or(0, |span| span.start);
+            // Escaped, so that an invisible character shows.
+            let line = text.lines().nth(line_at(text, at) - 1).unwrap_or_default();
+            let line: String = line.chars().take(80).flat_map(char::escape_debug).collect();
             let problem = format!("this is not valid TOML ({})", error.message().trim());
-            return fault(error.span().map_or(0, |span| span.start), problem, "correct that line");
+            return fault(at, problem, format!("correct `{}`", line.replace("\\\"", "\"")));
         }
     };
     check_format(document.get_ref())?;
@@ -161,7 +165,7 @@ fn parse_nodes(text: &str, top: &Table, empty: &Mesh) -> Result<Vec<(usize, Node
             ("name", Some(node.name.to_lowercase())),
             ("position", Some(node.position.to_string())),
             ("id", (node.id != 0).then(|| node.id.to_string())),
-            ("address", Some(node.address.to_string())),
+            ("address", Some(node.address.to_string().replace("localhost:", "127.0.0.1:"))),
             ("control_address", node.control_address.as_ref().map(Address::to_string)),
         ];
         for (key, value) in unique.into_iter().filter_map(|(key, value)| Some((key, value?))) {

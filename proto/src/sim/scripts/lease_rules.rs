@@ -279,7 +279,7 @@ fn a_slow_leader_is_out_before_fast_voters_are_free() {
             exchange_only(&mut rig, &[B, C], |_| true)?;
             rig.now = rig.now + rig::LEASE / 2000;
             // A is gone, and B does not wait for it.
-            rig.members[B].lease.set_links([Link::Y].into_iter().collect());
+            rig.keep_only_link(B, C);
         }
         Ok(())
     };

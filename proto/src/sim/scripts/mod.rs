@@ -1,7 +1,10 @@
 //! Hard cases as short scripts. The world and the rig check the promises at every step of each.
 
+mod checks;
 mod elections;
+mod faults;
 mod lease_rules;
+mod papers;
 
 use std::time::Duration;
 

@@ -6,6 +6,7 @@ use super::{Disk, Event, World};
 use crate::lease::Stored;
 use crate::mesh::Link;
 use crate::node::{Input, Node};
+use crate::sim::clock::Clock;
 use crate::sim::wire::Wire;
 use crate::types::{BootId, Time};
 
@@ -78,6 +79,13 @@ impl World {
             (None, None, false, false);
         machine.disturbed = Some(self.now);
         self.judge.observe(self.now, index, None).expect("leaving office breaks no promise");
+    }
+
+    /// Reboots the machine, whose clock then shows `shown`.
+    pub fn reboot(&mut self, index: usize, shown: Time) {
+        self.cut_power(index);
+        self.machines[index].clock = Clock::new(Time::default() + (shown - self.now), 0);
+        self.start(index);
     }
 
     pub fn set_disk(&mut self, index: usize, disk: Disk) {

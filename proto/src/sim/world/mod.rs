@@ -186,12 +186,16 @@ impl World {
 
     /// Runs for `span` of simulated time, or until a promise is broken.
     pub fn run(&mut self, span: Duration) -> Result<(), Violation> {
-        let end = self.now + span;
+        let (end, mut at_this_instant) = (self.now + span, 0);
         while let Some(&Reverse((at, index, event))) = self.agenda.peek()
             && at <= end
             && self.violation.is_none()
         {
             self.agenda.pop();
+            at_this_instant = if at == self.now { at_this_instant + 1 } else { 0 };
+            if at_this_instant > 100 * self.count() {
+                self.violate(Violation::Misbehaved(index as usize, "is in a busy loop"));
+            }
             self.now = at;
             self.happen(index as usize, event);
         }
@@ -251,15 +255,7 @@ impl World {
             }
             Event::Timer if machine.timer <= now => {
                 machine.timer = Time::NEVER;
-                let spins = self.call(index, |node, now| {
-                    if node.deadline() <= now {
-                        node.tick(now);
-                    }
-                    node.deadline() < now
-                });
-                if spins == Some(true) {
-                    self.violate(Violation::Misbehaved(index, "left a past deadline standing"));
-                }
+                self.call(index, |node, now| (node.deadline() <= now).then(|| node.tick(now)));
             }
             Event::Timer => {}
         }

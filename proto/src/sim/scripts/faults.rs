@@ -1,0 +1,310 @@
+//! The kinds of fault that have hurt users of other leader elections.
+
+use super::*;
+use crate::mesh::Link;
+use crate::node::{Bar, Input};
+use crate::random::Random;
+use crate::sim::Disk;
+use crate::types::Time;
+
+/// The highest node of a mesh of size 2, and the next.
+const TOP: usize = 23;
+const NEXT: usize = 22;
+const HOLD_DOWN: Duration = crate::timing::DEFAULT_HOLD_DOWN;
+
+fn bar(world: &World, node: usize) -> Option<Bar> {
+    world.node(node).unwrap().bar()
+}
+
+#[test]
+fn late_grants_give_no_office() -> Outcome {
+    // The successor's claims go out, but all that comes back takes longer than a lease.
+    let mut world = cluster(2)?;
+    world.kill(TOP);
+    world.run(LEASE / 10)?;
+    assert!(world.node(0).unwrap().store().wanted().term > world.spells()[0].term);
+    Link::ALL.into_iter().for_each(|link| world.delay_into(NEXT, link, LEASE * 3 / 2));
+    world.run(LEASE * 10)?;
+    assert!(world.spells().iter().all(|spell| spell.node != NEXT));
+    expect_leader(&mut world, NEXT - 1, LEASE)
+}
+
+#[test]
+fn an_old_claim_is_not_revived_when_every_link_comes_back() -> Outcome {
+    for seed in 0..20 {
+        let mut world = settled(Setup::new(Mesh::whole(2), seed))?;
+        let (mut links, mut random) = (world.links(), Random::new(seed));
+        links.iter().for_each(|&(node, link)| world.cut(node, link, true));
+        world.run(LEASE + random.span(LEASE * 4))?;
+        assert_eq!(world.leader(), None);
+        random.shuffle(&mut links);
+        for (node, link) in links {
+            world.cut(node, link, false);
+            world.run(random.span(LEASE / 5))?;
+        }
+        expect_leader(&mut world, TOP, HOLD_DOWN * 2)?;
+        assert!(world.leader().unwrap().term > world.spells()[0].term);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_thawed_leader_knows_at_once_that_it_is_out() -> Outcome {
+    let mut world = cluster(2)?;
+    world.freeze(TOP);
+    world.run(LEASE * 3)?;
+    world.start(TOP);
+    undisturbed(&mut world, |_| Ok(()))?;
+    assert_eq!(world.agreed_leader(), Some(NEXT));
+    Ok(())
+}
+
+/// The core is given no wall clock, so the only jump that it can meet is that of a reboot.
+#[test]
+fn a_clock_that_jumps_an_hour_either_way_changes_nothing() -> Outcome {
+    undisturbed(&mut cluster(2)?, |world| {
+        for hours in [2, 3, 2, 1] {
+            for node in 0..TOP {
+                world.reboot(node, Time::default() + Duration::from_secs(hours * 3600));
+                world.run(LEASE)?;
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn clocks_at_the_drift_limit_never_overlap() -> Outcome {
+    for seed in 0..50 {
+        let mut world = settled(Setup { drift: true, ..Setup::new(Mesh::whole(2), seed) })?;
+        for leader in (TOP - 3..=TOP).rev() {
+            world.freeze(leader);
+            expect_leader(&mut world, leader - 1, LEASE * 11 / 10)?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn cutting_or_flapping_any_one_link_keeps_leader_and_term() -> Outcome {
+    undisturbed(&mut cluster(2)?, |world| {
+        for (node, link) in world.links() {
+            for tenths in [30, 1, 3, 5, 5, 7, 1, 1] {
+                for cut in [true, false] {
+                    world.cut(node, link, cut);
+                    world.run(LEASE * tenths / 10)?;
+                }
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn one_way_faults_in_quick_succession_keep_the_leader() -> Outcome {
+    // In the middle of the mesh the leader has three links. One after another loses its replies.
+    let mut setup = Setup::new(Mesh::whole(2), 1);
+    setup.ranks[8].id = 99;
+    undisturbed(&mut settled(setup)?, |world| {
+        for link in Link::ALL.into_iter().cycle().take(60) {
+            world.block_into(8, link, true);
+            world.run(LEASE * 3 / 10)?;
+            world.block_into(8, link, false);
+            world.reset(8, link);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_leader_that_is_heard_but_hears_too_few_gives_up() -> Outcome {
+    let mut world = cluster(2)?;
+    for (node, link) in world.links() {
+        let peer = world.neighbour(node, link).unwrap();
+        if (node < 19) != (peer < 19) {
+            world.block_into(node.max(peer), link, true);
+        }
+    }
+    expect_leader(&mut world, 18, LEASE * 2)?;
+    undisturbed(&mut world, |world| world.run(HOLD_DOWN * 3))
+}
+
+#[test]
+fn a_top_node_that_only_hears_or_only_speaks_stays_out() -> Outcome {
+    for block in [World::block_into, World::block_out_of] {
+        let mut world = cluster(2)?;
+        Link::ALL.into_iter().for_each(|link| block(&mut world, TOP, link, true));
+        expect_leader(&mut world, NEXT, LEASE * 2)?;
+        undisturbed(&mut world, |world| world.run(HOLD_DOWN * 5))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_half_open_connection_goes_down_on_time_and_is_replaced() -> Outcome {
+    let links_up = |world: &World| world.node(1).unwrap().links_up().iter().count();
+    undisturbed(&mut cluster(2)?, |world| {
+        world.cut_power(0);
+        world.run(LEASE / 10)?;
+        assert_eq!(links_up(world), 2);
+        world.run(LEASE * 31 / 100)?;
+        assert_eq!(links_up(world), 1);
+        world.start(0);
+        world.run_until(LEASE / 2, "the link", |world| links_up(world) == 2)
+    })
+}
+
+#[test]
+fn a_bare_majority_with_diverged_terms_elects_by_itself() -> Outcome {
+    for seed in 0..40 {
+        let (mut world, mut random) =
+            (settled(Setup::new(Mesh::whole(2), seed))?, Random::new(seed));
+        // Nominee after nominee dies while its term is on the way to the disks.
+        for node in (0..=TOP).rev() {
+            world.kill(node);
+            world.run(random.span(LEASE / 60))?;
+        }
+        let survivors = if seed % 2 == 0 { 0..13 } else { 11..24 };
+        survivors.for_each(|node| world.start(node));
+        if world.rightful_leader().is_some() {
+            expect_rightful_leader(&mut world, LEASE * 4)?;
+        } else {
+            assert_eq!(seed % 2, 1, "the first thirteen are connected");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_crash_looping_top_node_takes_over_only_once_it_is_stable() -> Outcome {
+    for preempt in [true, false] {
+        let mut setup = Setup::new(Mesh::whole(2), 1);
+        setup.settings.preempt = preempt;
+        let mut world = settled(setup)?;
+        world.kill(TOP);
+        expect_leader(&mut world, NEXT, LEASE * 2)?;
+        undisturbed(&mut world, |world| {
+            for tenths in 1..=10 {
+                world.start(TOP);
+                world.run(HOLD_DOWN * tenths / 10)?;
+                world.kill(TOP);
+            }
+            Ok(())
+        })?;
+        world.start(TOP);
+        world.run(HOLD_DOWN * 2)?;
+        assert_eq!(world.agreed_leader(), Some(if preempt { TOP } else { NEXT }));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_node_that_crashes_whenever_it_leads_waits_longer_each_time_up_to_a_cap() -> Outcome {
+    let (mut world, mut waits) = (cluster(1)?, Vec::new());
+    for _ in 0..9 {
+        world.kill(5);
+        world.start(5);
+        let began = world.now();
+        expect_leader(&mut world, 5, HOLD_DOWN * 23)?;
+        waits.push((world.now() - began).as_secs());
+    }
+    assert_eq!(waits, [0, 9, 15, 27, 51, 63, 63, 63, 63]);
+    // A steady spell wipes the record.
+    world.run(HOLD_DOWN * 11)?;
+    assert_eq!(world.node(5).unwrap().store().wanted().short_spells, 0);
+    Ok(())
+}
+
+#[test]
+fn a_node_with_a_bad_disk_stands_aside_but_a_sitting_leader_stays() -> Outcome {
+    for (disk, expected) in
+        [(Disk::Failing, Bar::DiskFailed), (Disk::Slow(LEASE * 4), Bar::DiskSlow)]
+    {
+        let mut world = cluster(2)?;
+        undisturbed(&mut world, |world| {
+            [TOP, NEXT].into_iter().for_each(|node| world.set_disk(node, disk));
+            // This starts an election, so that there is a term to write.
+            world.reset(TOP, Link::X);
+            world.run(LEASE * 5)
+        })?;
+        world.kill(TOP);
+        expect_leader(&mut world, NEXT - 1, LEASE * 2)?;
+        assert_eq!(bar(&world, NEXT), Some(expected));
+        undisturbed(&mut world, |world| world.run(HOLD_DOWN * 3))?;
+        world.set_disk(NEXT, Disk::Sound);
+        expect_leader(&mut world, NEXT, HOLD_DOWN * 3)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn wiping_the_majority_during_a_lease_gives_no_second_leader() -> Outcome {
+    let mut world = cluster(2)?;
+    world.freeze(TOP);
+    for node in 0..TOP {
+        world.wipe(node);
+        world.start(node);
+    }
+    expect_leader(&mut world, NEXT, LEASE * 2)
+}
+
+#[test]
+fn a_broken_job_makes_its_node_back_off() -> Outcome {
+    let mut world = cluster(2)?;
+    world.fail_job(TOP);
+    expect_leader(&mut world, NEXT, LEASE / 5)?;
+    assert_eq!(bar(&world, TOP), Some(Bar::BackingOff));
+    undisturbed(&mut world, |world| world.run(HOLD_DOWN))
+}
+
+#[test]
+fn a_successor_waits_for_a_slow_job_and_no_longer() -> Outcome {
+    for input in [Input::Stop, Input::Drain(true), Input::Health(false)] {
+        let mut world = settled(Setup { job_stop: LEASE * 6, ..Setup::new(Mesh::whole(2), 1) })?;
+        undisturbed(&mut world, |world| {
+            world.input(TOP, input);
+            world.run(LEASE * 3)
+        })?;
+        expect_leader(&mut world, NEXT, LEASE * 11 / 10)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_neighbour_that_stays_down_causes_no_more_notices() -> Outcome {
+    let mut world = cluster(2)?;
+    world.kill(0);
+    world.run(LEASE)?;
+    let notices = world.notices;
+    world.run(LEASE * 500)?;
+    assert_eq!(world.notices, notices);
+    Ok(())
+}
+
+#[test]
+fn a_link_slower_than_the_lease_does_not_keep_a_dead_leader_alive() -> Outcome {
+    for (node, link) in [(7, Link::X), (0, Link::X), (13, Link::Y)] {
+        let mut world = cluster(2)?;
+        world.delay_into(node, link, LEASE * 13 / 10);
+        world.run(LEASE * 6)?;
+        world.kill(TOP);
+        expect_leader(&mut world, NEXT, LEASE * 30)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_nominee_too_slow_to_win_gives_way() -> Outcome {
+    let mut world = cluster(2)?;
+    Link::ALL.into_iter().for_each(|link| world.delay_into(TOP, link, LEASE * 8 / 10));
+    expect_leader(&mut world, NEXT, LEASE * 30)
+}
+
+#[test]
+fn nodes_that_stood_aside_and_were_never_stopped_elect_again() -> Outcome {
+    let mut world = cluster(2)?;
+    (0..=TOP).for_each(|node| world.input(node, Input::StandAside));
+    world.run(LEASE * 10)?;
+    assert_eq!(world.leader(), None);
+    expect_leader(&mut world, TOP, LEASE * 12)
+}
