@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use hm_proto::mesh::Position;
 
-use crate::commands::{generate, kill, sim, status, up};
+use crate::commands::{generate, kill, sim, status, up, watch};
 
 /// Generate, start, inspect, break and simulate hmnode clusters
 #[derive(Debug, Parser)]
@@ -45,6 +45,18 @@ pub enum Command {
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<String>,
     },
+    /// Bar nodes from office, with an orderly handover; they still vote and route
+    Drain {
+        #[arg(required = true, value_name = "NODE")]
+        nodes: Vec<String>,
+    },
+    /// Let nodes take office again, and end any back-off
+    Undrain {
+        #[arg(required = true, value_name = "NODE")]
+        nodes: Vec<String>,
+    },
+    /// Print a line for each change of leader, link or node
+    Watch(watch::Args),
     /// Simulate one election, the papers' tables, or campaigns of faults
     Sim(sim::Args),
 }

@@ -1,5 +1,6 @@
 //! A cluster as `hmctl` reaches it: its files, and a connection to each node that answers.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -93,41 +94,44 @@ impl Cluster {
         }
     }
 
+    /// What an answer, or the lack of one, says of a node.
+    pub fn sighting(
+        &self,
+        node: &NodeEntry,
+        answer: Result<Status, NetError>,
+        client: Option<&Client>,
+    ) -> Sighting {
+        let process = Process::find(&self.folder.node(&node.name));
+        let status = answer.map_err(|error| match error {
+            _ if process.is_some_and(|process| process.life() == Life::Frozen) => "frozen".into(),
+            NetError::Io(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                NOT_RUNNING.into()
+            }
+            error => error.to_string(),
+        });
+        let difference = client.and_then(|client| client.difference.clone());
+        Sighting { status, pid: process.map(Process::pid), difference }
+    }
+
     async fn visit(
         &self,
         node: &NodeEntry,
         request: Request,
         kept: &mut Option<Client>,
     ) -> Sighting {
-        let process = Process::find(&self.folder.node(&node.name));
-        let pid = process.map(|process| process.pid());
-        let absent = |why: String| Sighting { status: Err(why), pid, difference: None };
-        if process.is_some_and(|process| process.life() == Life::Frozen) {
-            return absent("frozen".into());
+        let frozen =
+            Process::find(&self.folder.node(&node.name)).is_some_and(|p| p.life() == Life::Frozen);
+        let mut answer = match kept {
+            _ if frozen => Err(NetError::Timeout),
+            Some(client) => client.ask(request, PATIENCE).await,
+            None => Err(NetError::Closed),
+        };
+        // There is no connection yet, or the node has restarted since the last survey.
+        if let Err(NetError::Closed | NetError::Io(_)) = answer {
+            answer =
+                async { kept.insert(self.connect(node).await?).ask(request, PATIENCE).await }.await;
         }
-        loop {
-            let reused = kept.is_some();
-            let asked = async {
-                let mut client = match kept.take() {
-                    Some(client) => client,
-                    None => self.connect(node).await?,
-                };
-                Ok((client.ask(request, PATIENCE).await?, client))
-            };
-            return match asked.await {
-                Ok((status, client)) => {
-                    let difference = kept.insert(client).difference.clone();
-                    Sighting { status: Ok(status), pid, difference }
-                }
-                // The node may have restarted since the last survey.
-                Err(NetError::Closed | NetError::Io(_)) if reused => continue,
-                Err(NetError::Io(error))
-                    if error.kind() == std::io::ErrorKind::ConnectionRefused =>
-                {
-                    absent(NOT_RUNNING.into())
-                }
-                Err(error) => absent(error.to_string()),
-            };
-        }
+        kept.take_if(|_| answer.is_err());
+        self.sighting(node, answer, kept.as_ref())
     }
 }

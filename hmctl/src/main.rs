@@ -3,7 +3,9 @@
 mod args;
 mod cluster;
 mod commands;
+mod duties;
 mod failure;
+mod feed;
 mod folder;
 mod local;
 mod survey;

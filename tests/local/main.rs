@@ -2,6 +2,9 @@
 //! are in `../system`.
 
 mod bad_input;
+mod eligibility;
 mod failover;
+mod http;
+mod jobs;
 mod lifecycle;
 mod sim;

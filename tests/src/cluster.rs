@@ -1,5 +1,6 @@
 //! A cluster in a folder of its own, driven through `hmctl` as a user would.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,9 +8,9 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Ports, Ran, program, run, wait_for};
+use crate::{Ports, Ran, program, root, run, wait_for};
 
-/// Dropping it stops the nodes, and checks from their logs that terms only rose.
+/// Dropping it stops the nodes, and checks that terms only rose and that no two jobs overlapped.
 pub struct Cluster {
     pub ports: Ports,
     dir: TempDir,
@@ -37,9 +38,36 @@ impl Cluster {
         cluster
     }
 
+    /// Starts every node that is not running, with HTTP and with `scribe.sh` as the job.
     #[track_caller]
     pub fn up(&self) -> Ran {
-        self.ok("up")
+        let mut up = self.command(&format!("up --http-base-port {}", self.ports.http(1)));
+        run(up.args(self.scribe())).succeeded()
+    }
+
+    /// The arguments that give a node the job that judges overlap.
+    pub fn scribe(&self) -> [OsString; 4] {
+        [
+            "--stop-grace=20ms".into(),
+            "--".into(),
+            root().join("tests/scribe.sh").into(),
+            self.path("terms").into(),
+        ]
+    }
+
+    /// The terms that the job has written, without repeats.
+    pub fn written(&self) -> Vec<u64> {
+        let text = fs::read_to_string(self.path("terms")).unwrap_or_default();
+        let whole_lines = text.rsplit_once('\n').unwrap_or_default().0.lines();
+        let mut terms: Vec<u64> = whole_lines.map(|line| line.parse().expect("a term")).collect();
+        terms.dedup();
+        terms
+    }
+
+    /// Waits for the job to write a term above `term`, and returns it.
+    #[track_caller]
+    pub fn wait_written_above(&self, term: u64) -> u64 {
+        wait_for("the next job", || self.written().last().copied().filter(|&last| last > term))
     }
 
     pub fn dir(&self) -> &Path {
@@ -162,10 +190,10 @@ impl Drop for Cluster {
             eprintln!("{}", self.hmctl("status").stdout);
         }
         self.hmctl("down");
-        let terms = self.terms();
-        assert!(
-            std::thread::panicking() || terms.is_sorted_by(|a, b| a < b),
-            "terms fell: {terms:?}"
-        );
+        if !std::thread::panicking() {
+            let (terms, written) = (self.terms(), self.written());
+            assert!(terms.is_sorted_by(|a, b| a < b), "terms fell: {terms:?}");
+            assert!(written.is_sorted(), "two jobs overlapped: {written:?}");
+        }
     }
 }

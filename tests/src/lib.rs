@@ -2,6 +2,7 @@
 //! waiting for a condition.
 
 mod cluster;
+pub mod http;
 mod ports;
 mod programs;
 
@@ -42,4 +43,21 @@ pub fn signal(pid: i32, signal: Signal) {
 /// False for a process that has exited, whether or not it has been reaped.
 pub fn is_alive(pid: i32) -> bool {
     std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|words| !words.is_empty())
+}
+
+/// The children of a process, whichever of its threads started them.
+pub fn children(pid: i32) -> Vec<i32> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: String =
+        threads.filter_map(|t| std::fs::read_to_string(t.path().join("children")).ok()).collect();
+    lists.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+}
+
+/// The fenced block of a page under `docs/` that contains `marker`, so that a test runs the very
+/// text that a reader would copy.
+#[track_caller]
+pub fn doc_block(page: &str, marker: &str) -> String {
+    let text = std::fs::read_to_string(root().join("docs").join(page)).expect("the page exists");
+    let block = text.split("```").skip(1).step_by(2).find(|block| block.contains(marker));
+    block.and_then(|block| block.split_once('\n')).expect("the page has that block").1.to_owned()
 }

@@ -2,12 +2,14 @@
 
 mod check;
 mod down;
+mod drain;
 pub mod generate;
 pub mod kill;
 pub mod sim;
 mod start;
 pub mod status;
 pub mod up;
+pub mod watch;
 
 use std::process::ExitCode;
 
@@ -40,6 +42,9 @@ async fn dispatch(folder: &Folder, command: Command) -> Result<ExitCode> {
         Command::KillLeader(args) => kill::leader(&open()?, &args).await?,
         Command::Kill(args) => kill::nodes(&open()?, &args).await?,
         Command::Start { nodes } => start::run(&open()?, &nodes).await?,
+        Command::Drain { nodes } => drain::run(&open()?, &nodes, true).await?,
+        Command::Undrain { nodes } => drain::run(&open()?, &nodes, false).await?,
+        Command::Watch(args) => watch::run(&open()?, &args).await?,
         Command::Sim(args) => sim::run(&args)?,
     }
     Ok(ExitCode::SUCCESS)

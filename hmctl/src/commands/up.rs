@@ -11,6 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::generate;
 use crate::cluster::{Clients, Cluster};
+use crate::duties::Duties;
 use crate::failure::refuse;
 use crate::folder::Folder;
 use crate::local::{Launch, Launcher, Life, Process, check_ports, state};
@@ -27,6 +28,9 @@ pub struct Args {
     #[arg(long, value_name = "P", value_parser = clap::value_parser!(u16).range(1..))]
     http_base_port: Option<u16>,
 
+    #[command(flatten)]
+    duties: Duties,
+
     /// Carry the nodes' terms over a change of positions
     #[arg(long)]
     restamp: bool,
@@ -37,7 +41,9 @@ pub struct Args {
 
 impl Args {
     fn launch(&self) -> Result<Launch> {
-        Ok(Launch { http_base_port: self.http_base_port, arguments: Vec::new(), directory: None })
+        let arguments = self.duties.arguments();
+        let directory = (!arguments.is_empty()).then(std::env::current_dir).transpose()?;
+        Ok(Launch { http_base_port: self.http_base_port, arguments, directory })
     }
 }
 

@@ -2,7 +2,6 @@
 
 use comfy_table::{Table, presets};
 use hm_proto::control::Status;
-use hm_proto::node::State;
 
 use crate::survey::Survey;
 
@@ -39,12 +38,7 @@ pub fn nodes(survey: &Survey, indices: impl Iterator<Item = usize>) -> String {
 }
 
 pub fn state(status: Option<&Status>) -> &'static str {
-    match status.map(|status| status.state) {
-        Some(State::Normal) => "normal",
-        Some(State::Candidate) => "candidate",
-        Some(State::Leader) => "leader",
-        None => "unreachable",
-    }
+    status.map_or("unreachable", |status| status.state.name())
 }
 
 pub fn rings(survey: &Survey, index: usize) -> Vec<u16> {

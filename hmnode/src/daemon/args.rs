@@ -1,13 +1,17 @@
 //! The daemon's command line.
 
+use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Parser;
 use clap::builder::BoolishValueParser;
+use hm_proto::topology::parse_duration;
 use tracing::level_filters::LevelFilter;
 
 use super::logging::Format;
+use super::supervise::check::Check;
 use crate::Config;
 
 /// Run one node of a leader-election cluster, in the foreground
@@ -37,6 +41,26 @@ pub struct Args {
     #[arg(long, env = "HM_LISTEN", value_name = "ADDR")]
     pub listen: Option<SocketAddr>,
 
+    /// Serve /leader, /health, /status, /metrics and /events on this IP:PORT, to anyone
+    #[arg(long, env = "HM_HTTP", value_name = "ADDR")]
+    pub http: Option<SocketAddr>,
+
+    /// A shell line to run again and again; while it fails, the node hands over and does not lead
+    #[arg(long, env = "HM_CHECK", value_name = "CMD")]
+    check: Option<OsString>,
+
+    /// The pause between two health checks
+    #[arg(long, env = "HM_CHECK_INTERVAL", value_name = "D", default_value = "1s", value_parser = positive)]
+    check_interval: Duration,
+
+    /// A health check that takes longer is killed, and has failed
+    #[arg(long, env = "HM_CHECK_TIMEOUT", value_name = "D", default_value = "5s", value_parser = positive)]
+    check_timeout: Duration,
+
+    /// In a handover, how long the job has after SIGTERM before it is killed
+    #[arg(long, env = "HM_STOP_GRACE", value_name = "D", default_value = "10s", value_parser = parse_duration)]
+    pub stop_grace: Duration,
+
     /// Take over state from before the cluster's positions changed. Stop every node first
     #[arg(long, env = "HM_RESTAMP", value_parser = BoolishValueParser::new())]
     pub restamp: bool,
@@ -54,6 +78,10 @@ pub struct Args {
     /// How much to log: error, warn, info or debug
     #[arg(long, env = "HM_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: LevelFilter,
+
+    /// A program and its arguments, run only while this node leads, with HM_NODE and HM_TERM set
+    #[arg(last = true, value_name = "JOB")]
+    pub job: Vec<OsString>,
 }
 
 impl Args {
@@ -61,6 +89,21 @@ impl Args {
         let mut config = Config::new(&self.topology, &self.node, &self.state_dir);
         (config.key_file, config.listen, config.restamp) =
             (self.key_file.clone(), self.listen, self.restamp);
+        config.healthy = self.check.is_none();
         config
     }
+
+    pub fn check(&self) -> Option<Check> {
+        Some(Check {
+            line: self.check.clone()?,
+            interval: self.check_interval,
+            limit: self.check_timeout,
+        })
+    }
+}
+
+fn positive(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|span| !span.is_zero())
+        .ok_or("it must be longer than zero".into())
 }

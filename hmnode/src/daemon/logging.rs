@@ -2,6 +2,11 @@
 
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::fmt::writer::MakeWriterExt;
+
+/// The target of the job's own lines. They are written at once, so a slow log slows the job down
+/// and loses none of them.
+pub const JOB_OUTPUT: &str = "job";
 
 /// If standard error stalls for this many lines, further ones are dropped rather than waited for.
 const BUFFERED_LINES: usize = 512;
@@ -19,6 +24,7 @@ pub fn start(format: Format, level: LevelFilter) -> WorkerGuard {
         .buffered_lines_limit(BUFFERED_LINES)
         .thread_name("log")
         .finish(std::io::stderr());
+    let writer = std::io::stderr.with_filter(|line| line.target() == JOB_OUTPUT).or_else(writer);
     let log =
         tracing_subscriber::fmt().with_writer(writer).with_max_level(level).with_target(false);
     match format {

@@ -1,19 +1,29 @@
-//! The `hmnode` program: a [`Node`] with a command line, signals and a log.
+//! The `hmnode` program: a [`Node`] with a command line, a job, a health check, HTTP and a log.
 
 mod args;
+pub mod http;
 mod logging;
+mod supervise;
 
+use std::ffi::{OsStr, OsString};
+use std::future::pending;
 use std::process::ExitCode;
 
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::node::bind;
 use crate::{Error, Node};
 use args::Args;
+use supervise::{Supervisor, check, job, watchdog};
 
 /// Exits with 0 after an orderly stop, 2 for wrong usage or a bad file, and 1 otherwise.
 pub fn main() -> ExitCode {
-    let args = Args::parse();
+    let words: Vec<OsString> = std::env::args_os().collect();
+    if words.first().is_some_and(|name| name == watchdog::NAME) {
+        return watchdog::main(&words[1..]);
+    }
+    let args = Args::parse_from(words);
     let log = logging::start(args.log_format, args.log_level);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(Error::from).and_then(|runtime| runtime.block_on(run(args)));
@@ -26,11 +36,54 @@ pub fn main() -> ExitCode {
 async fn run(args: Args) -> Result<(), Error> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let check = args.check();
+    args.job.first().map(|program| find("the job", program)).transpose()?;
+    check.as_ref().map(|_| find("the health check's shell", check::SHELL.as_ref())).transpose()?;
+    let http =
+        args.http.map(bind).transpose()?.map(tokio::net::TcpListener::from_std).transpose()?;
     let node = Node::start(args.config())?;
+    let supervisor = (check.is_some() || !args.job.is_empty())
+        .then(|| Supervisor::new(node.name()))
+        .transpose()?;
+    if let Some(listener) = http {
+        tokio::spawn(http::serve(listener, http::router(node.engine.clone())));
+    }
+
+    let work = async {
+        match supervisor.as_ref().filter(|_| !args.job.is_empty()) {
+            Some(supervisor) => job::keep(&node, supervisor, &args.job, args.stop_grace).await,
+            None => node.engine.stopped().await,
+        }
+    };
+    let checking = async {
+        match check.as_ref().zip(supervisor.as_ref()) {
+            Some((check, supervisor)) => check.keep(&node, supervisor).await,
+            None => pending().await,
+        }
+    };
+    let signals = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tokio::select! {
+            () = node.stop() => pending().await,
+            // With no release, the watchdog kills the job and the lease runs out.
+            _ = interrupt.recv() => std::process::exit(1),
+        }
+    };
     tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = work => {}
+        () = checking => {}
+        () = signals => {}
     }
     node.stop().await;
     Ok(())
+}
+
+fn find(what: &str, program: &OsStr) -> Result<(), Error> {
+    which::which(program).map(drop).map_err(|_| {
+        let remedy = "give a program on the PATH or an executable file, with its arguments as separate words";
+        Error::file(program.as_ref(), format!("{what} cannot be found"), remedy)
+    })
 }

@@ -1,6 +1,7 @@
 //! How other tasks and threads reach the engine.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hm_proto::control::{JobStatus, LinkProblem, Status};
@@ -9,6 +10,7 @@ use hm_proto::node::{Input, SecondCopy};
 use hm_proto::types::BootId;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::Metrics;
 use crate::net::Connection;
 use crate::office::Chair;
 
@@ -37,6 +39,7 @@ pub(crate) struct Handle {
     /// Touched when the leader, a link, eligibility or the job changes.
     pub(super) changes: watch::Sender<()>,
     pub chair: Chair,
+    pub metrics: Arc<Metrics>,
 }
 
 impl Handle {

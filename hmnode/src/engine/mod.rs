@@ -3,11 +3,13 @@
 mod disk;
 mod handle;
 mod journal;
+mod metrics;
 mod names;
 mod report;
 
 use std::future::poll_fn;
 use std::io;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::join_all;
@@ -16,7 +18,7 @@ use hm_proto::control::{JobStatus, LinkProblem};
 use hm_proto::lease::Stored;
 use hm_proto::mesh::Link;
 use hm_proto::node::{self, Effect, Input, Node, Notice};
-use hm_proto::types::{BootId, Time};
+use hm_proto::types::{BootId, Term, Time};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -29,6 +31,7 @@ use crate::net::{Connection, NetError};
 use crate::office::Chair;
 use crate::state_file::StateFile;
 use disk::Disk;
+use metrics::Metrics;
 
 struct Wire {
     connection: Box<Connection>,
@@ -45,6 +48,9 @@ pub(crate) struct Engine {
     wires: [Option<Wire>; 3],
     started: Time,
     stopping: bool,
+    /// For the metrics: the last term seen in office, and when this node's own office was to end.
+    last_term: Option<Term>,
+    office_ends: Option<Time>,
     /// What the node cannot know, kept for its status.
     problems: [Option<LinkProblem>; 3],
     disk_error: Option<String>,
@@ -61,8 +67,12 @@ impl Engine {
         names: Names,
     ) -> io::Result<(Self, Handle)> {
         let (sender, commands) = mpsc::unbounded_channel();
-        let handle =
-            Handle { commands: sender, changes: watch::Sender::new(()), chair: Chair::default() };
+        let handle = Handle {
+            commands: sender,
+            changes: watch::Sender::new(()),
+            chair: Chair::default(),
+            metrics: Arc::new(Metrics::new(config.plan.algorithm())),
+        };
         let started = clock::now();
         let engine = Self {
             node: Node::new(started, config, boot, stored),
@@ -74,6 +84,8 @@ impl Engine {
             wires: [None, None, None],
             started,
             stopping: false,
+            last_term: None,
+            office_ends: None,
             problems: [None, None, None],
             disk_error: None,
             health_error: None,
@@ -133,6 +145,10 @@ impl Engine {
                 self.handle.changes.send_replace(());
             }
             Command::Written(written) => {
+                match &written {
+                    Ok(took) => self.handle.metrics.disk_time.observe(took.as_secs_f64()),
+                    Err(_) => self.handle.metrics.disk_failures.inc(),
+                }
                 self.disk_error = written.err().map(|error| error.to_string());
                 self.node.handle(now, Input::Written { succeeded: self.disk_error.is_none() });
             }
@@ -190,7 +206,9 @@ impl Engine {
                 self.carry_out(effect);
             }
             let now = clock::now();
-            let Some(term) = self.handle.chair.publish(self.node.office(now)) else { return };
+            let office = self.node.office(now);
+            self.measure_margin(now, office.map(|office| office.until));
+            let Some(term) = self.handle.chair.publish(office) else { return };
             self.node.handle(now, Input::Vacated(term));
         }
     }
@@ -198,6 +216,7 @@ impl Engine {
     fn carry_out(&mut self, effect: Effect) {
         match effect {
             Effect::Send(link, frame) => {
+                self.handle.metrics.count(link, &frame.message);
                 if let Some(wire) = &mut self.wires[link.index()]
                     && let Err(error) = wire.connection.queue(&codec::encode(&frame))
                 {
@@ -208,7 +227,12 @@ impl Engine {
             Effect::Hangup(link) => self.lose(link, &NetError::Timeout),
             Effect::Notice(notice) => {
                 self.log(notice);
-                if let Notice::Link { .. } | Notice::Leader(_) | Notice::Eligibility(_) = notice {
+                self.measure(notice);
+                if let Notice::Link { .. }
+                | Notice::Leader(_)
+                | Notice::Eligibility(_)
+                | Notice::Leaving(..) = notice
+                {
                     self.handle.changes.send_replace(());
                 }
             }

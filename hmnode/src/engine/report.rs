@@ -1,7 +1,7 @@
-//! A node's status.
+//! What a node reports of itself: its status and its metrics.
 
 use hm_proto::control::{Leader, LinkStatus, OfficeStatus, Status};
-use hm_proto::node::Bar;
+use hm_proto::node::{Bar, Notice};
 use hm_proto::types::{Rank, Time};
 
 use super::Engine;
@@ -38,6 +38,27 @@ impl Engine {
             job: self.job.clone(),
             election: node.last_election().cloned(),
             uptime: now - self.started,
+        }
+    }
+
+    pub(super) fn measure(&mut self, notice: Notice) {
+        let metrics = &self.handle.metrics;
+        match (notice, self.node.last_election()) {
+            (Notice::Leader(Some((_, term))), _) if self.last_term.replace(term) != Some(term) => {
+                metrics.leader_changes.inc();
+            }
+            (Notice::Announced { .. }, Some(record)) => {
+                metrics.election_time.observe(record.took.as_secs_f64())
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn measure_margin(&mut self, now: Time, ends: Option<Time>) {
+        if ends != self.office_ends {
+            let margin = ends.map(|ends| self.office_ends.unwrap_or(ends) - now);
+            self.handle.metrics.lease_margin.set(margin.unwrap_or_default().as_secs_f64());
+            self.office_ends = ends;
         }
     }
 

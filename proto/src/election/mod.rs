@@ -85,6 +85,14 @@ impl Plan {
         }
     }
 
+    pub fn algorithm(&self) -> Algorithm {
+        match self {
+            Self::Honeycomb => Algorithm::Honeycomb,
+            Self::ClusteredRing(_) => Algorithm::ClusteredRing,
+            Self::Ring => Algorithm::Ring,
+        }
+    }
+
     /// The part of the node at `me` in a new round.
     pub fn begin(&self, mesh: &Arc<Mesh>, me: Position) -> Box<dyn Election> {
         match self {

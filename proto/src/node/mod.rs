@@ -81,6 +81,16 @@ pub enum State {
     Leader,
 }
 
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Normal => "normal",
+            Self::Candidate => "candidate",
+            Self::Leader => "leader",
+        }
+    }
+}
+
 /// A driver calls [`connect`](Node::connect), [`disconnect`](Node::disconnect),
 /// [`receive`](Node::receive) or [`handle`](Node::handle) as things happen, and
 /// [`tick`](Node::tick) at the [`deadline`](Node::deadline). After each call it carries out every

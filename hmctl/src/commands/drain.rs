@@ -1,0 +1,68 @@
+//! `hmctl drain` and `hmctl undrain`.
+
+use std::time::Instant;
+
+use anstream::println;
+use anyhow::{Context, Result, bail};
+use hm_proto::control::Request;
+use hm_proto::node::Bar;
+
+use crate::cluster::{Clients, Cluster, PATIENCE};
+use crate::survey::Survey;
+use crate::view::{table, warn};
+
+pub async fn run(cluster: &Cluster, queries: &[String], drained: bool) -> Result<()> {
+    let indices = cluster.find_all(queries)?;
+    // The lowest go first, so that office is not handed to a node that is about to be drained.
+    let mut nodes: Vec<_> = indices.iter().map(|&index| &cluster.topology.nodes[index]).collect();
+    nodes.sort_by_key(|node| node.rank());
+    for node in nodes {
+        let asked = async {
+            let mut client = cluster.connect(node).await?;
+            if !drained {
+                client.ask(Request::Forgive, PATIENCE).await?;
+            }
+            client.ask(Request::Drain(drained), PATIENCE).await
+        };
+        asked.await.with_context(|| {
+            format!("{} must be running for this, and does not answer", node.name)
+        })?;
+    }
+
+    // The time limit runs only once the job has stopped.
+    let mut since = Instant::now();
+    let done = |survey: &Survey| {
+        if drained && survey.leader.is_some_and(|leader| indices.contains(&leader)) {
+            since = Instant::now();
+            return Ok(false);
+        }
+        let late = since.elapsed() > cluster.lease() * 10;
+        match indices
+            .iter()
+            .find(|&&index| !survey.status(index).is_some_and(|status| status.saved))
+        {
+            Some(&index) if late => {
+                bail!(
+                    "{} has not stored the change, so a restart will undo it; check its disk",
+                    survey.node(index).name
+                )
+            }
+            Some(_) => Ok(false),
+            None => Ok(survey.is_settled() || !survey.can_elect() || late),
+        }
+    };
+    let survey = cluster.survey_until(&mut Clients::default(), done).await?;
+    for &index in &indices {
+        let status = survey.status(index).expect("it has stored the change");
+        match status.bar.filter(|&bar| bar != Bar::Drained).and(table::bar(status)) {
+            _ if drained => println!("{} is drained", status.name),
+            Some(bar) => println!("{} is undrained, but still ineligible: {bar}", status.name),
+            None => println!("{} is eligible", status.name),
+        }
+    }
+    match survey.agreed_leader() {
+        Some(leader) => println!("{} leads with term {}", survey.node(leader).name, survey.term),
+        None => warn(format!("there is no leader: {}", survey.trouble().unwrap_or_default())),
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! `hmctl watch`.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use hm_proto::control::Status;
+use hm_proto::mesh::Edge;
+use hm_proto::node::State;
+use hm_proto::topology::Topology;
+use hm_proto::types::Term;
+use serde_json::{Value, json};
+
+use crate::cluster::{Clients, Cluster};
+use crate::feed;
+use crate::view::table;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+/// A change, in words and as JSON.
+type Line = (String, Value);
+
+struct Watcher<'a> {
+    topology: &'a Topology,
+    /// What each node last said; `None` while it does not answer.
+    nodes: Vec<Option<Status>>,
+    leader: Option<(usize, Term)>,
+    /// For each link, whether it was last reported as down.
+    down: BTreeMap<Edge, bool>,
+    lines: Vec<Line>,
+}
+
+pub async fn run(cluster: &Cluster, args: &Args) -> Result<()> {
+    let (topology, survey) = (&cluster.topology, cluster.survey(&mut Clients::default()).await);
+    let mut watcher = Watcher {
+        topology,
+        nodes: (0..topology.nodes.len()).map(|index| survey.status(index).cloned()).collect(),
+        leader: survey.leader.map(|leader| (leader, survey.term)),
+        down: topology.settings.mesh.edges().map(|edge| (edge, !survey.is_up(edge))).collect(),
+        lines: Vec::new(),
+    };
+    watcher.report_leader();
+    let mut feed = feed::follow(cluster);
+    loop {
+        for (text, mut object) in watcher.lines.drain(..) {
+            let time = humantime::format_rfc3339_millis(SystemTime::now());
+            object["time"] = time.to_string().into();
+            let line = if args.json { object.to_string() } else { format!("{time} {text}") };
+            // Whoever was reading has gone.
+            if writeln!(anstream::stdout(), "{line}").is_err() {
+                return Ok(());
+            }
+        }
+        let (index, sighting) = feed.next().await.expect("the feed never ends");
+        watcher.update(index, sighting.status.ok());
+    }
+}
+
+impl Watcher<'_> {
+    fn update(&mut self, index: usize, status: Option<Status>) {
+        let (node, old) =
+            (&self.topology.nodes[index], std::mem::replace(&mut self.nodes[index], status));
+        let (name, new) = (&node.name, self.nodes[index].as_ref());
+        if old.is_some() != new.is_some() {
+            let text =
+                format!("{name} {}", if new.is_some() { "answers" } else { "is unreachable" });
+            self.lines.push((text, json!({ "event": "node", "node": name, "up": new.is_some() })));
+        }
+        if let Some(new) = new.filter(|new| new.bar != old.as_ref().and_then(|old| old.bar)) {
+            let text =
+                table::bar(new).map_or("eligible".into(), |bar| format!("ineligible: {bar}"));
+            let object = json!({ "event": "eligibility", "node": name, "ineligible": new.bar });
+            self.lines.push((format!("{name} is {text}"), object));
+        }
+        let office = new.filter(|new| new.state == State::Leader).map(|new| (index, new.term));
+        for link in self.topology.settings.mesh.links(node.position).iter() {
+            self.update_link(Edge::new(node.position, link));
+        }
+        let took_office =
+            office.is_some_and(|(_, term)| self.leader.is_none_or(|(_, old)| term > old));
+        if took_office
+            || (office.is_none() && self.leader.is_some_and(|(leader, _)| leader == index))
+        {
+            self.leader = office;
+            self.report_leader();
+        }
+    }
+
+    /// A link is down if an end that answers says so. With neither answering, nothing is known.
+    fn update_link(&mut self, edge: Edge) {
+        let ends = [edge.black, edge.white()]
+            .map(|end| self.topology.index_of(end).expect("it is a node"));
+        let links = ends
+            .iter()
+            .filter_map(|&end| self.nodes[end].as_ref())
+            .flat_map(|status| &status.links);
+        let Some(down) = links.filter(|link| link.link == edge.link).map(|link| !link.up).max()
+        else {
+            return;
+        };
+        if self.down.insert(edge, down) != Some(down) {
+            let [one, other] = ends.map(|end| &self.topology.nodes[end].name);
+            let text = format!("link {one} - {other} is {}", if down { "down" } else { "up" });
+            self.lines.push((text, json!({ "event": "link", "ends": [one, other], "up": !down })));
+        }
+    }
+
+    fn report_leader(&mut self) {
+        let (name, term) =
+            self.leader.map(|(index, term)| (&self.topology.nodes[index].name, term)).unzip();
+        let text = name
+            .zip(term)
+            .map_or("no leader".into(), |(name, term)| format!("{name} leads with term {term}"));
+        self.lines.push((text, json!({ "event": "leader", "leader": name, "term": term })));
+    }
+}

@@ -1,0 +1,76 @@
+//! The job, which runs exactly while the node holds office.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use hm_proto::control::JobStatus;
+use hm_proto::types::Time;
+use tracing::{info, warn};
+
+use super::run::Run;
+use super::{Supervisor, watchdog};
+use crate::clock;
+use crate::daemon::logging::JOB_OUTPUT;
+use crate::engine::Command;
+use crate::{Node, Office};
+
+/// How long to wait for the job's last output, in case it has handed its pipe to an outsider.
+const OUTPUT_LIMIT: Duration = Duration::from_millis(200);
+
+/// Runs the job in each spell in office, until the node has stopped.
+pub async fn keep(node: &Node, supervisor: &Supervisor, job: &[OsString], grace: Duration) {
+    let publish = |running: bool, last_exit: &Option<String>| {
+        node.engine.send(Command::Job(JobStatus { running, last_exit: last_exit.clone() }));
+    };
+    let mut last_exit = None;
+    publish(false, &last_exit);
+    while let Some(mut office) = node.office().await {
+        let term = office.term();
+        let log_line = |line: &str| info!(target: JOB_OUTPUT, "job: {line}");
+        let (exit, output) = match supervisor.start(job, Some(term), office.kill_at(), log_line) {
+            Ok(mut run) => {
+                info!(term, "job started");
+                publish(true, &last_exit);
+                (attend(&mut run, &mut office, grace).await, Some(run.end().await))
+            }
+            Err(error) => (format!("could not run: {error}"), None),
+        };
+        if office.current().is_some_and(|office| office.leaving) {
+            info!(term, "job ended: {exit}");
+        } else {
+            warn!(term, "job ended: {exit}");
+        }
+        last_exit = Some(exit);
+        publish(false, &last_exit);
+        // Nothing of the job is left, so a successor may start.
+        drop(office);
+        if let Some(output) = output {
+            _ = tokio::time::timeout(OUTPUT_LIMIT, output).await;
+        }
+    }
+}
+
+/// Passes each renewal on to the watchdog, until the job has ended or must be killed.
+async fn attend(run: &mut Run<'_>, office: &mut Office, grace: Duration) -> String {
+    let mut grace_ends = Time::NEVER;
+    loop {
+        let (now, kill_at) = (clock::now(), office.kill_at());
+        if now >= kill_at {
+            break;
+        }
+        if now >= grace_ends {
+            return format!("killed after its stop grace of {}", humantime::format_duration(grace));
+        }
+        run.extend(kill_at);
+        if grace_ends == Time::NEVER && office.current().is_some_and(|office| office.leaving) {
+            grace_ends = now + grace;
+            run.terminate();
+        }
+        tokio::select! {
+            report = run.report() => if report == watchdog::EXPIRED { break } else { return report },
+            _ = tokio::time::timeout(grace_ends - now, office.pause()) => {}
+        }
+    }
+    office.lapsing = true;
+    "killed, because the lease was running out".into()
+}

@@ -1,0 +1,32 @@
+//! Just enough of an HTTP client, which can also be made to misbehave.
+
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+
+/// Connects to loopback and sends the request, leaving the answer unread.
+pub fn request(port: u16, method: &str, path: &str, headers: &str) -> io::Result<TcpStream> {
+    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+    stream.set_read_timeout(Some(crate::PATIENCE))?;
+    let host = if headers.contains("Host:") {
+        String::new()
+    } else {
+        format!("Host: 127.0.0.1:{port}\r\n")
+    };
+    stream.write_all(
+        format!("{method} {path} HTTP/1.1\r\n{host}{headers}Connection: close\r\n\r\n").as_bytes(),
+    )?;
+    Ok(stream)
+}
+
+/// The status code and the body.
+pub fn answer(mut stream: TcpStream) -> io::Result<(u16, String)> {
+    let mut text = String::new();
+    stream.read_to_string(&mut text)?;
+    let (head, body) = text.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
+    let code = head.split(' ').nth(1).and_then(|code| code.parse().ok());
+    Ok((code.ok_or(io::ErrorKind::InvalidData)?, body.to_owned()))
+}
+
+pub fn get(port: u16, path: &str) -> io::Result<(u16, String)> {
+    answer(request(port, "GET", path, "")?)
+}

@@ -1,0 +1,4 @@
+//! The tests that need root, Docker, a browser or other programs. `.ci/install` installs those, and
+//! a test whose needs are not met fails.
+
+mod integrations;
