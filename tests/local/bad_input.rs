@@ -3,8 +3,9 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::process::Command;
 
-use hm_tests::{Cluster, run};
+use hm_tests::{Cluster, program, run};
 
 #[test]
 fn a_broken_topology_is_refused_with_its_file_line_and_remedy() {
@@ -94,4 +95,53 @@ fn junk_on_the_port_costs_only_that_connection() {
     let idle: Vec<TcpStream> = (0..300).map(|_| connect(5)).collect();
     assert_eq!(cluster.ok("kill-leader --json").json()["new"], "n5");
     assert!(fs::read_dir(format!("/proc/{}/fd", cluster.pid("n5"))).unwrap().count() < idle.len());
+}
+
+#[test]
+fn files_as_people_save_them_read_like_clean_ones() {
+    let cluster = Cluster::start("--size 1");
+    for file in ["topology.toml", "cluster.key"] {
+        let clean = fs::read_to_string(cluster.path(file)).unwrap();
+        let untidy = clean
+            .replace("name", "Name")
+            .replace("hmkey", "HMKEY")
+            .replace('\n', " \r\n\r\n# note\r\n\t");
+        fs::write(cluster.path(file), format!("\u{feff}{untidy}")).unwrap();
+    }
+    cluster.ok("kill n1");
+    cluster.ok("start n1");
+    cluster.wait_status("n1 to rejoin", |status| status["agreeing"] == 6);
+
+    let other = Cluster::empty();
+    fs::write(
+        other.path("hosts"),
+        "\u{feff}# rack\r\nA.Example \r\n\r\n b:9 # spare\r\nc\r\nd\r\ne\r\nf",
+    )
+    .unwrap();
+    other.ok("generate --hosts hosts");
+    let topology = fs::read_to_string(other.path("topology.toml")).unwrap();
+    assert!(topology.contains("\"a.example:7400\"") && topology.contains("\"b:9\""));
+    other.hmctl("up").exited(2).complained("not this machine");
+    other.hmctl("kill n1").exited(2).complained("on their own hosts");
+
+    let utf16: Vec<u8> =
+        format!("\u{feff}{topology}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    fs::write(other.path("topology.toml"), utf16).unwrap();
+    other.hmctl("check").exited(2).complained("save it as UTF-8");
+}
+
+#[test]
+fn a_topology_ten_times_too_large_is_refused_in_little_memory() {
+    let cluster = Cluster::generate("--size 100");
+    let text = fs::read_to_string(cluster.path("topology.toml")).unwrap();
+    let nodes = &text[text.find("\n[[node]]").unwrap()..];
+    for (copies, complaint) in [(9, "larger than the limit"), (1, "more than 60000 nodes")] {
+        fs::write(cluster.path("topology.toml"), text.clone() + &nodes.repeat(copies)).unwrap();
+        let mut check = Command::new("sh");
+        check
+            .args(["-c", r#"ulimit -d 65536; exec "$0" --dir "$1" check"#])
+            .arg(program("hmctl"))
+            .arg(cluster.dir());
+        run(&mut check).exited(2).complained(complaint);
+    }
 }

@@ -7,17 +7,6 @@ use std::process::{Command, Stdio};
 
 use hm_tests::{Child, Cluster, Signal, is_alive, program, run, signal, wait_until};
 
-fn pids(cluster: &Cluster) -> Vec<i32> {
-    let status = cluster.status();
-    status["nodes"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter_map(|n| n["pid"].as_i64())
-        .map(|p| p as i32)
-        .collect()
-}
-
 /// Established connections to the nodes' ports, by the kernel's own table.
 fn connections(cluster: &Cluster, nodes: u16) -> usize {
     let is_ours = |line: &&str| {
@@ -32,12 +21,12 @@ fn connections(cluster: &Cluster, nodes: u16) -> usize {
 fn up_gives_54_processes_and_72_links_and_down_leaves_none() {
     let cluster = Cluster::empty();
     cluster.ok(&format!("up --base-port {}", cluster.ports.base)).printed("n54 leads");
-    let (processes, (_, term)) = (pids(&cluster), cluster.leader());
+    let (processes, (_, term)) = (cluster.pids(), cluster.leader());
     assert_eq!(processes.iter().filter(|&&pid| is_alive(pid)).count(), 54);
     wait_until("72 connections", || connections(&cluster, 54) == 72);
 
     cluster.ok("up");
-    assert_eq!(pids(&cluster), processes);
+    assert_eq!(cluster.pids(), processes);
     cluster.ok("kill --signal stop n7");
     cluster.ok("down").printed("Stopped 54 nodes");
     assert!(!processes.into_iter().any(is_alive));
@@ -108,7 +97,7 @@ fn when_one_node_cannot_start_none_is_left_running() {
     cluster.ok("down");
     fs::write(cluster.path("nodes/n03/state"), "garbage").unwrap();
     cluster.hmctl("up").exited(2).complained("n03 did not start").complained("damaged");
-    assert!(pids(&cluster).is_empty());
+    assert!(cluster.pids().is_empty());
 }
 
 #[test]

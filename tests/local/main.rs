@@ -4,7 +4,9 @@
 mod bad_input;
 mod eligibility;
 mod failover;
+mod faults;
 mod http;
 mod jobs;
 mod lifecycle;
+mod operations;
 mod sim;

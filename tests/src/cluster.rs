@@ -14,6 +14,8 @@ use crate::{Ports, Ran, program, root, run, wait_for};
 pub struct Cluster {
     pub ports: Ports,
     dir: TempDir,
+    /// The network namespace in which `hmctl` must run to reach the nodes.
+    pub(crate) namespace: Option<String>,
 }
 
 impl Cluster {
@@ -21,7 +23,7 @@ impl Cluster {
     pub fn empty() -> Self {
         let dir =
             tempfile::Builder::new().prefix("hm test's ").tempdir().expect("a temporary folder");
-        Self { ports: Ports::reserve(), dir }
+        Self { ports: Ports::reserve(), dir, namespace: None }
     }
 
     #[track_caller]
@@ -81,6 +83,10 @@ impl Cluster {
     /// `hmctl` with `words`, which are split at spaces.
     pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(program("hmctl"));
+        if let Some(namespace) = &self.namespace {
+            command = Command::new("ip");
+            command.args(["netns", "exec", namespace]).arg(program("hmctl"));
+        }
         command.env("HM_DIR", self.dir()).current_dir(self.dir()).args(words.split_whitespace());
         command
     }
@@ -116,6 +122,13 @@ impl Cluster {
     #[track_caller]
     pub fn pid(&self, name: &str) -> i32 {
         self.node(name)["pid"].as_i64().expect("the node is running") as i32
+    }
+
+    /// Of every running node, in row order.
+    pub fn pids(&self) -> Vec<i32> {
+        let status = self.status();
+        let nodes = status["nodes"].as_array().expect("a list of nodes").iter();
+        nodes.filter_map(|node| node["pid"].as_i64()).map(|pid| pid as i32).collect()
     }
 
     /// Waits for a status that satisfies `holds`.

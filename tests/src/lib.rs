@@ -3,12 +3,14 @@
 
 mod cluster;
 pub mod http;
+mod network;
 mod ports;
 mod programs;
 
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
+pub use network::Network;
 pub use ports::Ports;
 pub use programs::{Child, Ran, program, root, run};
 

@@ -22,6 +22,8 @@ use crate::local::Process;
 
 const DEFAULT_SIZE: u16 = 3;
 const DEFAULT_PORT: u16 = 7400;
+/// Further local nodes go on the next loopback address, to stay clear of outgoing connections' ports.
+const PORTS_PER_HOST: usize = 20_000;
 
 /// Which mesh, and which election.
 #[derive(Clone, Debug, clap::Args)]
@@ -239,10 +241,13 @@ impl Args {
 
     fn local_addresses(&self, count: usize) -> Result<Vec<Address>> {
         let base = self.base_port.unwrap_or(DEFAULT_PORT);
-        let ports = (base..=u16::MAX).take(count);
-        if ports.len() < count {
+        let ports = (base..=u16::MAX).take(count.min(PORTS_PER_HOST));
+        if ports.len() < count.min(PORTS_PER_HOST) {
             refuse!("{count} ports from {base} run past 65535; give a lower --base-port");
         }
-        Ok(ports.map(|port| Address { host: "127.0.0.1".into(), port }).collect())
+        let on_host = |host: u8| {
+            ports.clone().map(move |port| Address { host: format!("127.0.0.{host}"), port })
+        };
+        Ok((1..).flat_map(on_host).take(count).collect())
     }
 }

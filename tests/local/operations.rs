@@ -1,0 +1,80 @@
+//! The steps of `docs/operations.md`, run as they are written.
+
+use std::fs;
+use std::process::Command;
+
+use hm_tests::{Cluster, doc_block, program, run};
+
+/// Runs the block that contains `marker`, beside a cluster whose folder stands in for `.hm`.
+fn follow(cluster: &Cluster, marker: &str) {
+    let base = cluster.ports.base;
+    let script = doc_block("operations.md", marker)
+        .replace(".hm/", "./")
+        .replace("7400", &base.to_string())
+        .replace("7406", &(base + 6).to_string())
+        .replace("7500", &cluster.ports.spare(0).to_string());
+    let path = format!(
+        "{}:{}",
+        program("hmctl").parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    let mut bash = Command::new("bash");
+    run(bash
+        .current_dir(cluster.dir())
+        .env("HM_DIR", ".")
+        .env("PATH", path)
+        .args(["-euc", &script]))
+    .succeeded();
+}
+
+fn wait_whole(cluster: &Cluster, leader: &str) -> u64 {
+    cluster.wait_status("every link", |status| {
+        let nodes = status["nodes"].as_array().unwrap();
+        let mut links = nodes.iter().flat_map(|node| node["links"].as_array().unwrap());
+        status["agreeing"] == nodes.len() && links.all(|link| link["up"] == true)
+    });
+    cluster.wait_leader(leader)
+}
+
+#[test]
+fn a_rolling_restart_moves_the_leader_only_for_its_own_turn_and_return() {
+    let cluster = Cluster::start("");
+    let old = cluster.pid("n01");
+    follow(&cluster, "for node in");
+    wait_whole(&cluster, "n54");
+    assert_ne!(cluster.pid("n01"), old);
+    let spells = |node| cluster.log(node).matches("took office").count();
+    assert_eq!((cluster.terms().len(), spells("n54"), spells("n53")), (3, 2, 1));
+}
+
+#[test]
+fn a_machine_an_address_and_an_id_change_while_the_cluster_runs() {
+    let cluster = Cluster::start("--hold-down 200ms");
+    let term = wait_whole(&cluster, "n54");
+    follow(&cluster, "rm -r");
+    follow(&cluster, "7500");
+    assert_eq!(wait_whole(&cluster, "n54"), term);
+    assert!(
+        cluster.node("n07")["address"]
+            .as_str()
+            .unwrap()
+            .ends_with(&cluster.ports.spare(0).to_string())
+    );
+    follow(&cluster, "id = 99");
+    wait_whole(&cluster, "n07");
+}
+
+#[test]
+fn the_lease_the_key_and_the_size_change_and_terms_carry_on() {
+    let cluster = Cluster::start("");
+    let key = fs::read(cluster.path("cluster.key")).unwrap();
+    let mut term = cluster.leader().1;
+    for (marker, leader) in [("lease = ", "n54"), ("hmkey1", "n54"), ("--restamp", "n96")] {
+        follow(&cluster, marker);
+        assert!(
+            wait_whole(&cluster, leader) > std::mem::replace(&mut term, cluster.leader().1),
+            "{marker}"
+        );
+    }
+    assert_ne!(fs::read(cluster.path("cluster.key")).unwrap(), key);
+}

@@ -1,0 +1,222 @@
+//! A cluster with one network namespace a node, joined by a bridge in a namespace of its own. It
+//! needs root, nftables and, for delay, vde. No packet can leave these namespaces.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use crate::{Child, Cluster, Signal, run, signal, wait_until};
+
+/// Where `hmctl` runs. Its traffic is not forwarded by the bridge, so no fault touches it.
+const HUB_ADDRESS: &str = "10.77.0.254";
+
+/// Deletes the namespaces, and with them every device and rule.
+struct Namespaces(Vec<String>);
+
+impl Drop for Namespaces {
+    fn drop(&mut self) {
+        self.0
+            .iter()
+            .for_each(|name| _ = Command::new("ip").args(["netns", "delete", name]).status());
+    }
+}
+
+/// Nodes are given by their number, from 1. They find each other by name, through a hosts file.
+pub struct Network {
+    nodes: Vec<Option<Child>>,
+    pub cluster: Cluster,
+    delay_lines: Vec<Child>,
+    /// The hub's, then each node's.
+    namespaces: Namespaces,
+    blocked: BTreeSet<(usize, usize)>,
+    loss_percent: u32,
+}
+
+impl Network {
+    /// Starts `count` nodes with the job that judges overlap. Each hop between two takes `delay`.
+    pub fn start(count: usize, flags: &str, delay: Duration) -> Self {
+        let mut cluster = Cluster::empty();
+        let names = (0..=count)
+            .map(|number| format!("hm{}-{}-{number}", std::process::id(), cluster.ports.base));
+        let namespaces = Namespaces(names.collect());
+        cluster.namespace = Some(namespaces.0[0].clone());
+        let mut network = Self {
+            nodes: (0..=count).map(|_| None).collect(),
+            cluster,
+            delay_lines: Vec::new(),
+            namespaces,
+            blocked: BTreeSet::new(),
+            loss_percent: 0,
+        };
+        network.wire_up(delay);
+        network.write_files(flags);
+        (1..=count).rev().for_each(|number| network.start_node(number));
+        network.cluster.wait_status("every node to agree", |status| status["agreeing"] == count);
+        network
+    }
+
+    pub fn name(&self, number: usize) -> String {
+        format!("n{number:0width$}", width = (self.nodes.len() - 1).to_string().len())
+    }
+
+    /// Runs a shell script in a node's namespace, or with 0 in the hub's.
+    #[track_caller]
+    pub fn shell(&self, number: usize, script: &str) {
+        run(self.inside(number).args(["sh", "-ec", script])).succeeded();
+    }
+
+    pub fn start_node(&mut self, number: usize) {
+        let (name, cluster) = (self.name(number), &self.cluster);
+        fs::create_dir_all(cluster.path(&format!("nodes/{name}"))).expect("a writable folder");
+        let log = File::options()
+            .append(true)
+            .create(true)
+            .open(cluster.path(&format!("nodes/{name}/log")));
+        // `ip netns exec` gives the command a mount namespace too, so these are seen by it alone.
+        let script = r#"mount --bind etc-hosts /etc/hosts; mount --bind etc-resolv /etc/resolv.conf; exec "$@""#;
+        let mut node = self.inside(number);
+        node.args(["sh", "-ec", script, "sh"]).arg(crate::program("hmnode"));
+        node.args([
+            "--topology=topology.toml",
+            &format!("--node={name}"),
+            &format!("--state-dir=nodes/{name}"),
+        ]);
+        self.nodes[number] =
+            Some(Child::spawn(node.args(cluster.scribe()).stderr(log.expect("a log"))));
+    }
+
+    pub fn kill(&mut self, number: usize) {
+        self.nodes[number] = None;
+    }
+
+    pub fn freeze(&self, number: usize) {
+        self.nodes[number].iter().for_each(|node| signal(node.pid(), Signal::STOP));
+    }
+
+    /// Silently drops every packet from one node to another for which `blocked` holds, and no others.
+    pub fn block(&mut self, blocked: impl Fn(usize, usize) -> bool) {
+        let all = 1..self.nodes.len();
+        let pairs = all.clone().flat_map(|from| all.clone().map(move |to| (from, to)));
+        self.blocked = pairs.filter(|&(from, to)| blocked(from, to)).collect();
+        self.apply_rules();
+    }
+
+    pub fn heal(&mut self) {
+        self.block(|_, _| false);
+    }
+
+    /// Drops this share of the packets between nodes, in each direction.
+    pub fn lose(&mut self, percent: u32) {
+        self.loss_percent = percent;
+        self.apply_rules();
+    }
+
+    /// Waits until `from` says that its link to `to` is up, or down.
+    #[track_caller]
+    pub fn wait_link(&self, from: usize, to: usize, up: bool) {
+        wait_until(
+            &format!("the link from {from} to {to} to be {}", if up { "up" } else { "down" }),
+            || {
+                let node = self.cluster.node(&self.name(from));
+                let mut links = node["links"].as_array().into_iter().flatten();
+                links.any(|link| link["neighbour"] == self.name(to) && link["up"] == up)
+            },
+        );
+    }
+
+    /// Every link once, by its two ends.
+    pub fn links(&self) -> Vec<(usize, usize)> {
+        let status = self.cluster.status();
+        let number = |link: &serde_json::Value| link["neighbour"].as_str()?[1..].parse().ok();
+        let ends = (1..self.nodes.len()).flat_map(|from| {
+            let links = status["nodes"][from - 1]["links"].as_array().into_iter().flatten();
+            links.filter_map(number).map(move |to: usize| (from, to))
+        });
+        ends.filter(|(from, to)| from < to).collect()
+    }
+
+    fn inside(&self, number: usize) -> Command {
+        let mut command = Command::new("ip");
+        command.current_dir(self.cluster.dir()).args(["netns", "exec", &self.namespaces.0[number]]);
+        command
+    }
+
+    /// One transaction, so that a partition begins everywhere at the same instant.
+    fn apply_rules(&self) {
+        let pairs: Vec<String> =
+            self.blocked.iter().map(|(a, b)| format!("10.77.0.{a} . 10.77.0.{b}")).collect();
+        let cut = format!("ip saddr . ip daddr {{ {} }} drop", pairs.join(", "));
+        let loss = format!("ip protocol tcp numgen random mod 100 < {} drop", self.loss_percent);
+        let rules = [(!pairs.is_empty(), cut), (self.loss_percent > 0, loss)];
+        let rules: Vec<String> =
+            rules.into_iter().filter_map(|(wanted, rule)| wanted.then_some(rule)).collect();
+        let table = format!(
+            "table bridge faults\ndelete table bridge faults\n\
+             table bridge faults {{\nchain forward {{\ntype filter hook forward priority 0\n{}\n}}\n}}\n",
+            rules.join("\n")
+        );
+        fs::write(self.cluster.path("rules"), table).expect("a writable folder");
+        self.shell(0, "nft -f rules");
+    }
+
+    fn wire_up(&mut self, delay: Duration) {
+        for name in &self.namespaces.0 {
+            run(Command::new("ip").args(["netns", "add", name])).succeeded();
+        }
+        self.shell(0, &format!("ip link add hub type bridge; ip addr add {HUB_ADDRESS}/24 dev hub; ip link set hub up"));
+        for number in 1..self.nodes.len() {
+            let (own, port) = (&self.namespaces.0[number], format!("port{number}"));
+            self.shell(0, &format!("ip link add {port} up type veth peer name eth0 netns {own}"));
+            self.shell(number, &format!("ip addr add 10.77.0.{number}/24 dev eth0; ip link set eth0 up; ip link set lo up"));
+            if delay.is_zero() {
+                self.shell(0, &format!("ip link set {port} master hub"));
+            } else {
+                self.add_delay_line(number, delay / 2);
+            }
+        }
+    }
+
+    /// The node's port goes through two taps with wirefilter between them, which needs no netem.
+    fn add_delay_line(&mut self, n: usize, delay: Duration) {
+        self.shell(
+            0,
+            &format!(
+                "ip link add side{n} up type bridge; ip link set port{n} master side{n}
+                 ip tuntap add near{n} mode tap; ip link set near{n} master side{n} up
+                 ip tuntap add far{n} mode tap; ip link set far{n} master hub up"
+            ),
+        );
+        // Both programs run for as long as their standard input is open.
+        let spawn = |line: String| {
+            let mut command = self.inside(0);
+            command
+                .args(line.split(' '))
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null());
+            Child::spawn(&mut command)
+        };
+        let socket = format!("/proc/self/cwd/vde{n}");
+        let switch = spawn(format!("vde_switch --hub --tap near{n} --sock {socket}"));
+        wait_until("vde_switch to start", || self.cluster.path(&format!("vde{n}/ctl")).exists());
+        let filter =
+            spawn(format!("wirefilter -v {socket}:tap://far{n} -d {}", delay.as_secs_f64() * 1e3));
+        self.delay_lines.extend([filter, switch]);
+    }
+
+    fn write_files(&self, flags: &str) {
+        let (cluster, all) = (&self.cluster, 1..self.nodes.len());
+        let write = |file: &str, text: String| {
+            fs::write(cluster.path(file), text).expect("a writable folder")
+        };
+        write("hosts", all.clone().map(|n| format!("host{n}.test\n")).collect());
+        write("etc-hosts", all.clone().map(|n| format!("10.77.0.{n} host{n}.test\n")).collect());
+        write("etc-resolv", format!("nameserver {HUB_ADDRESS}\noptions timeout:2 attempts:1\n"));
+        cluster.ok(&format!("generate --hosts hosts {flags}"));
+        for n in all {
+            let address = format!("\"host{n}.test:7400\"");
+            cluster.edit(&address, &format!("{address}\ncontrol_address = \"10.77.0.{n}:7400\""));
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Faults of a real network, between namespaces. The shared-file job judges overlap throughout.
+
+use std::fs;
+use std::time::Duration;
+
+use hm_tests::{Network, wait_until};
+
+fn start(count: usize, flags: &str) -> Network {
+    Network::start(count, flags, Duration::ZERO)
+}
+
+/// Waits until these nodes know of no leader.
+fn wait_leaderless(network: &Network, numbers: impl Iterator<Item = usize> + Clone) {
+    network.cluster.wait_status("no leader", |status| {
+        numbers.clone().all(|number| status["nodes"][number - 1]["leader"].is_null())
+    });
+}
+
+fn wait_whole(network: &Network, leader: usize) {
+    network.cluster.wait_status("every node to follow the highest", |status| {
+        status["leader"] == network.name(leader)
+            && status["agreeing"] == status["nodes"].as_array().unwrap().len()
+    });
+}
+
+#[test]
+fn only_the_larger_side_of_a_split_has_a_leader() {
+    let mut network = start(54, "--hold-down 200ms");
+    // 30 against 24 with the leader on the larger side, then on the smaller; then 27 against 27.
+    let splits: [(fn(usize) -> bool, Option<&str>); 3] =
+        [(|n| n > 24, Some("n54")), (|n| n <= 30, Some("n30")), (|n| n <= 27, None)];
+    for (side, leader) in splits {
+        let before = network.cluster.leader();
+        network.block(|from, to| side(from) != side(to));
+        wait_leaderless(&network, (1..=54).filter(|&n| leader.is_none() || !side(n)));
+        match leader {
+            Some("n54") => assert_eq!(network.cluster.leader(), before),
+            Some(leader) => {
+                _ = network.cluster.wait_written_above(network.cluster.wait_leader(leader) - 1)
+            }
+            None => {
+                _ = network
+                    .cluster
+                    .hmctl("status")
+                    .exited(1)
+                    .printed("the largest connected group has 27")
+            }
+        }
+        assert!(leader.is_none() || network.cluster.status()["agreeing"].as_u64() <= Some(30));
+        network.heal();
+        network.cluster.ok("undrain n54");
+        wait_whole(&network, 54);
+    }
+}
+
+#[test]
+fn cutting_and_flapping_each_link_keeps_leader_and_term() {
+    let mut network = start(10, "");
+    let before = network.cluster.leader();
+    for (one, other) in network.links() {
+        for _flap in 0..2 {
+            network.block(|from, to| (from.min(to), from.max(to)) == (one, other));
+            network.wait_link(one, other, false);
+            network.heal();
+            network.wait_link(one, other, true);
+        }
+    }
+    assert_eq!((network.cluster.leader(), network.cluster.terms().len()), (before, 1));
+}
+
+#[test]
+fn a_top_node_that_only_hears_or_only_speaks_stays_out() {
+    let mut network = start(24, "--hold-down 100ms");
+    let directions: [fn(usize, usize) -> bool; 2] = [|_, to| to == 24, |from, _| from == 24];
+    for direction in directions {
+        let retries = network.cluster.log("n24").matches("election over").count();
+        network.block(direction);
+        let term = network.cluster.wait_leader("n23");
+        wait_until("n24 to try again", || {
+            network.cluster.log("n24").matches("election over").count() > retries + 1
+        });
+        assert_eq!(network.cluster.leader(), ("n23".into(), term));
+        network.heal();
+        network.cluster.ok("undrain n24");
+        wait_whole(&network, 24);
+    }
+}
+
+#[test]
+fn a_leader_that_gets_too_few_replies_gives_up() {
+    let mut network = start(24, "");
+    network.block(|from, to| from <= 19 && to > 19);
+    network.cluster.wait_leader("n19");
+    network.cluster.wait_log("n24", "lost office");
+}
+
+#[test]
+fn grants_that_arrive_late_give_no_office() {
+    // The long lease leaves time to step in between the nominee's claim and its majority.
+    let mut network = start(24, "--lease 3s --no-preempt");
+    network.kill(24);
+    network.cluster.wait_log("n23", "nominated");
+    network.block(|_, to| to == 23);
+    network.cluster.wait_leader("n22");
+    network.heal();
+    network.wait_link(23, 22, true);
+    network.cluster.wait_status("n23 to follow", |status| status["agreeing"] == 23);
+    assert!(!network.cluster.log("n23").contains("took office"));
+}
+
+#[test]
+fn cutting_every_link_and_restoring_them_gives_a_new_term() {
+    let mut network = start(24, "--hold-down 200ms");
+    let ((_, term), mut cut) = (network.cluster.leader(), network.links());
+    network.block(|_, _| true);
+    wait_leaderless(&network, 1..=24);
+    wait_until("connections to be given up", || {
+        network.cluster.node("n01")["links"][0]["problem"].is_string()
+    });
+    while !cut.is_empty() {
+        cut.remove(7919 % cut.len());
+        network.block(|from, to| cut.contains(&(from.min(to), from.max(to))));
+    }
+    wait_whole(&network, 24);
+    assert!(network.cluster.leader().1 > term);
+}
+
+#[test]
+fn a_half_open_connection_is_replaced() {
+    let mut network = start(6, "--lease 5s");
+    let before = network.cluster.leader();
+    // Its close is lost too. The long lease keeps the neighbours' old connections open meanwhile.
+    network.block(|from, to| from == 1 || to == 1);
+    network.kill(1);
+    network.shell(1, "ss --kill --tcp state all >/dev/null || true");
+    network.wait_link(2, 1, false);
+    network.start_node(1);
+    network.heal();
+    [2, 4].into_iter().for_each(|neighbour| network.wait_link(neighbour, 1, true));
+    assert_eq!(network.cluster.leader(), before);
+}
+
+#[test]
+fn a_name_that_fails_hangs_or_moves_costs_one_link_only() {
+    let mut network = start(6, "");
+    let before = network.cluster.leader();
+    // n1 and n3 dial n2, whose name is now nowhere to be found.
+    let hosts = fs::read_to_string(network.cluster.path("etc-hosts")).unwrap();
+    fs::write(network.cluster.path("etc-hosts"), hosts.replace("host2.test", "gone.test")).unwrap();
+    network.kill(2);
+    network.start_node(2);
+    wait_until("the lookup to fail", || network.cluster.ok("status n1").stdout.contains("lookup"));
+    assert_eq!(network.cluster.leader(), before);
+
+    network.shell(0, "nft 'add table ip dns; add chain ip dns in { type filter hook input priority 0; }; add rule ip dns in udp dport 53 counter drop'");
+    network.shell(0, "timeout 60 sh -c 'until nft list table ip dns | grep -q \"packets [1-9]\"; do sleep 0.05; done'");
+    network.kill(4);
+    network.start_node(4);
+    network.wait_link(1, 4, true);
+    network.kill(6);
+    network.start_node(6);
+    network.cluster.wait_written_above(before.1);
+
+    network.shell(2, "ip addr add 10.77.0.102/24 dev eth0");
+    fs::write(network.cluster.path("etc-hosts"), hosts.replace("10.77.0.2 ", "10.77.0.102 "))
+        .unwrap();
+    [1, 3].into_iter().for_each(|neighbour| network.wait_link(neighbour, 2, true));
+    network.shell(2, "ss --tcp --numeric | grep -q 10.77.0.102");
+}
+
+#[test]
+fn leaders_follow_each_other_under_loss_and_delay() {
+    let mut network = Network::start(10, "--no-preempt", Duration::from_millis(10));
+    network.lose(2);
+    for freeze in [false, true] {
+        let (leader, term) = network.cluster.leader();
+        network.cluster.wait_written_above(term - 1);
+        let number = leader[1..].parse().unwrap();
+        if freeze {
+            network.freeze(number)
+        } else {
+            network.kill(number)
+        }
+        network.cluster.wait_written_above(term);
+    }
+}
