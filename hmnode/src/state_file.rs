@@ -162,7 +162,7 @@ fn read(path: &Path) -> Result<Option<Record>, Error> {
     }
     let damaged = || {
         let remedy = "delete it, and the node rejoins with empty state \
-                      (on one node at a time: if a majority forget a term, it can repeat)";
+                      (on one node at a time: if a majority forget a term, terms can fall)";
         Error::file(path, "the state file is damaged", remedy)
     };
     let (json, sum) = bytes.split_at(bytes.len().saturating_sub(CHECKSUM_BYTES));

@@ -74,6 +74,19 @@ fn the_whole_tree_ends_however_its_daemon_does() {
 }
 
 #[test]
+fn a_job_of_a_thousand_processes_does_not_overlap_either() {
+    let cluster = Cluster::generate("--size 1");
+    let crowd =
+        r#"if [[ $HM_NODE = n6 ]]; then for _ in {1..1000}; do sleep 1000 & done; touch ready; fi"#;
+    let writer = r#"exec 9<> <(:); while echo "$HM_TERM" >>terms; do read -r -t 0.002 -u 9; done"#;
+    up_with(&cluster, "--stop-grace 0s", &format!("({writer}) & {crowd}; wait"));
+    wait_until("the crowd", || cluster.path("ready").exists());
+    let (_, term) = cluster.leader();
+    cluster.ok("kill-leader --signal stop");
+    cluster.wait_written_above(term);
+}
+
+#[test]
 fn a_slow_job_gets_its_two_seconds_and_its_successor_waits() {
     // The shell at the top dies at once. The worker below it is the one that needs the time.
     let script = r#"(
@@ -95,7 +108,11 @@ fn a_slow_job_gets_its_two_seconds_and_its_successor_waits() {
 fn a_job_gets_its_words_and_variables_and_its_output_and_exit_reach_the_log() {
     let cluster = Cluster::generate("--size 1");
     let script = r#"echo "$HM_NODE $HM_TERM [$0]"; seq 3000; echo oops >&2; until [[ -e quit-$HM_NODE ]]; do sleep 0.02; done; exit 3"#;
-    run(cluster.command("up -- bash -c").args([script, "$(two) words"])).succeeded();
+    run(cluster
+        .command("up -- bash -c")
+        .env("HM_LOG_LEVEL", "warn")
+        .args([script, "$(two) words"]))
+    .succeeded();
     let (_, term) = cluster.leader();
     cluster.wait_log("n6", &format!("job: n6 {term} [$(two) words]"));
     cluster.wait_log("n6", "job: oops");

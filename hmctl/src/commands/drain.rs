@@ -24,9 +24,9 @@ pub async fn run(cluster: &Cluster, queries: &[String], drained: bool) -> Result
             }
             client.ask(Request::Drain(drained), PATIENCE).await
         };
-        asked.await.with_context(|| {
-            format!("{} must be running for this, and does not answer", node.name)
-        })?;
+        asked
+            .await
+            .with_context(|| format!("{} must be running for this; start it first", node.name))?;
     }
 
     // The time limit runs only once the job has stopped.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anstream::{eprintln, println};
 use anyhow::{Result, bail};
 use hm_proto::control::{Request, Status};
+use hm_proto::node::Bar;
 use indicatif::ProgressBar;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -20,6 +21,8 @@ use crate::view::{plural, progress_bar, warn};
 
 /// With every node agreed, this is how long `up` waits for a higher one to take over.
 const PREEMPTION_WAIT: Duration = Duration::from_secs(20);
+/// Long enough to see a job that fails at once.
+const JOB_GLANCE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -93,7 +96,23 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
     };
     launcher.keep();
     bar.finish_and_clear();
-    conclude(&survey)
+    conclude(&survey)?;
+    if survey.statuses().any(|(_, status)| status.job.is_some()) {
+        tokio::time::sleep(JOB_GLANCE).await;
+        warn_of_failed_job(&cluster.survey(&mut Clients::default()).await);
+    }
+    Ok(())
+}
+
+fn warn_of_failed_job(survey: &Survey) {
+    let backing_off = survey.statuses().filter(|(_, status)| status.bar == Some(Bar::BackingOff));
+    let exits = backing_off
+        .filter_map(|(_, status)| Some((&status.name, status.job.as_ref()?.last_exit.as_ref()?)));
+    if let Some((name, exit)) = exits.last() {
+        warn(format!(
+            "the job has already ended on {name} ({exit}); it must stay in the foreground. See that node's log"
+        ));
+    }
 }
 
 /// Nodes that join running ones are run the same way.

@@ -47,6 +47,7 @@ pub async fn run(cluster: &Cluster, args: &Args) -> Result<()> {
         down: topology.settings.mesh.edges().map(|edge| (edge, !survey.is_up(edge))).collect(),
         lines: Vec::new(),
     };
+    survey.trouble().into_iter().for_each(crate::view::warn);
     watcher.report_leader();
     let mut feed = feed::follow(cluster);
     loop {

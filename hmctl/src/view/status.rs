@@ -43,7 +43,9 @@ pub fn node(survey: &Survey, index: usize) -> String {
         let uptime = format_duration(Duration::from_secs(status.uptime.as_secs()));
         rows.push(("leader", format!("{leader}, term {}", status.term)));
         rows.push(("version", format!("{}, up {uptime}", status.version)));
-        rows.extend(status.job.as_ref().map(|job| ("job", describe_job(job))));
+        rows.extend(
+            status.job.as_ref().filter(|job| !job.running).map(|job| ("job", describe_job(job))),
+        );
         rows.extend(status.links.iter().map(|link| {
             let state = if link.up { "up" } else { "down" };
             let why = link.problem.as_ref().map(|problem| format!(": {}", problem.text));
@@ -60,7 +62,7 @@ pub fn node(survey: &Survey, index: usize) -> String {
 
 fn describe_job(job: &JobStatus) -> String {
     let last = job.last_exit.as_ref().map(|exit| format!("; last run: {exit}"));
-    format!("{}running{}", if job.running { "" } else { "not " }, last.unwrap_or_default())
+    format!("not running{}", last.unwrap_or_default())
 }
 
 fn headline(survey: &Survey) -> String {

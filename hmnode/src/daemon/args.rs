@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::Parser;
 use clap::builder::BoolishValueParser;
 use hm_proto::topology::parse_duration;
-use tracing::level_filters::LevelFilter;
+use tracing::Level;
 
 use super::logging::Format;
 use super::supervise::check::Check;
@@ -77,7 +77,7 @@ pub struct Args {
 
     /// How much to log: error, warn, info or debug
     #[arg(long, env = "HM_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
-    pub log_level: LevelFilter,
+    pub log_level: Level,
 
     /// A program and its arguments, run only while this node leads, with HM_NODE and HM_TERM set
     #[arg(last = true, value_name = "JOB")]

@@ -1,10 +1,10 @@
 //! Where the log goes, and in what form.
 
-use tracing::level_filters::LevelFilter;
+use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 
-/// The target of the job's own lines. They are written at once, so a slow log slows the job down
+/// The target of the job's own lines. They are written at any level and at once, so a slow log slows the job down
 /// and loses none of them.
 pub const JOB_OUTPUT: &str = "job";
 
@@ -19,14 +19,18 @@ pub enum Format {
 }
 
 /// Dropping the guard writes out what is left.
-pub fn start(format: Format, level: LevelFilter) -> WorkerGuard {
+pub fn start(format: Format, level: Level) -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(BUFFERED_LINES)
         .thread_name("log")
         .finish(std::io::stderr());
-    let writer = std::io::stderr.with_filter(|line| line.target() == JOB_OUTPUT).or_else(writer);
-    let log =
-        tracing_subscriber::fmt().with_writer(writer).with_max_level(level).with_target(false);
+    let writer = std::io::stderr
+        .with_filter(|line| line.target() == JOB_OUTPUT)
+        .or_else(writer.with_max_level(level));
+    let log = tracing_subscriber::fmt()
+        .with_writer(writer)
+        .with_max_level(level.max(Level::INFO))
+        .with_target(false);
     match format {
         Format::Text => log.init(),
         Format::Json => log.json().flatten_event(true).init(),

@@ -84,6 +84,6 @@ async fn run(args: Args) -> Result<(), Error> {
 fn find(what: &str, program: &OsStr) -> Result<(), Error> {
     which::which(program).map(drop).map_err(|_| {
         let remedy = "give a program on the PATH or an executable file, with its arguments as separate words";
-        Error::file(program.as_ref(), format!("{what} cannot be found"), remedy)
+        Error::file(program.as_ref(), format!("{what} cannot be found, or is not executable"), remedy)
     })
 }

@@ -31,7 +31,7 @@ const MAX_BACKLOG_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NetError {
-    #[error("{0}")]
+    #[error(transparent)]
     Io(#[from] io::Error),
     #[error("the connection was closed")]
     Closed,

@@ -45,7 +45,7 @@ impl Check {
         }
         let said =
             timeout(self.limit, last_line).await.ok().and_then(Result::ok).unwrap_or_default();
-        let said: String = said.chars().filter(|c| !c.is_control()).take(SHOWN_CHARS).collect();
+        let said: String = said.chars().take(SHOWN_CHARS).collect();
         Err(if said.is_empty() { report } else { format!("{report}: {said}") })
     }
 }

@@ -35,10 +35,13 @@ pub async fn keep(node: &Node, supervisor: &Supervisor, job: &[OsString], grace:
             }
             Err(error) => (format!("could not run: {error}"), None),
         };
-        if office.current().is_some_and(|office| office.leaving) {
+        if office.lapsing || office.current().is_some_and(|office| office.leaving) {
             info!(term, "job ended: {exit}");
         } else {
-            warn!(term, "job ended: {exit}");
+            warn!(
+                term,
+                "job ended: {exit}; a job must stay in the foreground while its node leads"
+            );
         }
         last_exit = Some(exit);
         publish(false, &last_exit);

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use hm_proto::types::Time;
 use rustix::fs::{OFlags, fcntl_setfl};
-use rustix::process::{Pid, getpid};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
@@ -69,7 +69,8 @@ fn relay(output: impl Read, on_line: fn(&str)) -> String {
     let (mut output, mut line, mut last) = (BufReader::new(output), Vec::new(), String::new());
     while (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).is_ok_and(|read| read > 0)
     {
-        let text = String::from_utf8_lossy(&line);
+        let text =
+            String::from_utf8_lossy(&line).replace(|c: char| c.is_control() && c != '\t', " ");
         on_line(text.trim_end());
         if !text.trim().is_empty() {
             last = text.trim().to_owned();
@@ -100,6 +101,8 @@ impl Run<'_> {
     /// A watchdog that does not take an order keeps its earlier deadline, which is safe.
     fn order(&mut self, order: u64) {
         _ = self.orders.write(&order.to_be_bytes());
+        // Were it stopped, it would not report the job's exit.
+        _ = kill_process(self.watchdog, Signal::CONT);
     }
 
     /// Waits for the watchdog to exit, and returns how the command ended. It is cancel-safe.

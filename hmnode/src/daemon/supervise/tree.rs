@@ -25,11 +25,28 @@ pub fn children(parent: Pid) -> Vec<Pid> {
     pids.filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
 }
 
-/// Signals `roots` and everything below them, each parent before its children.
-pub fn signal_all(mut roots: Vec<Pid>, signal: Signal) {
-    while let Some(pid) = roots.pop() {
-        roots.extend(children(pid));
-        _ = os::kill_process(pid, signal);
+/// Asks everything below this process to stop, waking what is stopped so that it can.
+pub fn terminate_all() {
+    // The list comes first: a parent that exits would hide its children from the walk.
+    let (mut all, mut next) = (children(os::getpid()), 0);
+    while let Some(&pid) = all.get(next) {
+        all.extend(children(pid));
+        next += 1;
+    }
+    for signal in [Signal::TERM, Signal::CONT] {
+        all.iter().for_each(|&pid| _ = os::kill_process(pid, signal));
+    }
+}
+
+/// A whole generation is killed before the next is looked up, since reading `/proc` is the slow
+/// part. A process that leads a group takes the group with it in one call.
+fn kill_all(mut generation: Vec<Pid>) {
+    while !generation.is_empty() {
+        for &pid in &generation {
+            _ = os::kill_process_group(pid, Signal::KILL);
+            _ = os::kill_process(pid, Signal::KILL);
+        }
+        generation = generation.into_iter().flat_map(children).collect();
     }
 }
 
@@ -44,7 +61,7 @@ pub async fn end_all(spared: impl Fn(Pid) -> bool) {
         if left.is_empty() {
             return;
         }
-        signal_all(left.clone(), Signal::KILL);
+        kill_all(left.clone());
         left.retain(|&child| matches!(os::waitpid(Some(child), WaitOptions::NOHANG), Ok(None)));
         if !left.is_empty() {
             tokio::time::sleep(Duration::from_millis(1)).await;

@@ -64,7 +64,7 @@ async fn watch(command: &[OsString]) -> io::Result<String> {
             order = orders.read_u64() => match order {
                 Ok(TERMINATE) => {
                     terminating = true;
-                    tree::signal_all(tree::children(os::getpid()), Signal::TERM);
+                    tree::terminate_all();
                 }
                 Ok(later) => deadline = Time(later),
                 Err(_) => return Ok("killed, because its daemon has gone".into()),
