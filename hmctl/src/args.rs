@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use hm_proto::mesh::Position;
 
-use crate::commands::{generate, kill, sim, status, up, watch};
+use crate::commands::{dashboard, generate, kill, sim, status, up, watch};
 
 /// Generate, start, inspect, break and simulate hmnode clusters
 #[derive(Debug, Parser)]
@@ -57,6 +57,8 @@ pub enum Command {
     },
     /// Print a line for each change of leader, link or node
     Watch(watch::Args),
+    /// Show the live mesh in a browser, and replay its last election
+    Dashboard(dashboard::Args),
     /// Simulate one election, the papers' tables, or campaigns of faults
     Sim(sim::Args),
 }

@@ -1,16 +1,18 @@
 //! A cluster as `hmctl` reaches it: its files, and a connection to each node that answers.
 
 use std::io::ErrorKind;
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::{StreamExt, stream};
+use futures_util::future::join_all;
 use hm_proto::control::{Request, Status};
 use hm_proto::hello::Terms;
 use hm_proto::topology::{NodeEntry, Topology};
 use hmnode::Key;
 use hmnode::files::read_topology;
 use hmnode::net::{Client, NetError};
+use tokio::sync::Semaphore;
 
 use crate::folder::Folder;
 use crate::local::{Life, Process};
@@ -19,7 +21,9 @@ use crate::survey::{NOT_RUNNING, Sighting, Survey};
 /// A node that takes longer than this over a step is reported as not answering.
 pub const PATIENCE: Duration = Duration::from_secs(1);
 /// Nodes asked at once. More would only queue, and time out, behind each other's handshakes.
-const AT_ONCE: usize = 256;
+const AT_ONCE: usize = 32;
+/// A node that is slower than this stops counting against that limit, so silent ones hold up nobody.
+const SLOW: Duration = Duration::from_millis(100);
 
 pub struct Cluster {
     pub folder: Folder,
@@ -69,12 +73,18 @@ impl Cluster {
     pub async fn survey_with(&self, request: Request, clients: &mut Clients) -> Survey<'_> {
         let nodes = &self.topology.nodes;
         clients.0.resize_with(nodes.len(), || None);
-        let visits = clients.0.iter_mut().enumerate().map(|(index, client)| async move {
-            (index, self.visit(&nodes[index], request, client).await)
+        let turns = &Semaphore::new(AT_ONCE);
+        let visits = nodes.iter().zip(&mut clients.0).map(|(node, client)| async move {
+            let turn = turns.acquire().await;
+            let mut visit = pin!(self.visit(node, request, client));
+            let prompt = tokio::time::timeout(SLOW, &mut visit).await;
+            drop(turn);
+            match prompt {
+                Ok(sighting) => sighting,
+                Err(_) => visit.await,
+            }
         });
-        let mut seen: Vec<_> = stream::iter(visits).buffer_unordered(AT_ONCE).collect().await;
-        seen.sort_by_key(|(index, _)| *index);
-        Survey::new(&self.topology, seen.into_iter().map(|(_, sighting)| sighting).collect())
+        Survey::new(&self.topology, join_all(visits).await)
     }
 
     /// Surveys until `done` says so. The pause leaves a large cluster most of the machine.

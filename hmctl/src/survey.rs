@@ -168,7 +168,7 @@ impl<'a> Survey<'a> {
         Some(Cost { round: records[0].1.round, phases: std::array::from_fn(sent), took })
     }
 
-    fn at(&self, position: Position) -> Option<&Status> {
+    pub fn at(&self, position: Position) -> Option<&Status> {
         self.status(self.topology.index_of(position)?)
     }
 

@@ -10,3 +10,4 @@ mod jobs;
 mod lifecycle;
 mod operations;
 mod sim;
+mod views;

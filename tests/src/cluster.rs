@@ -2,13 +2,14 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Ports, Ran, program, root, run, wait_for};
+use crate::{Child, Ports, Ran, program, root, run, wait_for};
 
 /// Dropping it stops the nodes, and checks that terms only rose and that no two jobs overlapped.
 pub struct Cluster {
@@ -152,6 +153,14 @@ impl Cluster {
     pub fn wait_leader(&self, name: &str) -> u64 {
         let leads = |status: &Value| status["leader"] == name && status["problem"].is_null();
         self.wait_status(&format!("{name} to lead"), leads)["term"].as_u64().expect("a term")
+    }
+
+    /// Starts `hmctl dashboard`, and returns it with the link that it printed.
+    pub fn dashboard(&self) -> (Child, String) {
+        let mut dashboard =
+            Child::spawn(self.command("dashboard").stdout(Stdio::piped()).stderr(Stdio::null()));
+        let link = BufReader::new(dashboard.0.stdout.take().expect("it is piped")).lines().next();
+        (dashboard, link.and_then(Result::ok).expect("a link"))
     }
 
     pub fn log(&self, name: &str) -> String {

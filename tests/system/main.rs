@@ -1,6 +1,7 @@
 //! The tests that need root, Docker, a browser or other programs. `.ci/install` installs those, and
 //! a test whose needs are not met fails.
 
+mod browser;
 mod disks;
 mod integrations;
 mod network;

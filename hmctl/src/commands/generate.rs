@@ -139,6 +139,11 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// 128 random bits.
+pub fn random_hex() -> Result<String> {
+    Ok(format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?))
+}
+
 impl Args {
     /// The new cluster, with nothing written yet.
     pub fn prepare(&self, folder: &Folder) -> Result<Cluster> {
@@ -159,7 +164,7 @@ impl Args {
         let (cluster_id, key) = if self.same_cluster {
             (Cluster::open(folder)?.topology.settings.cluster_id, Key::read(&folder.key())?)
         } else {
-            (format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?), Key::generate()?)
+            (random_hex()?, Key::generate()?)
         };
         let hosts = self.listed_hosts()?;
         let mesh =

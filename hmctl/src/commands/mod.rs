@@ -1,6 +1,7 @@
 //! One module for each command.
 
 mod check;
+pub mod dashboard;
 mod down;
 mod drain;
 pub mod generate;
@@ -45,6 +46,7 @@ async fn dispatch(folder: &Folder, command: Command) -> Result<ExitCode> {
         Command::Drain { nodes } => drain::run(&open()?, &nodes, true).await?,
         Command::Undrain { nodes } => drain::run(&open()?, &nodes, false).await?,
         Command::Watch(args) => watch::run(&open()?, &args).await?,
+        Command::Dashboard(args) => dashboard::run(open()?, &args).await?,
         Command::Sim(args) => sim::run(&args)?,
     }
     Ok(ExitCode::SUCCESS)

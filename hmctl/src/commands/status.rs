@@ -15,6 +15,10 @@ pub struct Args {
     #[arg(value_name = "NODE")]
     node: Option<String>,
 
+    /// List every node, even of a mesh too large to draw
+    #[arg(long)]
+    all: bool,
+
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -26,7 +30,7 @@ pub async fn run(cluster: &Cluster, args: &Args) -> Result<ExitCode> {
     match (args.json, only) {
         (true, _) => println!("{:#}", json::cluster(&survey, only)),
         (false, Some(index)) => print!("{}", status::node(&survey, index)),
-        (false, None) => print!("{}", status::cluster(&survey)),
+        (false, None) => print!("{}", status::cluster(&survey, args.all)),
     }
     let answers = only.is_none_or(|index| survey.status(index).is_some());
     Ok(if survey.agreed_leader().is_some() && answers {

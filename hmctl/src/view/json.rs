@@ -42,7 +42,7 @@ fn node(survey: &Survey, index: usize, critical: bool) -> Value {
         "term": status.map(|status| status.term),
         "version": status.map(|status| &status.version),
         "pid": survey.sightings[index].pid,
-        "rings": table::rings(survey, index),
+        "rings": table::rings(&survey.topology.settings.mesh, node.position),
         "links": links.collect::<Vec<Value>>(),
         "ineligible": status.and_then(|status| status.bar),
         "job": status.and_then(|status| status.job.as_ref()),

@@ -1,6 +1,8 @@
 //! How results look.
 
 pub mod json;
+mod map;
+pub mod page;
 pub mod status;
 pub mod style;
 pub mod table;

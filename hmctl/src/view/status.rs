@@ -3,13 +3,17 @@
 use std::time::Duration;
 
 use hm_proto::control::JobStatus;
+use hm_proto::mesh::{Edge, Position};
 use humantime::format_duration;
 
 use super::style::{BAD, GOOD};
-use super::{millis, names, table};
+use super::{map, millis, names, table};
 use crate::survey::{NOT_RUNNING, Survey};
 
-pub fn cluster(survey: &Survey) -> String {
+/// Of a mesh that is too large to draw, this many nodes in trouble are listed.
+const MAX_TROUBLED: usize = 30;
+
+pub fn cluster(survey: &Survey, list_all: bool) -> String {
     let count = survey.sightings.len();
     let mut parts = vec![headline(survey)];
     if survey.statuses().next().is_none() {
@@ -22,18 +26,64 @@ pub fn cluster(survey: &Survey) -> String {
             }
         });
     } else {
-        parts.push(table::nodes(survey, 0..count));
+        let small = survey.topology.settings.mesh.size() <= map::MAX_SIZE;
+        parts.extend(small.then(|| map::draw(survey)));
+        parts.push(if small || list_all {
+            table::nodes(survey, 0..count)
+        } else {
+            overview(survey)
+        });
         // The first line has scrolled away by the end of a long table.
-        parts.push(summary(survey) + if count > 12 { &parts[0] } else { "" });
+        parts
+            .push(summary(survey) + if count > 12 && (small || list_all) { &parts[0] } else { "" });
     }
     parts.join("\n")
+}
+
+/// How many nodes are in each state, and the rows of those in trouble.
+fn overview(survey: &Survey) -> String {
+    let (all, mesh) = (0..survey.sightings.len(), &survey.topology.settings.mesh);
+    let states = ["leader", "normal", "candidate", "unreachable"].into_iter().filter_map(|state| {
+        let count =
+            all.clone().filter(|&index| table::state(survey.status(index)) == state).count();
+        (count > 0).then(|| format!("{count} {state}"))
+    });
+    let (states, up) =
+        (states.collect::<Vec<_>>().join(", "), mesh.edges().filter(|&e| survey.is_up(e)).count());
+    let counts =
+        format!("{} nodes: {states}. {up} of {} links are up.\n", all.len(), mesh.edges().count());
+
+    let has_broken_link = |position: Position| {
+        let mut links = mesh.links(position).iter();
+        links.any(|link| {
+            survey.at(position.across(link)).is_some() && !survey.is_up(Edge::new(position, link))
+        })
+    };
+    let in_trouble = |&index: &usize| {
+        let barred = survey.status(index).is_none_or(|status| status.bar.is_some());
+        barred || survey.is_cut_off(index) || has_broken_link(survey.node(index).position)
+    };
+    let troubled: Vec<usize> = all.filter(in_trouble).collect();
+    let shown = troubled.iter().copied().take(MAX_TROUBLED);
+    match troubled.len() {
+        0 => format!("{counts}No node is in trouble; --all lists them all.\n"),
+        count => format!(
+            "{counts}\n{}\nThese are {} of the {count} in trouble; --all lists every node.\n",
+            table::nodes(survey, shown.clone()),
+            shown.count()
+        ),
+    }
 }
 
 pub fn node(survey: &Survey, index: usize) -> String {
     let (node, sighting) = (survey.node(index), &survey.sightings[index]);
     let mut rows = vec![
         ("node", format!("{}, ID {}, at {}", node.name, node.id, node.position)),
-        ("rings", format!("{:?}", table::rings(survey, index)).replace(['[', ']'], "")),
+        (
+            "rings",
+            format!("{:?}", table::rings(&survey.topology.settings.mesh, node.position))
+                .replace(['[', ']'], ""),
+        ),
         ("address", node.address.to_string()),
         ("state", table::state(survey.status(index)).into()),
     ];

@@ -2,6 +2,7 @@
 
 use comfy_table::{Table, presets};
 use hm_proto::control::Status;
+use hm_proto::mesh::{Mesh, Position};
 
 use crate::survey::Survey;
 
@@ -19,7 +20,10 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
 pub fn nodes(survey: &Survey, indices: impl Iterator<Item = usize>) -> String {
     let row = |index: usize| {
         let (node, status) = (survey.node(index), survey.status(index));
-        let rings: Vec<String> = rings(survey, index).iter().map(u16::to_string).collect();
+        let rings: Vec<String> = rings(&survey.topology.settings.mesh, node.position)
+            .iter()
+            .map(u16::to_string)
+            .collect();
         let links = status.into_iter().flat_map(|status| &status.links);
         let links: Vec<String> = links
             .map(|l| if l.up { l.neighbour.clone() } else { format!("!{}", l.neighbour) })
@@ -41,8 +45,8 @@ pub fn state(status: Option<&Status>) -> &'static str {
     status.map_or("unreachable", |status| status.state.name())
 }
 
-pub fn rings(survey: &Survey, index: usize) -> Vec<u16> {
-    let seats = survey.topology.settings.mesh.rings().seats(survey.node(index).position);
+pub fn rings(mesh: &Mesh, position: Position) -> Vec<u16> {
+    let seats = mesh.rings().seats(position);
     let mut rings: Vec<u16> = seats.map(|seat| seat.ring).collect();
     rings.sort_unstable();
     rings

@@ -1,5 +1,7 @@
 //! One simulated election.
 
+use std::path::Path;
+
 use anstream::{print, println};
 use anyhow::Result;
 use hm_proto::election::Algorithm;
@@ -10,7 +12,10 @@ use hm_proto::topology::{Address, Settings, Topology, numbered_nodes};
 use serde_json::{Value, json};
 
 use super::Args;
+use crate::commands::dashboard;
 use crate::failure::refuse;
+use crate::folder::{PUBLIC, write_file};
+use crate::view::page::{self, Replay};
 use crate::view::table::table;
 use crate::view::{names, plural};
 
@@ -27,14 +32,36 @@ pub fn run(args: &Args) -> Result<()> {
     if args.fully_connected && topology.settings.algorithm == Algorithm::Honeycomb {
         refuse!("the honeycomb election needs its mesh; add --algorithm ring or clustered-ring");
     }
+    if args.html.is_some() && topology.nodes.len() > dashboard::MAX_NODES {
+        refuse!("a page shows up to {} nodes; choose a smaller mesh", dashboard::MAX_NODES);
+    }
     let scenario = scenario(args, &topology)?;
     let outcome =
         if args.fully_connected { scenario.fully_connected() } else { scenario.on_mesh() };
     if args.json {
         println!("{}", to_json(&topology, &outcome, args.trace));
     } else {
-        describe(&topology, &scenario, &outcome);
+        describe(&topology, &scenario, &outcome, args.trace);
     }
+    args.html.as_ref().map_or(Ok(()), |path| write_page(path, &topology, scenario, outcome))
+}
+
+fn write_page(
+    path: &Path,
+    topology: &Topology,
+    scenario: Scenario,
+    outcome: Outcome,
+) -> Result<()> {
+    let replay = Replay {
+        nominee: outcome.ballot.nominee(&scenario.mesh).map(|nominee| nominee.position),
+        messages: outcome.trace,
+        detectors: scenario.detectors,
+        absent: scenario.dead.into_iter().collect(),
+        cut: scenario.cut.into_iter().collect(),
+    };
+    let data = json!({ "mesh": page::mesh(topology), "election": replay.to_json(topology), "steps": outcome.steps });
+    write_file(path, &page::simulated(&data), PUBLIC)?;
+    anstream::eprintln!("Wrote {}; open it in a browser", path.display());
     Ok(())
 }
 
@@ -42,7 +69,7 @@ fn scenario(args: &Args, topology: &Topology) -> Result<Scenario> {
     let mesh = &topology.settings.mesh;
     let ranks = topology.nodes.iter().map(|node| node.rank()).collect();
     let mut scenario = Scenario::new(mesh.clone(), topology.settings.plan(), ranks);
-    scenario.trace = args.trace;
+    scenario.trace = args.trace || args.html.is_some();
     let find = |query: &str| -> Result<Position> {
         let top = topology
             .nodes
@@ -113,10 +140,10 @@ fn to_json(topology: &Topology, outcome: &Outcome, trace: bool) -> Value {
     result
 }
 
-fn describe(topology: &Topology, scenario: &Scenario, outcome: &Outcome) {
+fn describe(topology: &Topology, scenario: &Scenario, outcome: &Outcome, trace: bool) {
     let Settings { mesh, algorithm, .. } = &topology.settings;
     let phase_name = |phase: usize| format!("{} {}", phase + 1, algorithm.phases()[phase]);
-    if scenario.trace {
+    if trace {
         let rows = outcome.trace.iter().map(|sent| {
             let end = |position: Position| format!("{} ({position})", name(topology, position));
             let best = sent.best.map(|id| id.to_string()).unwrap_or_default();

@@ -4,6 +4,8 @@ mod election;
 mod faults;
 mod paper;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 
 use super::generate::Shape;
@@ -39,6 +41,10 @@ pub struct Args {
     /// Print each message, or with --faults each event
     #[arg(long, conflicts_with_all = ["paper", "exhaustive", "seeds"])]
     trace: bool,
+
+    /// Also write a web page that plays the election, as one file
+    #[arg(long, value_name = "FILE", conflicts_with = "mode")]
+    html: Option<PathBuf>,
 
     /// Print both papers' figures beside ours, and compare the three algorithms
     #[arg(long, group = "mode", conflicts_with_all = ["size", "nodes", "algorithm", "groups", "ids"])]

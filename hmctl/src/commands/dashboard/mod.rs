@@ -1,0 +1,190 @@
+//! `hmctl dashboard`: the live mesh in a browser.
+
+mod guard;
+mod timeline;
+
+use std::convert::Infallible;
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anstream::{eprintln, println};
+use anyhow::{Context, Result};
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::sse::{Event, Sse};
+use axum::response::{Html, IntoResponse};
+use axum::routing::{get, post};
+use axum::{Json, Router, middleware};
+use futures_util::{StreamExt, stream};
+use hm_proto::control::Request;
+use hm_proto::sim::single::Sent;
+use serde_json::Value;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+
+use crate::cluster::{Clients, Cluster};
+use crate::failure::refuse;
+use crate::feed;
+use crate::local::Launch;
+use crate::survey::Survey;
+use crate::view::json;
+use crate::view::page::{self, Replay};
+use guard::Guard;
+use timeline::Timeline;
+
+/// Beyond this the nodes are too small to see, and too many to follow from one process.
+pub const MAX_NODES: usize = 2400;
+/// Changes are gathered for this long, and longer if a snapshot is slow to make.
+const GATHER: Duration = Duration::from_millis(50);
+/// With nothing new, the page is sent `null` this often, so that it can tell silence from calm.
+const PULSE: Duration = Duration::from_secs(1);
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Listen on this port of 127.0.0.1 [default: any that is free]
+    #[arg(long)]
+    port: Option<u16>,
+}
+
+struct Shared {
+    cluster: Cluster,
+    snapshot: watch::Sender<String>,
+    timeline: Mutex<Timeline>,
+}
+
+type Failure = (StatusCode, String);
+
+pub async fn run(cluster: Cluster, args: &Args) -> Result<()> {
+    if cluster.topology.nodes.len() > MAX_NODES {
+        refuse!(
+            "the dashboard shows up to {MAX_NODES} nodes; use `hmctl status` and `hmctl watch`"
+        );
+    }
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, args.port.unwrap_or(0))).await;
+    let listener = listener.context("cannot listen; choose another --port, or leave it out")?;
+    let guard = Arc::new(Guard::new(listener.local_addr()?.port())?);
+    let timeline = Mutex::new(Timeline::new(cluster.lease()));
+    let shared =
+        Arc::new(Shared { cluster, snapshot: watch::Sender::new("null".into()), timeline });
+    let router = Router::new()
+        .route("/", get(Html(page::live(&guard.nonce))))
+        .route("/mesh", get(mesh))
+        .route("/events", get(events))
+        .route("/election", get(election))
+        .route("/nodes/{index}/{action}", post(act))
+        .layer(middleware::from_fn_with_state(guard.clone(), guard::check))
+        .with_state(shared.clone());
+    println!("{}", guard.link());
+    eprintln!("Open that link. Whoever has it can use the buttons. Press Ctrl-C to stop.");
+    tokio::join!(hmnode::daemon::http::serve(listener, router), follow(&shared));
+    Ok(())
+}
+
+/// Keeps the snapshot and the timeline up to date.
+async fn follow(shared: &Shared) {
+    let (cluster, topology) = (&shared.cluster, &shared.cluster.topology);
+    let mut sightings = cluster.survey(&mut Clients::default()).await.sightings;
+    let mut feed = feed::follow(cluster);
+    loop {
+        let (began, survey) = (Instant::now(), Survey::new(topology, sightings));
+        let mut snapshot = json::cluster(&survey, None);
+        snapshot["timeline"] = shared.timeline().to_json();
+        let snapshot = snapshot.to_string();
+        shared.snapshot.send_if_modified(|old| std::mem::replace(old, snapshot) != *old);
+        sightings = survey.sightings;
+
+        let mut batch = std::pin::pin!(
+            feed.by_ref().take_until(tokio::time::sleep(GATHER.max(began.elapsed() * 10)))
+        );
+        while let Some((index, sighting)) = batch.next().await {
+            shared.timeline().observe(index, sighting.status.as_ref().ok());
+            sightings[index] = sighting;
+        }
+    }
+}
+
+impl Shared {
+    fn timeline(&self) -> std::sync::MutexGuard<'_, Timeline> {
+        self.timeline.lock().expect("nothing panics under this lock")
+    }
+}
+
+async fn mesh(State(shared): State<Arc<Shared>>) -> Json<Value> {
+    let mut mesh = page::mesh(&shared.cluster.topology);
+    mesh["controllable"] = Launch::load(&shared.cluster.folder).is_ok().into();
+    Json(mesh)
+}
+
+async fn events(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+    let mut snapshots = shared.snapshot.subscribe();
+    snapshots.mark_changed();
+    Sse::new(stream::unfold(snapshots, |mut snapshots| async move {
+        let event = match tokio::time::timeout(PULSE, snapshots.changed()).await {
+            Ok(_) => Event::default().data(snapshots.borrow_and_update().as_str()),
+            Err(_) => Event::default().data("null"),
+        };
+        Some((Ok::<Event, Infallible>(event), snapshots))
+    }))
+}
+
+/// The last election, put together from the sends that each node has recorded.
+async fn election(State(shared): State<Arc<Shared>>) -> Json<Value> {
+    let topology = &shared.cluster.topology;
+    let survey = shared.cluster.survey_with(Request::Replay, &mut Clients::default()).await;
+    let (mut replay, mut absent) = (Replay::default(), vec![true; topology.nodes.len()]);
+    for (index, record) in survey.records() {
+        let from = survey.node(index).position;
+        absent[index] = false;
+        replay.detectors.extend(record.detector.then_some(from));
+        replay.nominee = record
+            .outcome
+            .and_then(|o| o.nominee(&topology.settings.mesh))
+            .map(|rank| rank.position);
+        let sent = record.hops.iter();
+        replay.messages.extend(sent.map(|h| Sent {
+            from,
+            to: from.across(h.link),
+            phase: h.phase,
+            step: h.step,
+            best: h.best,
+        }));
+    }
+    replay.absent = topology
+        .nodes
+        .iter()
+        .zip(absent)
+        .filter(|(_, absent)| *absent)
+        .map(|(n, _)| n.position)
+        .collect();
+    Json(replay.to_json(topology))
+}
+
+/// Runs the same command that a user would, so a restarted node is no child of the dashboard.
+async fn act(
+    State(shared): State<Arc<Shared>>,
+    Path((index, action)): Path<(usize, String)>,
+) -> Result<(), Failure> {
+    let unknown = || (StatusCode::NOT_FOUND, "there is no such node or action".to_owned());
+    let node = shared.cluster.topology.nodes.get(index).ok_or_else(unknown)?;
+    let words: &[&str] = match action.as_str() {
+        "kill" => &["kill"],
+        "freeze" => &["kill", "--signal=stop"],
+        "start" => &["start"],
+        _ => return Err(unknown()),
+    };
+    let mut hmctl = tokio::process::Command::new("/proc/self/exe");
+    hmctl.env("HM_DIR", &shared.cluster.folder.0).args(words).arg(format!("({})", node.position));
+    let output = hmctl
+        .output()
+        .await
+        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    if !output.status.success() {
+        return Err((StatusCode::CONFLICT, String::from_utf8_lossy(&output.stderr).into_owned()));
+    }
+    if action == "freeze" {
+        shared.timeline().suspect(index);
+    }
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! The leaders seen since the dashboard started, with the time that each took to follow the last.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use hm_proto::control::Status;
+use hm_proto::types::Term;
+use serde_json::{Value, json};
+
+use crate::view::millis;
+
+const MAX_SPELLS: usize = 100;
+
+pub struct Timeline {
+    lease: Duration,
+    spells: VecDeque<Value>,
+    /// The last leader: its place in the topology, its name and its term.
+    last: Option<(usize, String, Term)>,
+    /// The first sign that it was going, from which a failover is timed.
+    suspected: Option<Instant>,
+}
+
+impl Timeline {
+    pub fn new(lease: Duration) -> Self {
+        Self { lease, spells: VecDeque::new(), last: None, suspected: None }
+    }
+
+    pub fn to_json(&self) -> Value {
+        json!(self.spells)
+    }
+
+    /// Notes a sign that this node is going, if it is the leader.
+    pub fn suspect(&mut self, index: usize) {
+        if self.last.as_ref().is_some_and(|(leader, ..)| *leader == index) {
+            self.suspected.get_or_insert_with(Instant::now);
+        }
+    }
+
+    pub fn observe(&mut self, index: usize, status: Option<&Status>) {
+        let Some((status, office)) = status.and_then(|status| Some((status, status.office?)))
+        else {
+            self.suspect(index);
+            let mut links = status.into_iter().flat_map(|status| &status.links);
+            if let Some((leader, name, _)) = &self.last
+                && links.any(|link| !link.up && link.neighbour == *name)
+            {
+                self.suspect(*leader);
+            }
+            return;
+        };
+        if self.last.as_ref().is_none_or(|(.., term)| status.term > *term) {
+            let failover = self
+                .suspected
+                .take()
+                .map(|since| millis(since.elapsed().saturating_sub(office.held)));
+            let at =
+                (SystemTime::now() - office.held).duration_since(UNIX_EPOCH).unwrap_or_default();
+            if self.spells.len() == MAX_SPELLS {
+                self.spells.pop_front();
+            }
+            self.spells.push_back(json!({ "leader": status.name, "term": status.term, "at_ms": millis(at), "failover_ms": failover }));
+            self.last = Some((index, status.name.clone(), status.term));
+        } else if office.leaving {
+            self.suspect(index);
+        } else {
+            // It is still in office a lease after the sign, so that was a false alarm.
+            self.suspected.take_if(|since| since.elapsed() > self.lease);
+        }
+    }
+}

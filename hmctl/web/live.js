@@ -1,0 +1,184 @@
+// The page that `hmctl dashboard` serves.
+
+import { byId, html, showDetails } from "./dom.js";
+import { MeshView } from "./mesh.js";
+import { Player } from "./player.js";
+
+/**
+ * @typedef {object} LiveNode
+ * @property {string} state
+ * @property {string} address
+ * @property {string | null} leader
+ * @property {number | null} term
+ * @property {number | null} pid
+ * @property {string | null} ineligible
+ * @property {{neighbour: string, up: boolean}[]} links
+ * @property {string[]} notes
+ *
+ * @typedef {object} Snapshot That of `hmctl status --json`, and the timeline.
+ * @property {string | null} leader
+ * @property {number} term
+ * @property {number} quorum
+ * @property {number} agreeing
+ * @property {string | null} problem
+ * @property {{messages: number, ms: number} | null} election
+ * @property {LiveNode[]} nodes
+ * @property {{leader: string, term: number, at_ms: number, failover_ms: number | null}[]} timeline
+ */
+
+/** `hmctl` sends something every second. */
+const SILENCE_MILLISECONDS = 5000;
+const token = `?token=${encodeURIComponent(location.hash.slice(1))}`;
+
+/**
+ * @param {string} text Empty to take the alert away.
+ * @returns {void}
+ */
+function warn(text) {
+  byId("alert").textContent = text;
+  byId("alert").hidden = !text;
+}
+
+/**
+ * @param {string} path
+ * @param {string} method
+ * @returns {Promise<Response>}
+ */
+async function call(path, method = "GET") {
+  const response = await fetch(path + token, { method });
+  if (!response.ok) throw new Error(await response.text());
+  return response;
+}
+
+class Dashboard {
+  /** @param {import("./mesh.js").Mesh & {controllable: boolean}} mesh */
+  constructor(mesh) {
+    this.controllable = mesh.controllable;
+    this.view = new MeshView(mesh, () => this.describeNode());
+    this.player = new Player(this.view);
+    /** @type {Snapshot | undefined} */
+    this.snapshot = undefined;
+    /** @type {number | undefined} */
+    this.silence = undefined;
+    for (const action of ["kill", "freeze", "start"]) {
+      byId(action).onclick = () => this.act(action, this.view.chosen);
+    }
+    byId("kill-leader").onclick = () => {
+      const leader = mesh.nodes.findIndex((node) => node.name === this.snapshot?.leader);
+      this.act("kill", leader);
+    };
+    byId("replay").onclick = () => this.replay().catch((error) => warn(error.message));
+    byId("leave").onclick = () => {
+      this.player.close();
+      this.render();
+    };
+    byId("kill-leader").hidden = !this.controllable;
+    byId("leave").hidden = byId("history").hidden = false;
+  }
+
+  /** @returns {void} */
+  listen() {
+    const events = new EventSource(`/events${token}`);
+    const lose = () =>
+      this.setLost("Lost the cluster: hmctl dashboard does not answer. This is the last that was seen.");
+    events.onerror = lose;
+    events.onmessage = ({ data }) => {
+      window.clearTimeout(this.silence);
+      this.silence = window.setTimeout(lose, SILENCE_MILLISECONDS);
+      if (data !== "null") {
+        this.snapshot = JSON.parse(data);
+        this.render();
+      }
+      const dark = this.snapshot?.nodes.every((node) => node.state === "unreachable");
+      this.setLost(dark ? "Lost the cluster: no node answers." : "");
+    };
+  }
+
+  /**
+   * @param {string} why Empty while the cluster is in sight.
+   * @returns {void}
+   */
+  setLost(why) {
+    if (why || document.body.classList.contains("lost")) warn(why);
+    document.body.classList.toggle("lost", why !== "");
+  }
+
+  /**
+   * @param {string} action
+   * @param {number | undefined} node
+   * @returns {void}
+   */
+  act(action, node) {
+    warn("");
+    call(`/nodes/${node}/${action}`, "POST").catch((error) => warn(error.message));
+  }
+
+  /** @returns {Promise<void>} */
+  async replay() {
+    this.player.open(await (await call("/election")).json());
+    this.render();
+  }
+
+  /** @returns {void} */
+  render() {
+    if (!this.snapshot) return;
+    const { leader, term, agreeing, quorum, problem, election, nodes, timeline } = this.snapshot;
+    const replaying = this.player.election !== undefined;
+    document.title = byId("headline").textContent =
+      leader === null ? "No leader" : `${leader} leads with term ${term}`;
+    const agreement = problem ?? `${agreeing} of ${nodes.length} nodes agree, and a majority is ${quorum}`;
+    byId("subline").textContent = replaying ? "The mesh shows a replay of an election" : agreement;
+    byId("kill-leader").toggleAttribute("disabled", leader === null);
+    byId("replay").hidden = replaying || !election;
+    byId("timeline").replaceChildren(...timeline.map(timelineRow).reverse());
+    this.describeNode();
+    if (replaying) return;
+    byId("caption").textContent = election
+      ? `The last took ${election.ms} ms and ${election.messages} messages.`
+      : "";
+    /** @type {(one: number, other: number) => boolean} */
+    const hears = (one, other) => {
+      return nodes[one].links.some((link) => link.up && link.neighbour === this.view.mesh.nodes[other].name);
+    };
+    const states = nodes.map((node) =>
+      node.state === "normal" && node.ineligible ? "ineligible" : node.state,
+    );
+    this.view.paint(states, (one, other) => hears(one, other) && hears(other, one));
+  }
+
+  /** @returns {void} */
+  describeNode() {
+    const index = this.view.chosen;
+    if (index === undefined || !this.snapshot) return;
+    const { state, address, pid, leader, term, links, notes } = this.snapshot.nodes[index];
+    const down = state === "unreachable";
+    /** @type {[string, string][]} */
+    const rows = [
+      ["State", [state, ...notes].join("; ")],
+      ["Address", pid === null ? address : `${address}, pid ${pid}`],
+      ["Leader", down ? "" : `${leader ?? "none"}, term ${term}`],
+      ["Links", links.map((link) => link.neighbour + (link.up ? "" : " (down)")).join(", ")],
+    ];
+    showDetails([...this.view.facts(index), ...rows.filter(([, value]) => value)]);
+    byId("actions").hidden = !this.controllable;
+    byId("kill").toggleAttribute("disabled", down && pid === null);
+    byId("freeze").toggleAttribute("disabled", down);
+    byId("start").toggleAttribute("disabled", !down);
+  }
+}
+
+/**
+ * @param {Snapshot["timeline"][number]} spell
+ * @returns {HTMLElement}
+ */
+function timelineRow({ leader, term, at_ms, failover_ms }) {
+  const row = html("li", "");
+  const time = html("span", new Date(at_ms).toLocaleTimeString("en-GB"));
+  const failover = html("span", failover_ms === null ? "" : `in ${Math.round(failover_ms)} ms`);
+  row.append(time, html("b", leader), failover, html("span", `term ${term}`));
+  return row;
+}
+
+call("/mesh")
+  .then(async (response) => new Dashboard(await response.json()).listen())
+  .catch((error) => warn(error.message));

@@ -1,0 +1,167 @@
+//! The dashboard and the simulator's page, in headless Chromium.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Command, Stdio};
+
+use hm_tests::{Child, Cluster, wait_for, wait_until};
+use serde_json::{Value, json};
+
+/// Just enough of WebDriver.
+struct Browser {
+    port: u16,
+    session: String,
+    _driver: Child,
+}
+
+impl Browser {
+    fn open(port: u16, url: &str) -> Self {
+        let driver = Child::spawn(
+            Command::new("chromedriver").arg(format!("--port={port}")).stdout(Stdio::null()),
+        );
+        wait_until("chromedriver", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        let mut browser = Self { port, session: "/session".into(), _driver: driver };
+        let args = [
+            "--headless",
+            "--no-sandbox",
+            "--disable-gpu",
+            "--window-size=1240,900",
+            "--disable-background-networking",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        ];
+        let wanted = json!({ "goog:chromeOptions": { "args": args }, "goog:loggingPrefs": { "browser": "ALL" } });
+        let session = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } }));
+        browser.session = format!("/session/{}", session["sessionId"].as_str().unwrap());
+        browser.post("/url", json!({ "url": url }));
+        browser
+    }
+
+    fn request(&self, method: &str, path: &str, body: Value) -> std::io::Result<Value> {
+        let (mut stream, body) = (TcpStream::connect(("127.0.0.1", self.port))?, body.to_string());
+        let head = format!(
+            "{method} {}{path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {}",
+            self.session,
+            body.len()
+        );
+        stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes())?;
+        let mut answer = BufReader::new(stream);
+        let head: Vec<String> =
+            (&mut answer).lines().map_while(Result::ok).take_while(|l| !l.is_empty()).collect();
+        let length =
+            head.iter().find_map(|line| line.strip_prefix("Content-Length:")?.trim().parse().ok());
+        Ok(serde_json::from_reader::<_, Value>(answer.take(length.unwrap_or(0)))?["value"].take())
+    }
+
+    fn post(&self, path: &str, body: Value) -> Value {
+        let value = self.request("POST", path, body).unwrap();
+        assert!(value.get("error").is_none(), "{path}: {value}");
+        value
+    }
+
+    /// A real click, once the element is there and can take one.
+    fn click(&self, selector: &str) {
+        wait_for(&format!("a click on {selector}"), || {
+            let query =
+                json!({ "using": "css selector", "value": format!("{selector}:not(:disabled)") });
+            let found = self.request("POST", "/element", query).ok()?;
+            let id = found["element-6066-11e4-a52e-4f735466cecf"].as_str()?;
+            self.request("POST", &format!("/element/{id}/click"), json!({}))
+                .ok()
+                .filter(Value::is_null)
+        });
+    }
+
+    fn texts(&self, selector: &str) -> Vec<String> {
+        let script =
+            "return [...document.querySelectorAll(arguments[0])].map((found) => found.textContent)";
+        serde_json::from_value(
+            self.post("/execute/sync", json!({ "script": script, "args": [selector] })),
+        )
+        .unwrap()
+    }
+
+    #[track_caller]
+    fn wait_text(&self, selector: &str, text: &str) {
+        wait_until(&format!("{text:?} in {selector}"), || {
+            self.texts(selector).concat().contains(text)
+        });
+    }
+
+    /// Steps through the open election, and returns each phase that it shows.
+    fn step_to_the_end(&self) -> Vec<String> {
+        let mut phases: Vec<String> = Vec::new();
+        for _ in 0..200 {
+            self.click("#step");
+            assert!(!self.texts(".message").is_empty());
+            phases.extend(
+                self.texts("#phases [aria-current=true]").iter().map(|chip| chip[..1].to_owned()),
+            );
+            if self.texts("#caption")[0].contains("is elected") {
+                break;
+            }
+        }
+        phases.dedup();
+        phases
+    }
+
+    fn assert_no_errors(&self) {
+        assert_eq!(self.post("/se/log", json!({ "type": "browser" })), json!([]));
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        _ = self.request("DELETE", "", json!({}));
+    }
+}
+
+#[test]
+fn the_dashboard_kills_the_leader_and_replays_the_election() {
+    let (cluster, markup) =
+        (Cluster::generate("--no-preempt"), "<img src=x onerror=alert(1)></script>");
+    cluster.edit("\"n53\"", &format!("'{markup}'"));
+    cluster.up();
+    let (dashboard, link) = cluster.dashboard();
+    let browser = Browser::open(cluster.ports.spare(0), &link);
+    browser.wait_text("#headline", "n54 leads");
+    assert_eq!([".node", ".link", ".ring"].map(|all| browser.texts(all).len()), [54, 72, 3]);
+
+    browser.click(".node.leader");
+    browser.wait_text("#details", "1, -2, 3");
+    browser.click("#kill");
+    browser.wait_text("#headline", &format!("{markup} leads"));
+    browser.wait_text(".node.leader", markup);
+    browser.wait_text("#timeline li:first-child", " ms");
+    assert_eq!(cluster.leader().0, markup);
+
+    browser.click("#replay");
+    assert_eq!(browser.step_to_the_end(), ["1", "2", "3", "4"]);
+    browser.wait_text("#caption", &format!("{markup} is elected"));
+    browser.click("#leave");
+    browser.click("#start");
+    browser.wait_text("#subline", "54 of 54");
+    assert!(browser.texts("img").is_empty());
+    browser.assert_no_errors();
+
+    cluster.ok("down");
+    browser.wait_text("#alert", "no node answers");
+    drop(dashboard);
+    browser.wait_text("#alert", "hmctl dashboard does not answer");
+}
+
+#[test]
+fn a_simulated_election_plays_from_one_file() {
+    let folder = Cluster::empty();
+    folder.ok("sim --dead leader n22 --cut n1:n2 --html election.html");
+    let browser = Browser::open(
+        folder.ports.spare(0),
+        &format!("file://{}", folder.path("election.html").display()),
+    );
+    assert_eq!([".node.unreachable", ".link.broken"].map(|all| browser.texts(all).len()), [2, 1]);
+    assert_eq!(browser.step_to_the_end(), ["1", "2", "3", "4"]);
+    browser.click("#phases .phase-2");
+    browser.click("#play");
+    browser.wait_text(".node.leader", "n53");
+    browser.wait_text("#play", "Play");
+    browser.assert_no_errors();
+}
