@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 use hm_proto::mesh::Position;
+use hmnode::daemon::Manual;
 
-use crate::commands::{dashboard, generate, kill, sim, status, up, watch};
+use crate::commands::{dashboard, deploy, generate, kill, sim, status, up, watch};
 
 /// Generate, start, inspect, break and simulate hmnode clusters
 #[derive(Debug, Parser)]
@@ -61,6 +62,11 @@ pub enum Command {
     Dashboard(dashboard::Args),
     /// Simulate one election, the papers' tables, or campaigns of faults
     Sim(sim::Args),
+    /// Write deployment files for the folder's topology, generating that if need be
+    #[command(subcommand)]
+    Deploy(deploy::Target),
+    #[command(flatten)]
+    Manual(Manual),
 }
 
 /// A position such as `-2,3,0` looks like a flag, so it is put in brackets first.

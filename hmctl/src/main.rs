@@ -3,6 +3,7 @@
 mod args;
 mod cluster;
 mod commands;
+mod compose;
 mod duties;
 mod failure;
 mod feed;

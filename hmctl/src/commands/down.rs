@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use hm_proto::control::Request;
 
 use crate::cluster::{Clients, Cluster, PATIENCE};
+use crate::compose::Compose;
 use crate::folder::Folder;
 use crate::local::{Launch, Process, Signal};
 use crate::view::{plural, warn};
@@ -15,6 +16,9 @@ use crate::view::{plural, warn};
 const EXIT_LIMIT: Duration = Duration::from_secs(10);
 
 pub async fn run(folder: &Folder) -> Result<()> {
+    if let Some(compose) = Compose::of(folder) {
+        return containers(folder, &compose).await;
+    }
     let processes = Process::all(folder);
     // With a broken topology the processes must still be stopped, if less gently.
     if let Ok(cluster) = Cluster::open(folder) {
@@ -37,6 +41,18 @@ pub async fn run(folder: &Folder) -> Result<()> {
         warn(format!("{} outlasted {signal:?}", plural(left, "node")));
     }
     bail!("some nodes cannot be killed; see `hmctl status` for their pids")
+}
+
+async fn containers(folder: &Folder, compose: &Compose) -> Result<()> {
+    let live = compose.containers()?.iter().filter(|container| container.is_live()).count();
+    // A frozen node can neither stand aside nor stop in order.
+    compose.thaw(|_| true)?;
+    if let Ok(cluster) = Cluster::open(folder) {
+        retire(&cluster).await?;
+    }
+    compose.down()?;
+    println!("Stopped {}", plural(live, "node"));
+    Ok(())
 }
 
 /// Bars every node from office, the leader last, and waits for its job to stop. So the job gets

@@ -16,6 +16,7 @@ use hmnode::files::read_hosts;
 use humantime::format_duration;
 
 use crate::cluster::Cluster;
+use crate::compose::Compose;
 use crate::failure::refuse;
 use crate::folder::{Folder, PRIVATE, PUBLIC, write_file};
 use crate::local::Process;
@@ -99,7 +100,7 @@ pub struct Args {
 
     /// One node for each host[:port] line of this file
     #[arg(long, value_name = "FILE", conflicts_with_all = ["size", "nodes"])]
-    hosts: Option<PathBuf>,
+    pub hosts: Option<PathBuf>,
 
     /// The first local node's port, or the port of hosts that name none [default: 7400]
     #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
@@ -123,10 +124,17 @@ pub struct Args {
 
     /// With --force: keep the cluster's ID, key and state, so that its terms carry on
     #[arg(long, requires = "force")]
-    same_cluster: bool,
+    pub same_cluster: bool,
 }
 
 pub fn run(folder: &Folder, args: &Args) -> Result<()> {
+    if Compose::of(folder).is_some() {
+        refuse!(
+            "{} is for Docker Compose; replace its cluster with `hmctl deploy compose --force`, or \
+             choose another --dir",
+            folder.0.display()
+        );
+    }
     let cluster = args.prepare(folder)?;
     args.write(&cluster)?;
     let Settings { mesh, algorithm, lease, .. } = &cluster.topology.settings;
@@ -145,6 +153,16 @@ pub fn random_hex() -> Result<String> {
 }
 
 impl Args {
+    /// The folder's cluster if the flags agree with it, or else a new one; and whether it is new.
+    pub fn open_or_prepare(&self, folder: &Folder) -> Result<(Cluster, bool)> {
+        if self.force || !folder.topology().exists() {
+            return Ok((self.prepare(folder)?, true));
+        }
+        let cluster = Cluster::open(folder)?;
+        self.check_against(&cluster)?;
+        Ok((cluster, false))
+    }
+
     /// The new cluster, with nothing written yet.
     pub fn prepare(&self, folder: &Folder) -> Result<Cluster> {
         if let Some(path) =
@@ -211,7 +229,7 @@ impl Args {
         };
         let same_addresses = match self.listed_hosts()? {
             Some(hosts) => nodes.iter().map(|node| &node.address).eq(&hosts),
-            None => self.base_port.is_none_or(|port| nodes[0].address.port == port),
+            None => self.base_port.is_none_or(|port| nodes[0].control().port == port),
         };
         let agreements = [
             (self.shape.chosen_mesh().is_none_or(|mesh| mesh == *settings.mesh), "another mesh"),

@@ -13,6 +13,7 @@ use hmnode::net::Client;
 use serde_json::json;
 
 use crate::cluster::{Clients, Cluster, PATIENCE};
+use crate::compose::Compose;
 use crate::failure::refuse;
 use crate::local::{Launch, Process, Signal};
 use crate::view::millis;
@@ -52,6 +53,9 @@ fn past_tense(signal: Signal) -> &'static str {
 
 /// Signals a node, and returns when that was, once it has had its effect. `None` if it is not running.
 pub async fn strike(cluster: &Cluster, index: usize, signal: Signal) -> Result<Option<Instant>> {
+    if let Some(compose) = Compose::of(&cluster.folder) {
+        return compose.signal(&cluster.topology.nodes[index], signal);
+    }
     Launch::load(&cluster.folder)?;
     let name = &cluster.topology.nodes[index].name;
     let Some(process) = Process::find(&cluster.folder.node(name)) else {
@@ -80,7 +84,9 @@ pub async fn nodes(cluster: &Cluster, args: &Args) -> Result<()> {
 }
 
 pub async fn leader(cluster: &Cluster, args: &LeaderArgs) -> Result<()> {
-    Launch::load(&cluster.folder)?;
+    if Compose::of(&cluster.folder).is_none() {
+        Launch::load(&cluster.folder)?;
+    }
     let (mut clients, give_up) =
         (Clients::default(), Instant::now() + cluster.lease() * ELECTION_LEASES);
     let before = cluster

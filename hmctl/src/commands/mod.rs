@@ -2,6 +2,7 @@
 
 mod check;
 pub mod dashboard;
+pub mod deploy;
 mod down;
 mod drain;
 pub mod generate;
@@ -15,6 +16,7 @@ pub mod watch;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::CommandFactory;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::args::{Args, Command};
@@ -48,6 +50,8 @@ async fn dispatch(folder: &Folder, command: Command) -> Result<ExitCode> {
         Command::Watch(args) => watch::run(&open()?, &args).await?,
         Command::Dashboard(args) => dashboard::run(open()?, &args).await?,
         Command::Sim(args) => sim::run(&args)?,
+        Command::Deploy(target) => deploy::run(folder, &target)?,
+        Command::Manual(manual) => manual.write(Args::command())?,
     }
     Ok(ExitCode::SUCCESS)
 }

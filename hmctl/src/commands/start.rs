@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use hm_proto::mesh::Edge;
 
 use crate::cluster::{Clients, Cluster};
+use crate::compose::Compose;
 use crate::local::{Launch, Launcher, Life, Process, check_ports};
 use crate::survey::Survey;
 use crate::view::warn;
@@ -31,6 +32,10 @@ pub async fn run(cluster: &Cluster, queries: &[String]) -> Result<()> {
 
 /// Starts or thaws the nodes, and waits until they are linked again.
 pub async fn revive<'a>(cluster: &'a Cluster, indices: &[usize]) -> Result<Survey<'a>> {
+    if let Some(mut compose) = Compose::of(&cluster.folder) {
+        compose.start(cluster, indices)?;
+        return joined(cluster, indices, || compose.check(cluster, indices)).await;
+    }
     let launch = Launch::load(&cluster.folder)?;
     let mut launcher = Launcher::new(cluster, &launch)?;
     for &index in indices {
@@ -43,9 +48,20 @@ pub async fn revive<'a>(cluster: &'a Cluster, indices: &[usize]) -> Result<Surve
             }
         }
     }
+    let survey = joined(cluster, indices, || launcher.check()).await?;
+    launcher.keep();
+    Ok(survey)
+}
+
+/// Waits until the nodes are linked. `check` fails if one has exited.
+async fn joined<'a>(
+    cluster: &'a Cluster,
+    indices: &[usize],
+    mut check: impl FnMut() -> Result<()>,
+) -> Result<Survey<'a>> {
     let began = Instant::now();
     let done = |survey: &Survey| {
-        launcher.check()?;
+        check()?;
         let late = began.elapsed() > START_LIMIT;
         if let Some(&silent) = indices.iter().find(|&&index| survey.status(index).is_none()) {
             return if late {
@@ -56,9 +72,7 @@ pub async fn revive<'a>(cluster: &'a Cluster, indices: &[usize]) -> Result<Surve
         }
         Ok(late || indices.iter().all(|&index| has_joined(survey, index)))
     };
-    let survey = cluster.survey_until(&mut Clients::default(), done).await?;
-    launcher.keep();
-    Ok(survey)
+    cluster.survey_until(&mut Clients::default(), done).await
 }
 
 /// Whether the node's links are as good as they will get, and it knows the leader if it can.

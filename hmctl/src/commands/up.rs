@@ -12,6 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::generate;
 use crate::cluster::{Clients, Cluster};
+use crate::compose::Compose;
 use crate::duties::Duties;
 use crate::failure::refuse;
 use crate::folder::Folder;
@@ -51,11 +52,10 @@ impl Args {
 }
 
 pub async fn run(folder: &Folder, args: Args) -> Result<()> {
-    let is_new = args.generate.force || !folder.topology().exists();
-    let cluster = if is_new { args.generate.prepare(folder)? } else { Cluster::open(folder)? };
-    if !is_new {
-        args.generate.check_against(&cluster)?;
+    if let Some(compose) = Compose::of(folder) {
+        return containers(folder, compose, &args).await;
     }
+    let (cluster, is_new) = args.generate.open_or_prepare(folder)?;
     let running = Process::all(folder);
     if args.restamp && !running.is_empty() {
         refuse!("--restamp needs every node stopped; run `hmctl down` first");
@@ -115,6 +115,30 @@ fn warn_of_failed_job(survey: &Survey) {
     }
 }
 
+/// The same through Docker. How the nodes run is settled in `compose.yaml`.
+async fn containers(folder: &Folder, mut compose: Compose, args: &Args) -> Result<()> {
+    if args.launch()? != Launch::default() || args.generate.force {
+        refuse!(
+            "{} is for Docker Compose; give these options to `hmctl deploy compose`, then run \
+             `hmctl up` without them",
+            folder.0.display()
+        );
+    }
+    if args.restamp {
+        refuse!("--restamp cannot reach Docker's volumes; set HM_RESTAMP in compose.override.yaml");
+    }
+    let cluster = Cluster::open(folder)?;
+    args.generate.check_against(&cluster)?;
+    let all: Vec<usize> = (0..cluster.topology.nodes.len()).collect();
+    eprintln!("Bringing up {} in {}", plural(all.len(), "container"), folder.0.display());
+    compose.up(&cluster)?;
+    let bar = progress_bar(all.len() as u64);
+    let logs = "with `docker compose logs`";
+    let survey = agreement(&cluster, || compose.check(&cluster, &all), logs, &bar).await?;
+    bar.finish_and_clear();
+    conclude(&survey)
+}
+
 /// Nodes that join running ones are run the same way.
 fn same_launch(folder: &Folder, asked: &Launch) -> Result<Launch> {
     let saved = Launch::load(folder)?;
@@ -141,6 +165,17 @@ async fn start_and_wait<'a>(
         bar.inc(1);
         tokio::task::yield_now().await;
     }
+    let logs = format!("in {}", cluster.folder.nodes().display());
+    agreement(cluster, || launcher.check(), &logs, bar).await
+}
+
+/// Waits until all agree on a leader. `check` fails if a node has exited.
+async fn agreement<'a>(
+    cluster: &'a Cluster,
+    mut check: impl FnMut() -> Result<()>,
+    logs: &str,
+    bar: &ProgressBar,
+) -> Result<Survey<'a>> {
     bar.set_message("agree on a leader");
     let limit = Duration::from_secs(30) + cluster.lease() * 20;
     let (began, mut agreed_at, mut stuck_since) = (Instant::now(), None, None);
@@ -150,11 +185,11 @@ async fn start_and_wait<'a>(
         < clients.0.len()
         && began.elapsed() < limit
     {
-        launcher.check()?;
+        check()?;
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     let done = |survey: &Survey| {
-        launcher.check()?;
+        check()?;
         bar.set_position(survey.agreeing as u64);
         if survey.agreeing == survey.sightings.len() {
             let Some(heir) = heir(survey) else { return Ok(true) };
@@ -171,10 +206,9 @@ async fn start_and_wait<'a>(
             (barred == survey.sightings.len()).then(|| stuck_since.unwrap_or_else(Instant::now));
         if began.elapsed() > limit {
             bail!(
-                "the nodes did not agree within {limit:.0?}: {}; read their logs in {}, and if the \
+                "the nodes did not agree within {limit:.0?}: {}; read their logs {logs}, and if the \
                  machine was overloaded use a longer lease",
-                holdout(survey),
-                cluster.folder.nodes().display()
+                holdout(survey)
             );
         }
         Ok(stuck_since.is_some_and(|since| since.elapsed() > PREEMPTION_WAIT / 2))

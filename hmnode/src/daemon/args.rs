@@ -11,15 +11,20 @@ use hm_proto::topology::parse_duration;
 use tracing::Level;
 
 use super::logging::Format;
+use super::manual::Manual;
 use super::supervise::check::Check;
-use crate::Config;
+use crate::files::read_topology;
+use crate::{Config, Error};
+
+/// The default of `--stop-grace`.
+pub const STOP_GRACE: Duration = Duration::from_secs(10);
 
 /// Run one node of a leader-election cluster, in the foreground
 ///
 /// The node links to its neighbours in the topology, and together the nodes keep exactly one
 /// leader. SIGTERM and SIGINT hand office over in order before the node exits.
 #[derive(Debug, Parser)]
-#[command(name = "hmnode", version)]
+#[command(name = "hmnode", version, subcommand_negates_reqs = true, disable_help_subcommand = true)]
 pub struct Args {
     /// The cluster's topology, from `hmctl generate`
     #[arg(long, env = "HM_TOPOLOGY", value_name = "FILE")]
@@ -27,7 +32,12 @@ pub struct Args {
 
     /// Which node this is: its name or position in the topology
     #[arg(long, env = "HM_NODE", value_name = "NAME", allow_hyphen_values = true)]
-    pub node: String,
+    #[arg(required_unless_present = "node_at")]
+    node: Option<String>,
+
+    /// Without --node: be the node whose address has this host
+    #[arg(long, env = "HM_NODE_AT", value_name = "HOST")]
+    node_at: Option<String>,
 
     /// A folder of this node's own, which must outlive it
     #[arg(long, env = "HM_STATE_DIR", value_name = "DIR")]
@@ -79,18 +89,39 @@ pub struct Args {
     #[arg(long, env = "HM_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: Level,
 
+    /// Run no node, but ask the one that these options name; exit with 0 if it answers
+    #[arg(long)]
+    pub probe: bool,
+
+    #[command(subcommand)]
+    manual: Option<Manual>,
+
     /// A program and its arguments, run only while this node leads, with HM_NODE and HM_TERM set
     #[arg(last = true, value_name = "JOB")]
     pub job: Vec<OsString>,
 }
 
 impl Args {
-    pub fn config(&self) -> Config {
-        let mut config = Config::new(&self.topology, &self.node, &self.state_dir);
+    pub fn config(&self) -> Result<Config, Error> {
+        let mut config = Config::new(&self.topology, self.node()?, &self.state_dir);
         (config.key_file, config.listen, config.restamp) =
             (self.key_file.clone(), self.listen, self.restamp);
         config.healthy = self.check.is_none();
-        config
+        Ok(config)
+    }
+
+    fn node(&self) -> Result<String, Error> {
+        let (None, Some(host)) = (&self.node, &self.node_at) else {
+            return Ok(self.node.clone().expect("one of the two is required"));
+        };
+        let mut nodes = read_topology(&self.topology)?.nodes;
+        nodes.retain(|node| node.address.host.eq_ignore_ascii_case(host));
+        let [node] = &nodes[..] else {
+            let problem = format!("{} nodes are at {host:?}", nodes.len());
+            let remedy = "give the host of one node's address, or name the node with --node";
+            return Err(Error::file(&self.topology, problem, remedy));
+        };
+        Ok(node.name.clone())
     }
 
     pub fn check(&self) -> Option<Check> {

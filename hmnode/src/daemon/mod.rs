@@ -3,18 +3,22 @@
 mod args;
 pub mod http;
 mod logging;
+mod manual;
+mod probe;
 mod supervise;
 
 use std::ffi::{OsStr, OsString};
 use std::future::pending;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::node::bind;
 use crate::{Error, Node};
 use args::Args;
+pub use args::STOP_GRACE;
+pub use manual::Manual;
 use supervise::{Supervisor, check, job, watchdog};
 
 /// Exits with 0 after an orderly stop, 2 for wrong usage or a bad file, and 1 otherwise.
@@ -23,17 +27,27 @@ pub fn main() -> ExitCode {
     if words.first().is_some_and(|name| name == watchdog::NAME) {
         return watchdog::main(&words[1..]);
     }
-    let args = Args::parse_from(words);
+    let matches = Args::command().get_matches_from(words);
+    if let Ok(manual) = Manual::from_arg_matches(&matches) {
+        return manual.write(Args::command()).map_or_else(report, |()| ExitCode::SUCCESS);
+    }
+    let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let log = logging::start(args.log_format, args.log_level);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(Error::from).and_then(|runtime| runtime.block_on(run(args)));
     drop(log);
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    outcome.unwrap_or_else(report)
+}
+
+fn report(error: Error) -> ExitCode {
     eprintln!("error: {error}");
     ExitCode::from(if matches!(error, Error::File { .. } | Error::UnknownNode(_)) { 2 } else { 1 })
 }
 
-async fn run(args: Args) -> Result<(), Error> {
+async fn run(args: Args) -> Result<ExitCode, Error> {
+    if args.probe {
+        return probe::run(args.config()?).await;
+    }
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let check = args.check();
@@ -41,12 +55,15 @@ async fn run(args: Args) -> Result<(), Error> {
     check.as_ref().map(|_| find("the health check's shell", check::SHELL.as_ref())).transpose()?;
     let http =
         args.http.map(bind).transpose()?.map(tokio::net::TcpListener::from_std).transpose()?;
-    let node = Node::start(args.config())?;
+    let node = Node::start(args.config()?)?;
     let supervisor = (check.is_some() || !args.job.is_empty())
         .then(|| Supervisor::new(node.name()))
         .transpose()?;
     if let Some(listener) = http {
         tokio::spawn(http::serve(listener, http::router(node.engine.clone())));
+    }
+    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+        tracing::warn!("cannot tell systemd that the node is ready: {error}");
     }
 
     let work = async {
@@ -78,7 +95,7 @@ async fn run(args: Args) -> Result<(), Error> {
         () = signals => {}
     }
     node.stop().await;
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }
 
 fn find(what: &str, program: &OsStr) -> Result<(), Error> {

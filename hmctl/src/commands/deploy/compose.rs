@@ -1,0 +1,195 @@
+//! `hmctl deploy compose`.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+
+use anstream::println;
+use anyhow::Result;
+use hm_proto::mesh::Position;
+use hm_proto::topology::{Address, NodeEntry, Topology};
+use hmnode::files::{KEY_FILE, read_topology};
+
+use super::output::Output;
+use super::plan::Plan;
+use super::{HTTP_PORT, NODE_PORT, parse_image, quote, stop_seconds, warn_if_bare};
+use crate::commands::generate;
+use crate::compose::{Compose, Container, FILE, IMAGE, MARK, SECRETS, share_files};
+use crate::duties::Duties;
+use crate::failure::refuse;
+use crate::folder::Folder;
+use crate::view::warn;
+
+/// A Linux bridge has 1,024 ports, of which one is reserved.
+const MAX_CONTAINERS: usize = 1023;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// The image to run: hmnode's own, or one that adds your job to it
+    #[arg(long, default_value = IMAGE, value_parser = parse_image)]
+    image: String,
+
+    /// Publish each node's HTTP: the Kth on 127.0.0.1, port P + K - 1
+    #[arg(long, value_name = "P", value_parser = clap::value_parser!(u16).range(1..))]
+    http_base_port: Option<u16>,
+
+    #[command(flatten)]
+    duties: Duties,
+
+    #[command(flatten, next_help_heading = "If there is no topology yet")]
+    generate: generate::Args,
+}
+
+pub fn run(folder: &Folder, args: &Args) -> Result<()> {
+    let mut plan = Plan::new(folder, &args.generate)?;
+    let replaced = Compose::of(folder).filter(|_| plan.is_new);
+    if let Some(old) = &replaced {
+        check_replaceable(old, &plan, args)?;
+    }
+    if !is_for_compose(&plan.cluster.topology) {
+        let plain = plan.cluster.topology.nodes.iter().all(|node| is_service_name(&node.name));
+        plan.move_nodes(|index, node| {
+            let host = if plain { node.name.clone() } else { format!("n{}", index + 1) };
+            let local = std::mem::replace(&mut node.address, Address { host, port: NODE_PORT });
+            node.control_address = Some(Address { host: "127.0.0.1".into(), ..local });
+        })?;
+    }
+    let (topology, path) = (&plan.cluster.topology, folder.0.join(FILE));
+    check_http_ports(topology, args.http_base_port)?;
+    let had_job = std::fs::read_to_string(&path).is_ok_and(|old| old.contains("command: [\""));
+    plan.write(&[Output::public(path.clone(), render(topology, args)?)], "compose.override.yaml")?;
+    share_files(&plan.cluster)?;
+
+    if replaced.is_some() && !args.generate.same_cluster {
+        warn("the old cluster's volumes are kept; `docker volume ls` lists them");
+    }
+    if had_job && args.duties.arguments().is_empty() {
+        warn("the nodes had a job or a check, and now have none; give it again to keep it");
+    }
+    if topology.nodes.len() > MAX_CONTAINERS {
+        warn(format!("Docker's bridge takes {MAX_CONTAINERS} containers; use an overlay network"));
+    }
+    warn_if_bare(&args.image, &args.duties);
+    println!("Wrote {}: {} containers of {}", path.display(), topology.nodes.len(), args.image);
+    println!("Start them with `hmctl up`, or with `docker compose up -d` in that folder");
+    Ok(())
+}
+
+/// A new topology must strand no container, and no term in a volume.
+fn check_replaceable(old: &Compose, plan: &Plan, args: &Args) -> Result<()> {
+    let (folder, new) = (&plan.cluster.folder, &plan.cluster.topology.settings);
+    if args.generate.same_cluster && read_topology(&folder.topology())?.settings.mesh != new.mesh {
+        refuse!(
+            "the terms in the volumes cannot be carried to another mesh; keep the size, or drop \
+             --same-cluster for a new cluster whose terms begin again"
+        );
+    }
+    if old.containers()?.iter().any(Container::is_live) {
+        refuse!("nodes of {} are running; stop them with `hmctl down` first", folder.0.display());
+    }
+    Ok(())
+}
+
+/// Whether each node has a service's name of its own, and a control port on loopback.
+fn is_for_compose(topology: &Topology) -> bool {
+    let mut services = BTreeSet::new();
+    topology.nodes.iter().all(|node| {
+        is_service_name(&node.address.host)
+            && services.insert(&node.address.host)
+            && node.control().ip().is_some_and(|ip| ip.is_loopback())
+    })
+}
+
+fn is_service_name(name: &str) -> bool {
+    name != "localhost"
+        && name.starts_with(|c: char| c.is_ascii_lowercase())
+        && !name.ends_with('-')
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+}
+
+fn check_http_ports(topology: &Topology, base: Option<u16>) -> Result<()> {
+    let Some(base) = base.map(usize::from) else { return Ok(()) };
+    let ports = base..base + topology.nodes.len();
+    let clashes = |node: &NodeEntry| ports.contains(&node.control().port.into());
+    if ports.end > 65_536 || topology.nodes.iter().any(clashes) {
+        refuse!(
+            "HTTP ports from {base} run past 65535 or into the nodes' own; choose another \
+             --http-base-port"
+        );
+    }
+    Ok(())
+}
+
+/// State belongs to a position, so a node keeps its volume through a change of name or address.
+fn volume(node: &NodeEntry) -> String {
+    let Position(x, y, z) = node.position;
+    format!("state_{x}_{y}_{z}")
+}
+
+fn render(topology: &Topology, args: &Args) -> Result<String> {
+    let project = crc32fast::hash(topology.settings.cluster_id.as_bytes());
+    let (image, command) = (quote::word(&args.image), quote::words(&args.duties.arguments()));
+    // A stranger may have published an image under the default's name.
+    let pull = if args.image == IMAGE { "never" } else { "missing" };
+    let stop = stop_seconds(&args.duties);
+    let mut text = format!(
+        r#"# Put your own settings in compose.override.yaml, which Compose and hmctl both read.
+name: hm-{project:08x} # from the cluster's ID; the volumes are named after it
+
+{MARK}: &node
+  image: {image}
+  pull_policy: {pull}
+  command: {command}
+  restart: unless-stopped
+  stop_grace_period: {stop}s
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  # Docker forwards the name of a stopped neighbour to this resolver: the container's own loopback.
+  dns: [127.0.0.1]
+  dns_search: ["."]
+  dns_opt: ["timeout:1", "attempts:1"]
+  logging: {{driver: json-file, options: {{max-size: 10m, max-file: "3"}}}}
+
+x-topology: &topology
+  type: bind
+  source: ./topology.toml
+  target: /etc/hmnode/topology.toml
+  read_only: true
+  bind: {{create_host_path: false}}
+
+x-key: &key
+  type: bind
+  source: ./{SECRETS}/{KEY_FILE}
+  target: /etc/hmnode/{KEY_FILE}
+  read_only: true
+  bind: {{create_host_path: false}}
+
+services:
+"#
+    );
+    for (index, node) in topology.nodes.iter().enumerate() {
+        let mut environment = format!("HM_NODE: {}", quote::word(&node.name));
+        let mut ports = vec![format!("{}:{}", node.control(), node.address.port)];
+        if let Some(base) = args.http_base_port {
+            let published = SocketAddr::from((Ipv4Addr::LOCALHOST, base + index as u16));
+            write!(environment, ", HM_HTTP: \"0.0.0.0:{HTTP_PORT}\"")?;
+            ports.push(format!("{published}:{HTTP_PORT}"));
+        }
+        let (service, ports, volume) = (&node.address.host, quote::words(&ports), volume(node));
+        write!(
+            text,
+            r#"  "{service}":
+    <<: *node
+    environment: {{{environment}}}
+    ports: {ports}
+    volumes: [*topology, *key, "{volume}:/var/lib/hmnode"]
+"#
+        )?;
+    }
+    text.push_str("\nvolumes:\n");
+    topology.nodes.iter().try_for_each(|node| writeln!(text, "  {}:", volume(node)))?;
+    Ok(text)
+}

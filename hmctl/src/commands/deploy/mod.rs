@@ -1,0 +1,63 @@
+//! `hmctl deploy`.
+
+mod compose;
+mod kubernetes;
+mod output;
+mod plan;
+mod quote;
+mod systemd;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use hmnode::daemon::STOP_GRACE;
+
+use crate::compose::IMAGE;
+use crate::duties::Duties;
+use crate::folder::Folder;
+use crate::view::warn;
+
+/// The port of a node that has a container to itself, and of its HTTP.
+const NODE_PORT: u16 = 7400;
+const HTTP_PORT: u16 = 8400;
+/// What a node may need, beyond its job's grace time, to release office and exit.
+const EXIT_SECONDS: u64 = 10;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Target {
+    /// Write compose.yaml: a container for each node, on this machine
+    Compose(compose::Args),
+    /// Write a systemd unit for each host
+    Systemd(systemd::Args),
+    /// Write Kubernetes manifests: a StatefulSet, its Secret, and a Service for the leader
+    Kubernetes(kubernetes::Args),
+}
+
+pub fn run(folder: &Folder, target: &Target) -> Result<()> {
+    match target {
+        Target::Compose(args) => compose::run(folder, args),
+        Target::Systemd(args) => systemd::run(folder, args),
+        Target::Kubernetes(args) => kubernetes::run(folder, args),
+    }
+}
+
+/// How long a node is given between SIGTERM and SIGKILL.
+fn stop_seconds(duties: &Duties) -> u64 {
+    let grace: Duration = duties.stop_grace.unwrap_or(STOP_GRACE);
+    grace.as_secs_f64().ceil() as u64 + EXIT_SECONDS
+}
+
+fn parse_image(text: &str) -> Result<String, &'static str> {
+    let is_valid = text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/@[]".contains(c));
+    is_valid.then(|| text.to_owned()).ok_or("write an image's name, such as my-job:1.2")
+}
+
+fn warn_if_bare(image: &str, duties: &Duties) {
+    if image == IMAGE && !duties.arguments().is_empty() {
+        warn(format!(
+            "{IMAGE} holds only hmnode and hmctl, and no shell; give an --image that also holds \
+             what the job and the check run"
+        ));
+    }
+}

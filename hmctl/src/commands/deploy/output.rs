@@ -1,0 +1,50 @@
+//! Generated files, which are replaced only as long as nobody has edited them.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::failure::refuse;
+use crate::folder::{PUBLIC, write_file};
+
+pub struct Output {
+    pub path: PathBuf,
+    pub body: String,
+    pub mode: u32,
+}
+
+impl Output {
+    pub fn public(path: PathBuf, body: String) -> Self {
+        Self { path, body, mode: PUBLIC }
+    }
+
+    /// `elsewhere` says where edits are safe.
+    pub fn check_unedited(&self, elsewhere: &str) -> Result<()> {
+        let is_unedited = match fs::read_to_string(&self.path) {
+            Err(error) => error.kind() == ErrorKind::NotFound,
+            Ok(text) => {
+                let text = text.replace("\r\n", "\n");
+                text.split_once('\n').is_some_and(|(first, body)| first == heading(body))
+            }
+        };
+        if !is_unedited {
+            refuse!(
+                "{} has been edited, or is not hmctl's, so nothing was written; move your changes \
+                 to {elsewhere}, and delete the file",
+                self.path.display()
+            );
+        }
+        Ok(())
+    }
+
+    pub fn write(&self) -> Result<()> {
+        write_file(&self.path, &format!("{}\n{}", heading(&self.body), self.body), self.mode)
+    }
+}
+
+fn heading(body: &str) -> String {
+    let checksum = crc32fast::hash(body.as_bytes());
+    format!("# Written by `hmctl deploy`, which replaces it only if unedited ({checksum:08x}).")
+}

@@ -1,0 +1,81 @@
+//! The cluster to deploy. Every refusal comes before the first write.
+
+use std::fs;
+
+use anstream::eprintln;
+use anyhow::{Context, Result};
+use hm_proto::topology::NodeEntry;
+
+use super::output::Output;
+use crate::cluster::Cluster;
+use crate::commands::generate;
+use crate::compose::Compose;
+use crate::failure::refuse;
+use crate::folder::{Folder, PUBLIC, write_file};
+
+pub struct Plan<'a> {
+    pub cluster: Cluster,
+    pub is_new: bool,
+    generate: &'a generate::Args,
+    moved: bool,
+}
+
+impl<'a> Plan<'a> {
+    /// The folder's cluster, or else the one that the flags ask for.
+    pub fn new(folder: &Folder, generate: &'a generate::Args) -> Result<Self> {
+        let (cluster, is_new) = generate.open_or_prepare(folder)?;
+        Ok(Self { cluster, is_new, generate, moved: false })
+    }
+
+    pub fn refuse_if_compose(&self) -> Result<()> {
+        if Compose::of(&self.cluster.folder).is_some() {
+            refuse!("{} is for Docker Compose; choose another --dir", self.shown());
+        }
+        Ok(())
+    }
+
+    /// Gives a local topology the addresses that its nodes have in containers.
+    pub fn move_nodes(&mut self, place: impl Fn(usize, &mut NodeEntry)) -> Result<()> {
+        let (folder, nodes) = (&self.cluster.folder, &self.cluster.topology.nodes);
+        if let Some(NodeEntry { name, address, .. }) =
+            nodes.iter().find(|node| !node.address.is_loopback())
+        {
+            refuse!(
+                "{name} is at {address}, so {} is for another deployment; choose another --dir, \
+                 without --hosts",
+                self.shown()
+            );
+        }
+        if folder.nodes().exists() && (!self.is_new || self.generate.same_cluster) {
+            refuse!(
+                "{} holds a local cluster's state, and containers would begin its terms again; \
+                 choose another --dir, or add --force alone for a new cluster",
+                folder.nodes().display()
+            );
+        }
+        let nodes = self.cluster.topology.nodes.iter_mut();
+        nodes.enumerate().for_each(|(index, node)| place(index, node));
+        self.moved = true;
+        Ok(())
+    }
+
+    /// Writes the topology, the key and `outputs`. Edits to those belong `elsewhere`.
+    pub fn write(&self, outputs: &[Output], elsewhere: &str) -> Result<()> {
+        outputs.iter().try_for_each(|output| output.check_unedited(elsewhere))?;
+        if self.is_new {
+            self.generate.write(&self.cluster)?;
+        } else if self.moved {
+            let path = self.cluster.folder.topology();
+            let mut names = (1..).map(|nth| path.with_extension(format!("toml.old{nth}")));
+            let kept = names.find(|name| !name.exists()).expect("some name is free");
+            fs::copy(&path, &kept).context("cannot keep a copy of the topology")?;
+            write_file(&path, &self.cluster.topology.to_string(), PUBLIC)?;
+            eprintln!("The nodes have new addresses; the topology as it was is {}", kept.display());
+        }
+        outputs.iter().try_for_each(Output::write)
+    }
+
+    fn shown(&self) -> impl std::fmt::Display {
+        self.cluster.folder.0.display()
+    }
+}

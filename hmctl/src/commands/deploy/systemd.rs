@@ -1,0 +1,148 @@
+//! `hmctl deploy systemd`.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use anstream::println;
+use anyhow::Result;
+use hm_proto::topology::NodeEntry;
+
+use super::output::Output;
+use super::plan::Plan;
+use super::{quote, stop_seconds};
+use crate::commands::generate;
+use crate::duties::Duties;
+use crate::failure::refuse;
+use crate::folder::Folder;
+use crate::view::plural;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Where hmnode is on the hosts
+    #[arg(long, value_name = "PATH", default_value = "/usr/local/bin/hmnode")]
+    #[arg(value_parser = parse_program)]
+    program: String,
+
+    /// Serve HTTP on this IP:PORT of each host; a host's second node takes the next port
+    #[arg(long, value_name = "ADDR")]
+    http: Option<SocketAddr>,
+
+    #[command(flatten)]
+    duties: Duties,
+
+    #[command(flatten, next_help_heading = "If there is no topology yet")]
+    generate: generate::Args,
+}
+
+fn parse_program(text: &str) -> Result<String, &'static str> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._+-".contains(c);
+    let is_valid = text.starts_with('/') && text.chars().all(is_plain);
+    is_valid.then(|| text.to_owned()).ok_or("give an absolute path of letters, digits and /._+-")
+}
+
+pub fn run(folder: &Folder, args: &Args) -> Result<()> {
+    let plan = Plan::new(folder, &args.generate)?;
+    plan.refuse_if_compose()?;
+    if plan.is_new && args.generate.hosts.is_none() {
+        refuse!("the units need hosts; add --hosts FILE, with one host[:port] a line");
+    }
+    let (root, mut hosts, mut units) = (folder.0.join("systemd"), BTreeMap::new(), Vec::new());
+    for node in &plan.cluster.topology.nodes {
+        let earlier: u16 = *hosts.entry(&node.address.host).and_modify(|n| *n += 1).or_default();
+        let unit = if earlier == 0 { "hmnode".into() } else { format!("hmnode-{}", earlier + 1) };
+        let http = args.http.map(|first| http_address(first, earlier, &plan, node)).transpose()?;
+        let path = root.join(&node.address.host).join(format!("{unit}.service"));
+        units.push(Output::public(path, render(node, &unit, http, args)));
+    }
+    plan.write(&units, "a drop-in on the host (`systemctl edit hmnode`)")?;
+    let (units, hosts) = (plural(units.len(), "unit"), plural(hosts.len(), "host"));
+    println!("Wrote {units} for {hosts}, in {}", root.join("HOST").display());
+    println!(
+        "On each host, put its units in /etc/systemd/system, topology.toml and cluster.key in \
+         /etc/hmnode,\nand hmnode at {}; then `systemctl enable --now` the units",
+        args.program
+    );
+    Ok(())
+}
+
+/// Where a node serves HTTP, if its host has `earlier` nodes before it.
+fn http_address(
+    first: SocketAddr,
+    earlier: u16,
+    plan: &Plan,
+    node: &NodeEntry,
+) -> Result<SocketAddr> {
+    let host = &node.address.host;
+    let is_free = |&port: &u16| {
+        let mut addresses = plan.cluster.topology.nodes.iter().map(|other| &other.address);
+        !addresses.any(|address| address.port == port && address.host == *host)
+    };
+    match first.port().checked_add(earlier).filter(is_free) {
+        Some(port) => Ok(SocketAddr::new(first.ip(), port)),
+        None => {
+            refuse!("HTTP on {host} would run past 65535 or into a node's port; change --http")
+        }
+    }
+}
+
+fn render(node: &NodeEntry, unit: &str, http: Option<SocketAddr>, args: &Args) -> String {
+    let own = [format!("--node={}", node.name)].into_iter();
+    let words = own.chain(http.map(|http| format!("--http={http}"))).chain(args.duties.arguments());
+    let words = words.map(|word| quote::systemd(&word)).collect::<Vec<_>>().join(" ");
+    let (address, program, stop) = (&node.address, &args.program, stop_seconds(&args.duties));
+    format!(
+        r#"# Put your own settings in a drop-in: systemctl edit {unit}
+[Unit]
+Description=hmnode leader election at {address}
+Documentation=man:hmnode(1)
+Wants=network-online.target
+After=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+# Ready means that the node listens. It needs no leader, so hosts may start in any order.
+Type=notify
+ExecStart={program} --key-file=${{CREDENTIALS_DIRECTORY}}/cluster.key {words}
+Environment=HM_TOPOLOGY=/etc/hmnode/topology.toml HM_STATE_DIR=%S/{unit}
+LoadCredential=cluster.key:/etc/hmnode/cluster.key
+StateDirectory={unit}
+StateDirectoryMode=0700
+WorkingDirectory=%S/{unit}
+
+# Status 2 is a bad file, which no restart mends.
+Restart=always
+RestartSec=1
+RestartPreventExitStatus=2
+
+# Only the daemon gets SIGTERM, so that it stops the job while it still renews the lease.
+KillMode=mixed
+TimeoutStopSec={stop}
+
+# The job shares this sandbox: it can write only to the state folder and a private /tmp.
+DynamicUser=yes
+CapabilityBoundingSet=
+LockPersonality=yes
+NoNewPrivileges=yes
+PrivateDevices=yes
+ProtectClock=yes
+ProtectControlGroups=yes
+ProtectHome=yes
+ProtectHostname=yes
+ProtectKernelLogs=yes
+ProtectKernelModules=yes
+ProtectKernelTunables=yes
+ProtectProc=invisible
+RestrictAddressFamilies=AF_INET AF_INET6 AF_NETLINK AF_UNIX
+RestrictNamespaces=yes
+RestrictRealtime=yes
+SystemCallArchitectures=native
+SystemCallErrorNumber=EPERM
+SystemCallFilter=@system-service
+UMask=0077
+
+[Install]
+WantedBy=multi-user.target
+"#
+    )
+}

@@ -1,0 +1,50 @@
+//! `hmnode --probe`: a health check for images that have no shell and no HTTP client.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use hm_proto::control::Request;
+use hm_proto::hello::Terms;
+use hm_proto::topology::{Address, NodeEntry};
+
+use crate::files::{KEY_FILE, read_topology};
+use crate::net::Client;
+use crate::{Config, Error, Key};
+
+/// For each of two steps, within the five seconds that the image gives its check.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Succeeds if the node answers, with or without a leader: a restart would not bring one back.
+pub async fn run(config: Config) -> Result<ExitCode, Error> {
+    let topology = read_topology(&config.topology)?;
+    let me = &topology.nodes[topology.find(&config.node)?];
+    let key = Key::read(&config.key_file.unwrap_or(config.topology.with_file_name(KEY_FILE)))?;
+    // A node that is known by a DNS name listens on loopback too, so the probe needs no resolver.
+    let (ip, port) = match config.listen {
+        Some(listen) => (Some(listen.ip()), listen.port()),
+        None => (me.address.ip(), me.address.port),
+    };
+    let ip: IpAddr = match ip {
+        Some(ip) if !ip.is_unspecified() => ip,
+        Some(IpAddr::V6(_)) => Ipv6Addr::LOCALHOST.into(),
+        _ => Ipv4Addr::LOCALHOST.into(),
+    };
+    let here = Address { host: ip.to_string(), port };
+    let me = NodeEntry { control_address: Some(here), ..me.clone() };
+    let answer = async {
+        let terms = Terms::new(&topology.settings);
+        Client::connect(&me, &terms, &key, PATIENCE).await?.ask(Request::Status, PATIENCE).await
+    };
+    match answer.await {
+        Ok(status) => {
+            let leader = status.leader.as_ref().map_or("none", |leader| &leader.name);
+            println!("{} answers: leader {leader}, term {}", status.name, status.term);
+            Ok(ExitCode::SUCCESS)
+        }
+        Err(error) => {
+            eprintln!("error: {} does not answer on {}: {error}", me.name, me.control());
+            Ok(ExitCode::FAILURE)
+        }
+    }
+}
