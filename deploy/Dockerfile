@@ -7,7 +7,10 @@
 # Any image with Rust 1.89 or later, a C linker and static glibc 2.34 or later.
 ARG BUILDER=rust:1-bookworm
 
-FROM scratch AS base
+# This comes before the builder, because Docker without BuildKit runs every stage up to its target.
+FROM scratch AS prebuilt
+# Only deploy/image.sh supplies prebuilt/, which holds the programs. The star lets it be absent.
+COPY LICENSE prebuilt* /
 # A new volume takes the owner of this folder.
 COPY --chown=65532:65532 deploy/state/ /var/lib/hmnode/
 ENV PATH=/usr/local/bin:/usr/bin:/bin \
@@ -19,10 +22,6 @@ EXPOSE 7400
 HEALTHCHECK --interval=30s --timeout=5s CMD ["hmnode", "--probe"]
 ENTRYPOINT ["hmnode"]
 
-# This comes before the builder, because Docker without BuildKit runs every stage up to its target.
-FROM base AS prebuilt
-COPY bin/hmnode bin/hmctl /usr/local/bin/
-
 FROM ${BUILDER} AS build
 WORKDIR /src
 COPY . .
@@ -33,5 +32,5 @@ RUN target=$(rustc --print host-tuple) \
     && install -D -t /out "target/$target/release/hmnode" "target/$target/release/hmctl" \
     && rm -r target
 
-FROM base
+FROM prebuilt
 COPY --from=build /out/ /usr/local/bin/

@@ -22,9 +22,9 @@ built=$target/$tuple/release
 
 context=$(mktemp -d)
 trap 'rm -r "$context"' EXIT
-install -D -t "$context/bin" "$built/hmnode" "$built/hmctl"
+install -D -t "$context/prebuilt/usr/local/bin" "$built/hmnode" "$built/hmctl"
 install -D -m 644 -t "$context/deploy/state" "$root/deploy/state/README"
-install -m 644 "$root/deploy/Dockerfile" "$context"
+install -m 644 "$root/deploy/Dockerfile" "$root/LICENSE" "$context"
 version=$("$built/hmnode" --version)
 docker build --quiet --force-rm --target prebuilt --tag "${1:-${version/ /:}}" "$context" >&2
 echo "$built"

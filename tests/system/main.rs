@@ -2,6 +2,10 @@
 //! a test whose needs are not met fails.
 
 mod browser;
+mod builds;
+mod deploy;
 mod disks;
+mod docker;
+mod install;
 mod integrations;
 mod network;

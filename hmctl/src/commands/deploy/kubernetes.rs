@@ -118,7 +118,7 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     }
     warn_if_bare(&args.image, &args.duties);
     println!("Wrote {}: {} pods of {}", root.display(), cluster.topology.nodes.len(), args.image);
-    println!("Apply that folder with `kubectl apply --server-side -f`");
+    println!("Apply that folder with `kubectl apply -f`");
     Ok(())
 }
 
