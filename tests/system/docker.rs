@@ -27,7 +27,11 @@ impl Containers {
     /// With the image `:prebuilt`.
     fn prebuilt() -> Self {
         let (new, _turn) = (Self::new(), turn());
-        run(building(root().join("deploy/image.sh")).arg(new.image("prebuilt"))).succeeded();
+        let script = root().join("deploy/image.sh");
+        // Two cores cannot carry a larger cluster that is not optimised.
+        let is_sized = std::env::var_os("HM_TEST_SIZE").is_some();
+        let mut build = if is_sized { Command::new(script) } else { building(script) };
+        run(build.arg(new.image("prebuilt"))).succeeded();
         new
     }
 
@@ -108,7 +112,7 @@ fn containers_go_on_through_kill_pause_disconnect_and_a_new_address() {
     let (top, next) = (format!("n{}", 6 * size * size), format!("n{}", 6 * size * size - 1));
     let docker = Containers::prebuilt();
     let cluster = &docker.cluster;
-    // The programs are not optimised, and other tests are compiling.
+    // The lease is long because other tests are compiling.
     run(&mut docker.deploy("prebuilt", &format!("--size {size} --lease 2s"))).succeeded();
     docker.docker("compose up --detach");
     let mut term = docker.all_follow(&top);
