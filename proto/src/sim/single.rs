@@ -7,6 +7,9 @@ use crate::election::{Ballot, ElectionMessage, Elector, Hop, Note, Plan, Progres
 use crate::mesh::{Edge, Link, Mesh, Position, slots};
 use crate::types::{Rank, Time};
 
+/// Who acts next, at which step, and on what message. A detector acts on none.
+type Queue<Message> = VecDeque<(Position, u32, Option<Message>)>;
+
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub mesh: Arc<Mesh>,
@@ -93,7 +96,7 @@ impl Scenario {
                 Some((elector, Voice { up, own: own(rank), may_challenge: true }));
         }
         let (mut outcome, failed) = (Outcome::default(), self.failed_leader());
-        let mut queue: VecDeque<(Position, u32, Option<(Link, ElectionMessage)>)> =
+        let mut queue: Queue<(Link, ElectionMessage)> =
             self.live_detectors().map(|detector| (detector, 0, None)).collect();
         while let Some((from, step, arrival)) = queue.pop_front() {
             let (elector, voice) =
@@ -123,7 +126,7 @@ impl Scenario {
         let mut nodes: Vec<_> =
             self.ranks.iter().map(|r| self.plan.begin(&self.mesh, r.position)).collect();
         let (mut outcome, mut knows) = (Outcome::default(), vec![false; nodes.len()]);
-        let mut queue: VecDeque<(Position, u32, Option<(Note, u32)>)> =
+        let mut queue: Queue<(Note, u32)> =
             self.live_detectors().map(|detector| (detector, 0, None)).collect();
         while let Some((from, step, arrival)) = queue.pop_front() {
             let index = index_of(from).expect("a node stands there");

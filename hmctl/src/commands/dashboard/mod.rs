@@ -24,6 +24,7 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use crate::cluster::{Clients, Cluster};
+use crate::compose::Compose;
 use crate::failure::refuse;
 use crate::feed;
 use crate::local::Launch;
@@ -113,7 +114,8 @@ impl Shared {
 
 async fn mesh(State(shared): State<Arc<Shared>>) -> Json<Value> {
     let mut mesh = page::mesh(&shared.cluster.topology);
-    mesh["controllable"] = Launch::load(&shared.cluster.folder).is_ok().into();
+    let folder = &shared.cluster.folder;
+    mesh["controllable"] = (Launch::load(folder).is_ok() || Compose::of(folder).is_some()).into();
     Json(mesh)
 }
 
