@@ -56,6 +56,7 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     let http =
         args.http.map(bind).transpose()?.map(tokio::net::TcpListener::from_std).transpose()?;
     let node = Node::start(args.config()?)?;
+    return_free_memory();
     let supervisor = (check.is_some() || !args.job.is_empty())
         .then(|| Supervisor::new(node.name()))
         .transpose()?;
@@ -103,4 +104,14 @@ fn find(what: &str, program: &OsStr) -> Result<(), Error> {
         let remedy = "give a program on the PATH or an executable file, with its arguments as separate words";
         Error::file(program.as_ref(), format!("{what} cannot be found, or is not executable"), remedy)
     })
+}
+
+/// Parsing a large topology takes megabytes for a moment, which glibc would otherwise keep.
+fn return_free_memory() {
+    // SAFETY: it takes no pointers, and may be called at any time.
+    #[cfg(target_env = "gnu")]
+    #[allow(unsafe_code)]
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }
