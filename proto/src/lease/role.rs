@@ -170,7 +170,12 @@ impl Lease {
                 let preempting = *preempting;
                 return self.choose_term(higher, preempting);
             }
-            if let Some(wait) = refusal.wait {
+            // No node heard the last renewal later than it would hear a wave sent when this node's
+            // own promise ends. A wave shortly before that one would only be in its way.
+            let own_ends = self.voter.promise_to_another(self.me).filter(|&ends| ends > sent);
+            if let Some(ends) = own_ends.filter(|&ends| ends <= sent + self.timing.renew * 2) {
+                *next_wave = ends;
+            } else if let (None, Some(wait)) = (own_ends, refusal.wait) {
                 // The next wave takes as long to arrive as this one did, so it is just in time.
                 *next_wave = (*next_wave).min(sent + wait.max(self.timing.patience));
             }

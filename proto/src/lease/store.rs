@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::Claimant;
 use crate::types::{Term, Time};
 
-/// The claimant that was last promised, and for how long each promise ran.
+/// Whom the node may have promised, and for how long each promise ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Promisee {
-    pub claimant: Claimant,
+    /// `None` between two leaders: it may have been anyone.
+    pub claimant: Option<Claimant>,
     pub lease: Duration,
 }
 

@@ -30,11 +30,12 @@ struct Promise {
 pub(super) struct Voter {
     promise: Option<Promise>,
     /// An earlier life may have made a promise just before it ended. Until `inherited_until` this
-    /// life keeps it: to the stored promisee, or to nobody if nothing is stored. Its term is
+    /// life keeps it: to the stored promisee, or to nobody if none is stored. Its term is
     /// unknown, so no release ends it.
     inherited: Option<Claimant>,
     inherited_until: Time,
-    /// The revisions that last changed the stored term and the stored promisee.
+    /// The revision that last changed the stored term, and the one since which the stored promisee
+    /// has allowed for the present promise.
     term_revision: Revision,
     promisee_revision: Revision,
 }
@@ -45,7 +46,7 @@ impl Voter {
         let promisee = stored.promisee.filter(|_| Rule::RestartKeepsPromisee.holds());
         Self {
             promise: None,
-            inherited: promisee.map(|promisee| promisee.claimant),
+            inherited: promisee.and_then(|promisee| promisee.claimant),
             inherited_until: if Rule::WaitAfterStart.holds() { now + wait } else { now },
             term_revision: Store::AT_START,
             promisee_revision: Store::AT_START,
@@ -87,6 +88,15 @@ impl Voter {
 
         let free_at = self.free_for(claimant);
         if now < free_at {
+            // The leader has long been silent, so nothing is lost by forgetting it on disk. The
+            // successor's grant then needs no write, and the disk works during the wait once more.
+            if first
+                && self
+                    .promise
+                    .is_some_and(|old| now < old.until && old.until <= now + timing.quiet)
+            {
+                self.store_promisee(None, store, timing);
+            }
             return match free_at - now {
                 wait if first && wait <= timing.patience => Vote::Held(free_at),
                 wait => Vote::Refuse(Refusal { term: None, wait: Some(wait) }),
@@ -98,9 +108,13 @@ impl Voter {
             self.promise.filter(|old| now < old.until && Rule::PromiseTermNeverFalls.holds());
         let term = live.map_or(term, |old| old.term.max(term));
         self.promise = Some(Promise { claimant, term, until: now + timing.lease });
-        let promisee = Some(Promisee { claimant, lease: timing.lease });
-        if store.wanted().promisee != promisee {
-            self.promisee_revision = store.edit(|stored| stored.promisee = promisee);
+        if store.wanted().promisee != Some(Promisee { claimant: None, lease: timing.lease }) {
+            self.store_promisee(Some(claimant), store, timing);
+        } else if !first {
+            // The disk allows for this promise before the write and after it, so no grant waits.
+            // Naming the leader lets this node vote for it at once after a restart.
+            let promisee = Some(Promisee { claimant: Some(claimant), lease: timing.lease });
+            store.edit(|stored| stored.promisee = promisee);
         }
         // A renewal does not wait for a later term to be written, so a bad disk costs it nothing.
         Vote::Grant(self.promisee_revision.max(if first {
@@ -110,14 +124,25 @@ impl Voter {
         }))
     }
 
+    fn store_promisee(&mut self, claimant: Option<Claimant>, store: &mut Store, timing: &Timing) {
+        let promisee = Some(Promisee { claimant, lease: timing.lease });
+        if store.wanted().promisee != promisee {
+            self.promisee_revision = store.edit(|stored| stored.promisee = promisee);
+        }
+    }
+
     pub(super) fn release(&mut self, release: Release) {
         self.promise.take_if(|promise| release.covers(promise.claimant, promise.term));
     }
 
+    /// When this life's promise ends, if it is to someone other than `claimant`.
+    pub(super) fn promise_to_another(&self, claimant: Claimant) -> Option<Time> {
+        self.promise.filter(|promise| promise.claimant != claimant).map(|promise| promise.until)
+    }
+
     /// When every promise to anyone but `claimant` has ended.
     fn free_for(&self, claimant: Claimant) -> Time {
-        let promised = self.promise.filter(|promise| promise.claimant != claimant);
         let inherited = (self.inherited != Some(claimant)).then_some(self.inherited_until);
-        promised.map(|promise| promise.until).max(inherited).unwrap_or_default()
+        self.promise_to_another(claimant).max(inherited).unwrap_or_default()
     }
 }

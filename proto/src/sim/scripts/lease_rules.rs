@@ -169,6 +169,30 @@ fn a_starting_node_grants_no_other_claimants_renewal() {
 }
 
 #[test]
+fn a_promise_made_between_two_leaders_outlives_a_restart() {
+    let script = || {
+        // C claims late in A's last lease, so B stores that it may promise anyone.
+        let mut rig = row(&[0; 3])?;
+        elect(&mut rig, A, &[A, B, C])?;
+        rig.now = rig.now + rig::LEASE * 6 / 10;
+        elect(&mut rig, C, &[B, C])?;
+        assert_eq!(rig.members[B].lease.store.wanted().promisee.unwrap().claimant, None);
+        // Then its grant needs no write. B restarts before any renewal tells it who won.
+        rig.now = rig.now + rig::LEASE * 4 / 10;
+        let is_renewal =
+            |p: &Packet| matches!(p.message, LeaseMessage::Claim(c) if c.purpose.is_renewal());
+        exchange_with(&mut rig, &[B, C], |packet| !is_renewal(packet))?;
+        assert_leads(&rig, C);
+        rig.in_flight.clear();
+        rig.restart(B)?;
+        rig.tick(A)?;
+        elect(&mut rig, A, &[A, B])?;
+        exchange(&mut rig, &[A, B])
+    };
+    needs(Rule::WaitAfterStart, script, two_leaders);
+}
+
+#[test]
 fn a_wiped_node_grants_nothing_for_a_lease() {
     let script = || {
         let mut rig = row(&[0; 3])?;
