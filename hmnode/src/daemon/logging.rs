@@ -1,5 +1,8 @@
 //! Where the log goes, and in what form.
 
+use std::io::{self, Write};
+use std::sync::Once;
+
 use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::fmt::writer::MakeWriterExt;
@@ -23,7 +26,7 @@ pub fn start(format: Format, level: Level) -> WorkerGuard {
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(BUFFERED_LINES)
         .thread_name("log")
-        .finish(std::io::stderr());
+        .finish(Unhurried(Once::new()));
     let writer = std::io::stderr
         .with_filter(|line| line.target() == JOB_OUTPUT)
         .or_else(writer.with_max_level(level));
@@ -36,4 +39,19 @@ pub fn start(format: Format, level: Level) -> WorkerGuard {
         Format::Json => log.json().flatten_event(true).init(),
     }
     guard
+}
+
+/// Standard error, from a thread that gives way to elections where many nodes share a processor.
+struct Unhurried(Once);
+
+impl Write for Unhurried {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // On Linux this is the calling thread's niceness only.
+        self.0.call_once(|| _ = rustix::process::nice(10));
+        io::stderr().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
