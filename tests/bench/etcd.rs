@@ -1,7 +1,4 @@
-//! An etcd cluster at its default timings.
-//!
-//! A failover runs from the signal until some survivor names another leader. The survivors are asked
-//! in turn over open connections, with a pause of 1 ms plus 1% of the time so far.
+//! An etcd cluster, asked over connections that are kept open.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
@@ -12,7 +9,7 @@ use std::time::{Duration, Instant};
 use hm_tests::{Child, Cluster, Signal, run, signal, wait_for, wait_until};
 use serde_json::Value;
 
-use crate::figures::{Figures, Rest, millis_since, pause};
+use crate::figures::{Figures, Rest, pause, poll_for_leader};
 
 pub fn version() -> String {
     run(Command::new("etcd").arg("--version"))
@@ -32,9 +29,9 @@ struct Member {
 }
 
 impl Member {
-    fn start(&mut self, folder: &Path, peers: &str) {
+    fn start(&mut self, folder: &Path, peers: &str, flags: &[&str]) {
         let (port, mut etcd) = (self.port, Command::new("etcd"));
-        etcd.current_dir(folder).stderr(Stdio::null()).arg(format!("--name=m{port}"));
+        etcd.args(flags).current_dir(folder).stderr(Stdio::null()).arg(format!("--name=m{port}"));
         for (flag, port) in [
             ("listen-client", port),
             ("advertise-client", port),
@@ -73,14 +70,14 @@ impl Member {
     }
 }
 
-pub fn measure(count: u16, trials: usize) -> Figures {
+pub fn measure(count: u16, trials: usize, flags: &[&str]) -> Figures {
     let (scratch, mut figures) = (Cluster::empty(), Figures::default());
     let member =
         |nth: u16| Member { port: scratch.ports.base + 2 * nth, process: None, connection: None };
     let mut members: Vec<Member> = (0..count).map(member).collect();
     let peers: Vec<String> =
         members.iter().map(|m| format!("m{}=http://127.0.0.1:{}", m.port, m.port + 1)).collect();
-    let start = |member: &mut Member| member.start(scratch.dir(), &peers.join(","));
+    let start = |member: &mut Member| member.start(scratch.dir(), &peers.join(","), flags);
 
     // On empty folders each member first waits for every other, so they are made one at a time.
     for member in &mut members {
@@ -122,15 +119,9 @@ pub fn measure(count: u16, trials: usize) -> Figures {
 }
 
 fn await_leader(members: &mut [Member], since: Instant, other_than: Option<&str>) -> f64 {
-    let mut turn = 0;
-    while members[turn].view().is_none_or(|(_, leader)| Some(leader.as_str()) == other_than) {
-        assert!(since.elapsed() < Duration::from_secs(120), "etcd elected no leader");
-        std::thread::sleep(
-            (Duration::from_millis(1) + since.elapsed() / 100).min(Duration::from_millis(10)),
-        );
-        turn = (turn + 1) % members.len();
-    }
-    millis_since(since)
+    poll_for_leader(since, members.len(), |turn| {
+        members[turn].view().is_some_and(|(_, leader)| Some(leader.as_str()) != other_than)
+    })
 }
 
 /// The leader's place and ID, once every member has named it twice, two seconds apart.

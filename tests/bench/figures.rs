@@ -48,6 +48,23 @@ pub fn millis_since(start: Instant) -> f64 {
     start.elapsed().as_secs_f64() * 1e3
 }
 
+/// Milliseconds from `since` until a node names a new leader. The nodes are asked in turn, with a
+/// pause of 1 ms plus 1% of the time so far.
+pub fn poll_for_leader(
+    since: Instant,
+    nodes: usize,
+    mut names_new_leader: impl FnMut(usize) -> bool,
+) -> f64 {
+    let mut turns = (0..nodes).cycle();
+    while !names_new_leader(turns.next().expect("there are nodes")) {
+        assert!(since.elapsed() < Duration::from_secs(120), "no leader was elected");
+        std::thread::sleep(
+            (Duration::from_millis(1) + since.elapsed() / 100).min(Duration::from_millis(10)),
+        );
+    }
+    millis_since(since)
+}
+
 /// Waits for `least`, and then for a random part of `spread`, so that a fault falls at a random
 /// moment between two heartbeats.
 pub fn pause(least: Duration, spread: Duration) {
@@ -81,7 +98,7 @@ impl Rest {
     }
 }
 
-pub fn memory_mib(pids: &[i32], kind: &str) -> f64 {
+fn memory_mib(pids: &[i32], kind: &str) -> f64 {
     Times(pids.iter().map(|&pid| field(pid, "smaps_rollup", kind) / 1024.0).collect()).median()
 }
 

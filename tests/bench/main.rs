@@ -12,6 +12,8 @@ use std::process::ExitCode;
 
 use figures::{Figures, Times};
 
+type Row = (&'static str, fn(&Figures) -> f64);
+
 const PARTS: [(&str, fn()); 9] = [
     ("etcd", side_by_side),
     ("ours", || report(&[("hmnode, 54", ours::measure())])),
@@ -43,14 +45,16 @@ fn side_by_side() {
     println!("{}", etcd::version());
     report(&[
         ("hmnode, 54", ours::measure()),
-        ("etcd, 5", etcd::measure(5, 15)),
-        ("etcd, 54", etcd::measure(54, 3)),
+        ("etcd, 5", etcd::measure(5, 11, &[])),
+        ("etcd, 54", etcd::measure(54, 3, &[])),
+        ("etcd, 5, 500 ms", etcd::measure(5, 7, &["--election-timeout=500"])),
     ]);
 }
 
-/// A Markdown table, with the first column's figure as a share of each of the others'.
+/// A Markdown table, with the first column's figure as a share of each of the others'. The worst
+/// of unequal numbers of trials are not compared.
 fn report(columns: &[(&str, Figures)]) {
-    let rows: [(&str, fn(&Figures) -> f64); 11] = [
+    let rows: [Row; 11] = [
         ("leader killed, median ms", |f| f.killed.median()),
         ("leader killed, worst ms", |f| f.killed.worst()),
         ("leader frozen, median ms", |f| f.frozen.median()),
@@ -75,9 +79,13 @@ fn report(columns: &[(&str, Figures)]) {
     line(vec!["---".into(); 2 * columns.len()]);
     for (title, figure) in rows {
         let values: Vec<f64> = columns.iter().map(|(_, figures)| figure(figures)).collect();
-        let shares = values[1..]
-            .iter()
-            .map(|&v| if v > 0.0 { format!("{:.2}", values[0] / v) } else { "".into() });
+        let shares = values[1..].iter().map(|&v| {
+            if v > 0.0 && !title.contains("worst") {
+                format!("{:.2}", values[0] / v)
+            } else {
+                "".into()
+            }
+        });
         line(
             [title.to_owned()]
                 .into_iter()

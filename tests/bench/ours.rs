@@ -1,10 +1,11 @@
-//! Our own cluster of 54, at its default settings and with no job.
+//! Our own cluster of 54, at its default timings and with no job.
 
 use std::time::{Duration, Instant};
 
-use hm_tests::Cluster;
+use hm_tests::{Cluster, Signal, http, is_alive, signal, wait_until};
+use serde_json::Value;
 
-use crate::figures::{Figures, Rest, Times, millis_since, pause};
+use crate::figures::{Figures, Rest, Times, millis_since, pause, poll_for_leader};
 
 /// Leaders ended in a row before `hmctl up` brings them back.
 const BATCH: usize = 20;
@@ -13,25 +14,55 @@ const UNTIL_STEADY: Duration = Duration::from_secs(31);
 
 pub fn measure() -> Figures {
     let (cluster, mut figures, mut status) =
-        (Cluster::generate(""), Figures::default(), Times::default());
+        (Cluster::generate("--no-preempt"), Figures::default(), Times::default());
     for _ in 0..5 {
         cluster.ok("down");
-        figures.start.0.push(timed(&cluster, "up"));
+        figures
+            .start
+            .0
+            .push(timed(&cluster, &format!("up --http-base-port {}", cluster.ports.http(1))));
     }
     status.0.extend((0..20).map(|_| timed(&cluster, "status")));
     println!("hmctl up: {}\nhmctl status: {status}", figures.start);
     std::thread::sleep(UNTIL_STEADY);
     figures.rest = Rest::watch(&cluster.pids());
-    for (signal, times) in [
-        ("kill", &mut figures.killed),
-        ("stop", &mut figures.frozen),
-        ("term", &mut figures.stopped),
-    ] {
-        let trials = failovers(&cluster, signal, 100);
-        println!("--signal {signal}: {}; the election alone: {}", trials.failover, trials.election);
-        *times = trials.failover;
+    let faults = [
+        ("killed", Signal::KILL, &mut figures.killed),
+        ("frozen", Signal::STOP, &mut figures.frozen),
+        ("stopped", Signal::TERM, &mut figures.stopped),
+    ];
+    for (what, how, times) in faults {
+        let mut elections = Times::default();
+        for _ in 0..100 {
+            let (failover, election) = polled_failover(&cluster, how);
+            times.0.push(failover);
+            elections.0.push(election);
+        }
+        println!("leader {what}: {times}; the election alone: {elections}");
     }
     figures
+}
+
+/// One failover of all 54, timed as etcd's is, and its election's own time. The victim is then
+/// brought back; with preemption off, that moves no leader.
+fn polled_failover(cluster: &Cluster, how: Signal) -> (f64, f64) {
+    let old = cluster.leader().0;
+    let (pid, number) = (cluster.pid(&old), old[1..].parse::<u16>().expect("a numbered name"));
+    let survivors: Vec<u16> = (1..=54).filter(|&other| other != number).collect();
+    pause(Duration::from_millis(20), Duration::from_millis(100));
+    let sent = Instant::now();
+    signal(pid, how);
+    let failover = poll_for_leader(sent, survivors.len(), |turn| {
+        let (_, body) =
+            http::get(cluster.ports.http(survivors[turn]), "/leader").expect("it answers");
+        let answer: Value = serde_json::from_str(&body).expect("it is JSON");
+        answer["leader"].as_str().is_some_and(|leader| leader != old)
+    });
+    let election = cluster.status()["election"]["ms"].as_f64().expect("an election");
+    wait_until("the old leader to exit", || how == Signal::STOP || !is_alive(pid));
+    cluster.ok(&format!("start {old}"));
+    cluster.ok(&format!("undrain {old}"));
+    (failover, election)
 }
 
 pub fn timed(cluster: &Cluster, words: &str) -> f64 {
@@ -47,13 +78,14 @@ pub struct Trials {
     pub messages: Times,
 }
 
-pub fn failovers(cluster: &Cluster, signal: &str, count: usize) -> Trials {
+/// Kills leader after leader, and takes the times that `hmctl kill-leader` reports.
+pub fn failovers(cluster: &Cluster, count: usize) -> Trials {
     let (mut trials, status) = (Trials::default(), cluster.status());
     let lease = Duration::from_secs_f64(status["lease_ms"].as_f64().expect("a lease") / 1e3);
     let batch = BATCH.min(status["nodes"].as_array().expect("nodes").len() / 3);
     for nth in 1..=count {
         pause(lease / 5, lease / 5);
-        let report = cluster.ok(&format!("kill-leader --json --signal {signal}")).json();
+        let report = cluster.ok("kill-leader --json").json();
         trials.failover.0.push(report["failover_ms"].as_f64().expect("a successor"));
         let election = cluster.status()["election"].take();
         trials.election.0.extend(election["ms"].as_f64());
@@ -80,7 +112,7 @@ pub fn short_leases() {
         }
         println!(
             "lease {lease} ms: steady for 20 s; leader killed: {}",
-            failovers(&cluster, "kill", 40).failover
+            failovers(&cluster, 40).failover
         );
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use hm_proto::election::Algorithm;
 use hm_proto::mesh::Mesh;
 use hm_proto::random::Random;
-use hm_proto::sim::{Setup, World, papers};
+use hm_proto::sim::{Setup, Violation, World, papers};
 use hm_tests::{Cluster, http, root};
 
 use crate::figures::{Rest, Times, millis_since};
@@ -23,6 +23,7 @@ pub fn processes() {
     println!(
         "| nodes | lease ms | up ms | status ms | failover: median, worst ms | worst / lease | election: ms, messages | PSS MiB | messages a node a lease | CPU % |"
     );
+    println!("{}|", "| --- ".repeat(10));
     let mut points: [Vec<(f64, f64)>; 4] = Default::default();
     for size in [1, 2, 3, 5, 10, 20] {
         let (cluster, nodes) = (Cluster::empty(), 6 * size * size);
@@ -37,7 +38,7 @@ pub fn processes() {
         let rest = Rest::watch(&pids);
         let leases = millis_since(began) / lease;
         let per_lease = (messages_sent(nodes) - sent) / leases;
-        let trials = failovers(&cluster, "kill", 7);
+        let trials = failovers(&cluster, 7);
         let (median, worst) = (trials.failover.median(), trials.failover.worst());
         let (election, messages) = (trials.election.median(), trials.messages.median());
         println!(
@@ -79,6 +80,7 @@ fn messages_sent(nodes: usize) -> f64 {
 
 pub fn simulated() {
     println!("| nodes | messages | steps | ms | ns a message |");
+    println!("{}|", "| --- ".repeat(5));
     for size in [10, 20, 50, 100] {
         let (mut times, mut outcome) = (Times::default(), Default::default());
         for _ in 0..5 {
@@ -115,6 +117,12 @@ fn slow_network(hop: Duration, lease: Duration) -> String {
         let mut world = World::new(setup);
         world.start_all();
         let rested = world.run(Duration::from_secs(60) + Random::new(seed).span(lease));
+        // Calm and progress assume a lease that suits the network. Safety does not.
+        if let Err(violation @ (Violation::TwoLeaders { .. } | Violation::TermFell { .. })) =
+            &rested
+        {
+            return violation.to_string();
+        }
         let Some(old) = world.leader().filter(|_| rested.is_ok() && world.spells().len() == 1)
         else {
             unprovoked += 1;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hm_tests::{Child, Cluster, Network};
 
-use crate::figures::memory_mib;
+use crate::figures::{Times, field};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -52,11 +52,12 @@ pub fn churn() {
                 std::fs::read_dir(format!("/proc/{pid}/fd")).expect("it is running").count()
             };
             std::thread::sleep(MINUTE / 60);
-            let (memory, descriptors) =
-                (memory_mib(pids, "Anonymous:"), pids.iter().map(open).sum::<usize>());
+            let memory =
+                Times(pids.iter().map(|&pid| field(pid, "smaps_rollup", "Anonymous:")).collect());
+            let (median, most, descriptors) =
+                (memory.median(), memory.worst(), pids.iter().map(open).sum::<usize>());
             println!(
-                "after {done} failovers: {:.0} KiB of private memory a node, {descriptors} descriptors in all",
-                memory * 1024.0
+                "after {done} failovers: private memory {median} KiB a node, at most {most}; {descriptors} descriptors in all"
             );
         }
     }

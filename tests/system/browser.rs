@@ -159,6 +159,13 @@ fn a_simulated_election_plays_from_one_file() {
     );
     assert_eq!([".node.unreachable", ".link.broken"].map(|all| browser.texts(all).len()), [2, 1]);
     assert_eq!(browser.step_to_the_end(), ["1", "2", "3", "4"]);
+    browser.click("#phases .phase-0");
+    let pause_at_once = "for (const _ of [0, 1]) document.getElementById('play').click()";
+    browser.post("/execute/sync", json!({ "script": pause_at_once, "args": [] }));
+    assert_eq!(
+        (browser.texts("#play"), browser.texts(".node.leader").len()),
+        (vec!["Play".into()], 0)
+    );
     browser.click("#phases .phase-2");
     browser.click("#play");
     browser.wait_text(".node.leader", "n53");

@@ -39,7 +39,7 @@ pub struct Args {
     #[arg(long)]
     restamp: bool,
 
-    #[command(flatten, next_help_heading = "If there is no topology yet")]
+    #[command(flatten, next_help_heading = "For a new topology")]
     generate: generate::Args,
 }
 

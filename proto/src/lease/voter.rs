@@ -34,10 +34,13 @@ pub(super) struct Voter {
     /// unknown, so no release ends it.
     inherited: Option<Claimant>,
     inherited_until: Time,
-    /// The revision that last changed the stored term, and the one since which the stored promisee
-    /// has allowed for the present promise.
+    /// The revision that last changed the stored term.
     term_revision: Revision,
-    promisee_revision: Revision,
+    /// The last claimant granted, and the revision since which the disk has allowed for promises to
+    /// it without a break: by naming it, or by saying "anyone".
+    allowed: Option<(Claimant, Revision)>,
+    /// The revision that last stored "anyone".
+    anyone_revision: Revision,
 }
 
 impl Voter {
@@ -49,7 +52,8 @@ impl Voter {
             inherited: promisee.and_then(|promisee| promisee.claimant),
             inherited_until: if Rule::WaitAfterStart.holds() { now + wait } else { now },
             term_revision: Store::AT_START,
-            promisee_revision: Store::AT_START,
+            allowed: None,
+            anyone_revision: Store::AT_START,
         }
     }
 
@@ -86,16 +90,14 @@ impl Voter {
             return Vote::Refuse(Refusal { term: Some(stored.term), wait: None });
         }
 
+        let anyone = Some(Promisee { claimant: None, lease: timing.lease });
         let free_at = self.free_for(claimant);
         if now < free_at {
-            // The leader has long been silent, so nothing is lost by forgetting it on disk. The
+            // The leader has long been silent, so little is lost by forgetting it on disk. The
             // successor's grant then needs no write, and the disk works during the wait once more.
-            if first
-                && self
-                    .promise
-                    .is_some_and(|old| now < old.until && old.until <= now + timing.quiet)
-            {
-                self.store_promisee(None, store, timing);
+            let silent = |old: Promise| now < old.until && old.until <= now + timing.quiet;
+            if first && self.promise.is_some_and(silent) && store.wanted().promisee != anyone {
+                self.anyone_revision = store.edit(|stored| stored.promisee = anyone);
             }
             return match free_at - now {
                 wait if first && wait <= timing.patience => Vote::Held(free_at),
@@ -108,27 +110,20 @@ impl Voter {
             self.promise.filter(|old| now < old.until && Rule::PromiseTermNeverFalls.holds());
         let term = live.map_or(term, |old| old.term.max(term));
         self.promise = Some(Promise { claimant, term, until: now + timing.lease });
-        if store.wanted().promisee != Some(Promisee { claimant: None, lease: timing.lease }) {
-            self.store_promisee(Some(claimant), store, timing);
-        } else if !first {
-            // The disk allows for this promise before the write and after it, so no grant waits.
-            // Naming the leader lets this node vote for it at once after a restart.
-            let promisee = Some(Promisee { claimant: Some(claimant), lease: timing.lease });
-            store.edit(|stored| stored.promisee = promisee);
+        let named = Some(Promisee { claimant: Some(claimant), lease: timing.lease });
+        let allowed_since = match self.allowed {
+            Some((last, since)) if last == claimant => since,
+            _ if store.wanted().promisee == anyone => self.anyone_revision,
+            _ => store.edit(|stored| stored.promisee = named),
+        };
+        self.allowed = Some((claimant, allowed_since));
+        if first {
+            return Vote::Grant(allowed_since.max(self.term_revision));
         }
-        // A renewal does not wait for a later term to be written, so a bad disk costs it nothing.
-        Vote::Grant(self.promisee_revision.max(if first {
-            self.term_revision
-        } else {
-            Store::AT_START
-        }))
-    }
-
-    fn store_promisee(&mut self, claimant: Option<Claimant>, store: &mut Store, timing: &Timing) {
-        let promisee = Some(Promisee { claimant, lease: timing.lease });
-        if store.wanted().promisee != promisee {
-            self.promisee_revision = store.edit(|stored| stored.promisee = promisee);
-        }
+        // Naming the leader lets this node vote for it at once after a restart. The disk allows for
+        // the promise before that write and after it, so a bad disk costs a renewal nothing.
+        store.edit(|stored| stored.promisee = named);
+        Vote::Grant(allowed_since)
     }
 
     pub(super) fn release(&mut self, release: Release) {

@@ -140,10 +140,8 @@ async fn election(State(shared): State<Arc<Shared>>) -> Json<Value> {
         let from = survey.node(index).position;
         absent[index] = false;
         replay.detectors.extend(record.detector.then_some(from));
-        replay.nominee = record
-            .outcome
-            .and_then(|o| o.nominee(&topology.settings.mesh))
-            .map(|rank| rank.position);
+        let nominee = record.outcome.and_then(|outcome| outcome.nominee(&topology.settings.mesh));
+        replay.nominee = nominee.map(|rank| rank.position).or(replay.nominee);
         let sent = record.hops.iter();
         replay.messages.extend(sent.map(|h| Sent {
             from,

@@ -37,7 +37,7 @@ pub struct Args {
     #[command(flatten)]
     duties: Duties,
 
-    #[command(flatten, next_help_heading = "If there is no topology yet")]
+    #[command(flatten, next_help_heading = "For a new topology")]
     generate: generate::Args,
 }
 
@@ -57,15 +57,12 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     }
     let (topology, path) = (&plan.cluster.topology, folder.0.join(FILE));
     check_http_ports(topology, args.http_base_port)?;
-    let had_job = std::fs::read_to_string(&path).is_ok_and(|old| old.contains("command: [\""));
+    super::warn_if_dropped(&path, &args.duties);
     plan.write(&[Output::public(path.clone(), render(topology, args)?)], "compose.override.yaml")?;
     share_files(&plan.cluster)?;
 
     if replaced.is_some() && !args.generate.same_cluster {
         warn("the old cluster's volumes are kept; `docker volume ls` lists them");
-    }
-    if had_job && args.duties.arguments().is_empty() {
-        warn("the nodes had a job or a check, and now have none; give it again to keep it");
     }
     if topology.nodes.len() > MAX_CONTAINERS {
         warn(format!("Docker's bridge takes {MAX_CONTAINERS} containers; use an overlay network"));

@@ -47,7 +47,7 @@ pub struct Args {
     #[command(flatten)]
     duties: Duties,
 
-    #[command(flatten, next_help_heading = "If there is no topology yet")]
+    #[command(flatten, next_help_heading = "For a new topology")]
     generate: generate::Args,
 }
 
@@ -109,6 +109,7 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
         Output::public(root.join("services.yaml"), services(args)),
         Output::public(root.join("statefulset.yaml"), stateful_set(cluster, args)),
     ];
+    super::warn_if_dropped(&root.join("statefulset.yaml"), &args.duties);
     plan.write(&outputs, "a kustomization of your own")?;
     if !root.join(".gitignore").exists() {
         write_file(&root.join(".gitignore"), "/secret.yaml\n", PUBLIC)?;

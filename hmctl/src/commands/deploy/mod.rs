@@ -7,6 +7,7 @@ mod plan;
 mod quote;
 mod systemd;
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -51,6 +52,14 @@ fn parse_image(text: &str) -> Result<String, &'static str> {
     let is_valid = text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/@[]".contains(c));
     is_valid.then(|| text.to_owned()).ok_or("write an image's name, such as my-job:1.2")
+}
+
+/// Call it before `old` is replaced.
+fn warn_if_dropped(old: &Path, duties: &Duties) {
+    let has_duties = |text: String| text.contains("\"--\"") || text.contains("\"--check=");
+    if duties.arguments().is_empty() && std::fs::read_to_string(old).is_ok_and(has_duties) {
+        warn("the nodes had a job or a check, and now have none; give it again to keep it");
+    }
 }
 
 fn warn_if_bare(image: &str, duties: &Duties) {

@@ -1,7 +1,8 @@
 //! `hmctl deploy systemd`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 
 use anstream::println;
 use anyhow::Result;
@@ -14,7 +15,7 @@ use crate::commands::generate;
 use crate::duties::Duties;
 use crate::failure::refuse;
 use crate::folder::Folder;
-use crate::view::plural;
+use crate::view::{plural, warn};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -31,7 +32,7 @@ pub struct Args {
     #[command(flatten)]
     duties: Duties,
 
-    #[command(flatten, next_help_heading = "If there is no topology yet")]
+    #[command(flatten, next_help_heading = "For a new topology")]
     generate: generate::Args,
 }
 
@@ -55,7 +56,9 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
         let path = root.join(&node.address.host).join(format!("{unit}.service"));
         units.push(Output::public(path, render(node, &unit, http, args)));
     }
+    super::warn_if_dropped(&units[0].path, &args.duties);
     plan.write(&units, "a drop-in on the host (`systemctl edit hmnode`)")?;
+    warn_of_stale_units(&root, &units);
     let (units, hosts) = (plural(units.len(), "unit"), plural(hosts.len(), "host"));
     println!("Wrote {units} for {hosts}, in {}", root.join("HOST").display());
     println!(
@@ -64,6 +67,20 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
         args.program
     );
     Ok(())
+}
+
+/// Installed beside the new ones, a unit of an earlier topology could run a second copy of a node.
+fn warn_of_stale_units(root: &Path, units: &[Output]) {
+    let current: BTreeSet<&PathBuf> = units.iter().map(|unit| &unit.path).collect();
+    let list = |folder: PathBuf| {
+        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|e| e.path())
+    };
+    for stale in list(root.into()).flat_map(list).filter(|path| !current.contains(path)) {
+        warn(format!(
+            "{} is no longer in the topology; stop it on its host, and delete it",
+            stale.display()
+        ));
+    }
 }
 
 /// Where a node serves HTTP, if its host has `earlier` nodes before it.

@@ -308,3 +308,16 @@ fn nodes_that_stood_aside_and_were_never_stopped_elect_again() -> Outcome {
     assert_eq!(world.leader(), None);
     expect_leader(&mut world, TOP, LEASE * 12)
 }
+
+#[test]
+fn voters_with_bad_disks_still_count_for_a_leader_that_pauses_and_returns() -> Outcome {
+    undisturbed(&mut cluster(2)?, |world| {
+        (0..NEXT).for_each(|node| world.set_disk(node, Disk::Failing));
+        world.freeze(TOP);
+        let forgot =
+            |w: &World| w.node(0).unwrap().store().wanted().promisee.unwrap().claimant.is_none();
+        world.run_until(LEASE * 8 / 10, "a write for the nominee", forgot)?;
+        world.start(TOP);
+        Ok(())
+    })
+}
