@@ -27,7 +27,8 @@ fn wait_whole(network: &Network, leader: usize) {
 fn only_the_larger_side_of_a_split_has_a_leader() {
     let mut network = start(54, "--hold-down 200ms");
     // 30 against 24 with the leader on the larger side, then on the smaller; then 27 against 27.
-    let splits: [(fn(usize) -> bool, Option<&str>); 3] =
+    type Side = fn(usize) -> bool;
+    let splits: [(Side, Option<&str>); 3] =
         [(|n| n > 24, Some("n54")), (|n| n <= 30, Some("n30")), (|n| n <= 27, None)];
     for (side, leader) in splits {
         let before = network.cluster.leader();

@@ -68,7 +68,7 @@ fn overview(survey: &Survey) -> String {
     match troubled.len() {
         0 => format!("{counts}No node is in trouble; --all lists them all.\n"),
         count => format!(
-            "{counts}\n{}\nThese are {} of the {count} in trouble; --all lists every node.\n",
+            "{counts}\n{}\nShown: {} of {count} in trouble; --all lists every node.\n",
             table::nodes(survey, shown.clone()),
             shown.count()
         ),
