@@ -134,9 +134,11 @@ fn the_four_phases_run_on_the_wire() {
     depose(&cluster, "kill", 1);
     let phases = cluster.status()["election"]["phases"].take();
     let [inform, ring, result, announce] = serde_json::from_value::<[u64; 4]>(phases).unwrap();
-    // The flood crosses 70 links, less one for each of the 52 nodes that it is news to.
-    assert!(inform >= 4 && ring >= 64 && result >= 4 && announce == 2 * 70 - 52);
-    cluster.ok("status").printed("Leader n53").printed("88 announce");
+    assert!(inform >= 4 && ring >= 64 && result >= 4, "{inform} {ring} {result}");
+    // The flood crosses 70 links both ways, less once for each of the 52 nodes that it is news to.
+    // A dying process closes its sockets one by one, so the second may get a message too.
+    assert!([88, 89].contains(&announce), "{announce}");
+    cluster.ok("status").printed("Leader n53").printed(&format!("{announce} announce"));
     cluster.wait_log("n34", "ring 1 gathered");
     cluster.wait_log("n01", "of 53 nodes, n53 has the highest ID");
 }
