@@ -43,7 +43,7 @@ struct Record {
     term: Term,
     owner: Option<Claimant>,
     /// With the length of its lease in nanoseconds.
-    promisee: Option<(Option<Claimant>, u64)>,
+    promisee: Option<(Claimant, u64)>,
     drained: bool,
     short_spells: u8,
 }
@@ -208,8 +208,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join(STATE_FILE), include_bytes!("../testdata/state-1")).unwrap();
         let claimant = |boot| Claimant { position: Position(0, 1, 1), boot: BootId(boot) };
-        let promisee =
-            Some(Promisee { claimant: Some(claimant(2)), lease: Duration::from_millis(500) });
+        let promisee = Some(Promisee { claimant: claimant(2), lease: Duration::from_millis(500) });
         let expected = Stored {
             term: Term(9),
             owner: Some(claimant(1)),
@@ -233,7 +232,7 @@ mod tests {
         let stored = Stored {
             term: Term(MAX_COUNTER),
             owner: Some(claimant),
-            promisee: Some(Promisee { claimant: Some(claimant), lease: Duration::from_secs(3600) }),
+            promisee: Some(Promisee { claimant, lease: Duration::from_secs(3600) }),
             drained: false,
             short_spells: 255,
         };

@@ -13,6 +13,7 @@ pub(crate) enum Rule {
     BootId,
     PromiseTermNeverFalls,
     RestartKeepsPromisee,
+    RestartOpensNoSpell,
     RenewalSkipsTermCheck,
     NomineesYield,
 }

@@ -7,11 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::Claimant;
 use crate::types::{Term, Time};
 
-/// Whom the node may have promised, and for how long each promise ran.
+/// The only claimant that a running promise could yet put in office, and how long promises run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Promisee {
-    /// `None` between two leaders: it may have been anyone.
-    pub claimant: Option<Claimant>,
+    pub claimant: Claimant,
     pub lease: Duration,
 }
 

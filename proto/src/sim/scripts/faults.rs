@@ -16,6 +16,12 @@ fn bar(world: &World, node: usize) -> Option<Bar> {
     world.node(node).unwrap().bar()
 }
 
+/// Whether `node` has stored `other` as its promisee, or is trying to.
+fn promises(world: &World, node: usize, other: usize) -> bool {
+    let promisee = world.node(node).unwrap().store().wanted().promisee.unwrap();
+    promisee.claimant.boot == world.node(other).unwrap().boot()
+}
+
 #[test]
 fn late_grants_give_no_office() -> Outcome {
     // The successor's claims go out, but all that comes back takes longer than a lease.
@@ -314,10 +320,32 @@ fn voters_with_bad_disks_still_count_for_a_leader_that_pauses_and_returns() -> O
     undisturbed(&mut cluster(2)?, |world| {
         (0..NEXT).for_each(|node| world.set_disk(node, Disk::Failing));
         world.freeze(TOP);
-        let forgot =
-            |w: &World| w.node(0).unwrap().store().wanted().promisee.unwrap().claimant.is_none();
-        world.run_until(LEASE * 8 / 10, "a write for the nominee", forgot)?;
+        world.run_until(LEASE * 8 / 10, "a write for the nominee", |w| promises(w, 0, NEXT))?;
         world.start(TOP);
+        Ok(())
+    })
+}
+
+#[test]
+fn voters_that_crash_as_a_new_leader_takes_office_count_at_once() -> Outcome {
+    // Writes from here on are lost in the crashes, so what was stored during the wait must do.
+    let mut world = cluster(2)?;
+    world.kill(TOP);
+    world.run_until(LEASE * 8 / 10, "the nominee on every disk", |world| {
+        (0..NEXT).all(|node| promises(world, node, NEXT))
+    })?;
+    world.run(LEASE / 50)?;
+    (0..NEXT).for_each(|node| world.set_disk(node, Disk::Slow(LEASE * 9 / 10)));
+    let writes = world.writes;
+    expect_leader(&mut world, NEXT, LEASE / 2)?;
+    assert_eq!(world.writes, writes, "no write is on a failover's path");
+    undisturbed(&mut world, |world| {
+        for node in 0..NEXT {
+            world.kill(node);
+            world.set_disk(node, Disk::Sound);
+            world.start(node);
+            world.run(LEASE / 25)?;
+        }
         Ok(())
     })
 }

@@ -109,10 +109,12 @@ fn a_tally_for_an_earlier_life_gives_no_office() {
 
 #[test]
 fn a_node_that_reports_twice_counts_once() -> Outcome {
-    // On the hexagon A needs four grants. Nodes 3 to 5 are new, so they only pass messages on.
+    // On the hexagon a renewal needs four grants. Nodes 3 to 5 are new, so they only pass it on.
     let (mut rig, all) = (row(&[0; 6])?, [0, 1, 2, 3, 4, 5]);
+    elect(&mut rig, A, &all)?;
+    let before = rig.leader().expect("A leads");
     (3..6).try_for_each(|node| rig.wipe(node))?;
-    rig.nominate(A)?;
+    rig.now = rig.now + rig::LEASE / 10;
     exchange_with(&mut rig, &all, |packet| ![(2, 3), (3, 2)].contains(&(packet.from, packet.to)))?;
     // Node 2 has reported through node 1. In its next life it joins the same wave under node 3.
     rig.restart(2)?;
@@ -124,7 +126,7 @@ fn a_node_that_reports_twice_counts_once() -> Outcome {
         matches!(&packet.message, LeaseMessage::Tally(tally) if tally.granted.count() == 1)
     }));
     deliver(&mut rig, second_report)?;
-    assert_eq!(rig.leader(), None);
+    assert_eq!(rig.leader(), Some(before));
     Ok(())
 }
 
@@ -168,28 +170,49 @@ fn a_starting_node_grants_no_other_claimants_renewal() {
     needs(Rule::WaitAfterStart, script, two_leaders);
 }
 
+/// Whether `node` has stored `other` as its promisee.
+fn promises(rig: &Rig, node: usize, other: usize) -> bool {
+    let promisee = rig.members[node].lease.store.wanted().promisee;
+    promisee.is_some_and(|promisee| promisee.claimant.position == rig.members[other].position)
+}
+
 #[test]
-fn a_promise_made_between_two_leaders_outlives_a_restart() {
+fn a_restarted_node_grants_not_even_its_promisee_a_first_claim() {
     let script = || {
-        // C claims late in A's last lease, so B stores that it may promise anyone.
+        // C claims late in A's lease, so B stores C as its promisee while A is still in office.
         let mut rig = row(&[0; 3])?;
-        elect(&mut rig, A, &[A, B, C])?;
-        rig.now = rig.now + rig::LEASE * 6 / 10;
-        elect(&mut rig, C, &[B, C])?;
-        assert_eq!(rig.members[B].lease.store.wanted().promisee.unwrap().claimant, None);
-        // Then its grant needs no write. B restarts before any renewal tells it who won.
-        rig.now = rig.now + rig::LEASE * 4 / 10;
-        let is_renewal =
-            |p: &Packet| matches!(p.message, LeaseMessage::Claim(c) if c.purpose.is_renewal());
-        exchange_with(&mut rig, &[B, C], |packet| !is_renewal(packet))?;
-        assert_leads(&rig, C);
-        rig.in_flight.clear();
-        rig.restart(B)?;
-        rig.tick(A)?;
         elect(&mut rig, A, &[A, B])?;
-        exchange(&mut rig, &[A, B])
+        rig.in_flight.clear();
+        rig.now = rig.now + rig::LEASE / 2;
+        rig.keep_only_link(B, C);
+        elect(&mut rig, C, &[B, C])?;
+        assert!(promises(&rig, B, C));
+        rig.restart(B)?;
+        rig.keep_only_link(B, C);
+        rig.now = rig.now + rig::LEASE / 5;
+        exchange(&mut rig, &[B, C])
     };
-    needs(Rule::WaitAfterStart, script, two_leaders);
+    needs(Rule::RestartOpensNoSpell, script, two_leaders);
+}
+
+#[test]
+fn a_promisee_that_may_yet_take_office_stays_on_the_disk() -> Outcome {
+    // B's grant is on its way to A. Were C stored, a restart would let B grant C's renewals.
+    for restart in [false, true] {
+        let mut rig = row(&[0; 3])?;
+        rig.nominate(A)?;
+        exchange_with(&mut rig, &[A, B], |packet| !is_tally(packet))?;
+        rig.in_flight.clear();
+        if restart {
+            rig.restart(B)?;
+        }
+        rig.now = rig.now + rig::LEASE / 2;
+        rig.keep_only_link(B, C);
+        elect(&mut rig, C, &[B, C])?;
+        assert_eq!(rig.members[B].lease.store.wanted().term, Term(2));
+        assert!(promises(&rig, B, A));
+    }
+    Ok(())
 }
 
 #[test]
