@@ -1,5 +1,6 @@
 //! `hmctl status --json`.
 
+use hmnode::daemon::http::describe_link;
 use serde_json::{Value, json};
 
 use super::{millis, table};
@@ -29,9 +30,7 @@ pub fn cluster(survey: &Survey, only: Option<usize>) -> Value {
 
 fn node(survey: &Survey, index: usize, critical: bool) -> Value {
     let (node, status) = (survey.node(index), survey.status(index));
-    let links = status.into_iter().flat_map(|status| &status.links).map(|link| {
-        json!({ "neighbour": link.neighbour, "up": link.up, "problem": link.problem.as_ref().map(|p| &p.text) })
-    });
+    let links = status.into_iter().flat_map(|status| &status.links).map(describe_link);
     json!({
         "name": node.name,
         "id": status.map_or(node.id, |status| status.id),

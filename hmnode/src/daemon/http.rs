@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use futures_util::stream;
-use hm_proto::control::Status;
+use hm_proto::control::{LinkStatus, Status};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use serde_json::{Value, json};
@@ -120,10 +120,13 @@ async fn events(
     Ok(Sse::new(events).keep_alive(KeepAlive::new()).into_response())
 }
 
+/// A link as `/status` and `hmctl status --json` give it.
+pub fn describe_link(link: &LinkStatus) -> Value {
+    let problem = link.problem.as_ref().map(|problem| &problem.text);
+    json!({ "neighbour": link.neighbour, "up": link.up, "problem": problem })
+}
+
 fn describe(status: &Status) -> Value {
-    let links = status.links.iter().map(|link| {
-        json!({ "neighbour": link.neighbour, "up": link.up, "problem": link.problem.as_ref().map(|p| &p.text) })
-    });
     json!({
         "name": status.name,
         "id": status.id,
@@ -134,6 +137,6 @@ fn describe(status: &Status) -> Value {
         "version": status.version,
         "ineligible": status.bar,
         "job": status.job,
-        "links": links.collect::<Vec<Value>>(),
+        "links": status.links.iter().map(describe_link).collect::<Value>(),
     })
 }
