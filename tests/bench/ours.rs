@@ -1,5 +1,6 @@
 //! Our own cluster of 54, at its default timings and with no job.
 
+use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use hm_tests::{Cluster, Signal, http, is_alive, signal, wait_until};
@@ -48,13 +49,18 @@ pub fn measure() -> Figures {
 fn polled_failover(cluster: &Cluster, how: Signal) -> (f64, f64) {
     let old = cluster.leader().0;
     let (pid, number) = (cluster.pid(&old), old[1..].parse::<u16>().expect("a numbered name"));
-    let survivors: Vec<u16> = (1..=54).filter(|&other| other != number).collect();
+    let ports: Vec<u16> =
+        (1..=54).filter(|&other| other != number).map(|other| cluster.ports.http(other)).collect();
+    // A node takes one request a connection, so these stand in for those kept open to etcd.
+    let connect = |port: u16| http::connect(port).expect("it listens");
+    let mut open: Vec<Option<TcpStream>> = ports.iter().map(|&port| Some(connect(port))).collect();
     pause(Duration::from_millis(20), Duration::from_millis(100));
     let sent = Instant::now();
     signal(pid, how);
-    let failover = poll_for_leader(sent, survivors.len(), |turn| {
+    let failover = poll_for_leader(sent, ports.len(), |turn| {
+        let stream = open[turn].take().unwrap_or_else(|| connect(ports[turn]));
         let (_, body) =
-            http::get(cluster.ports.http(survivors[turn]), "/leader").expect("it answers");
+            http::send(stream, "GET", "/leader", "").and_then(http::answer).expect("it answers");
         let answer: Value = serde_json::from_str(&body).expect("it is JSON");
         answer["leader"].as_str().is_some_and(|leader| leader != old)
     });

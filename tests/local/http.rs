@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use hm_tests::http::{answer, get, request};
+use hm_tests::http::{answer, connect, get, request};
 use hm_tests::{Cluster, Signal, run, signal, wait_until};
 use serde_json::Value;
 
@@ -103,7 +103,7 @@ fn events_and_metrics_follow_a_failover() {
 fn slow_and_idle_clients_are_bounded_and_timed_out() {
     let cluster = Cluster::start("--size 1");
     let (port, before) = (cluster.ports.http(6), cluster.leader());
-    let connect = || TcpStream::connect(("127.0.0.1", port)).unwrap();
+    let connect = || connect(port).unwrap();
     let idle: Vec<TcpStream> = (0..400).map(|_| connect()).collect();
     let mut slow = connect();
     slow.write_all(b"GET /leader HTTP/1.1\r\nHost: x\r\n").unwrap();

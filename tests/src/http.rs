@@ -3,14 +3,26 @@
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 
+pub fn connect(port: u16) -> io::Result<TcpStream> {
+    TcpStream::connect(("127.0.0.1", port))
+}
+
 /// Connects to loopback and sends the request, leaving the answer unread.
 pub fn request(port: u16, method: &str, path: &str, headers: &str) -> io::Result<TcpStream> {
-    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+    send(connect(port)?, method, path, headers)
+}
+
+pub fn send(
+    mut stream: TcpStream,
+    method: &str,
+    path: &str,
+    headers: &str,
+) -> io::Result<TcpStream> {
     stream.set_read_timeout(Some(crate::PATIENCE))?;
     let host = if headers.contains("Host:") {
         String::new()
     } else {
-        format!("Host: 127.0.0.1:{port}\r\n")
+        format!("Host: {}\r\n", stream.peer_addr()?)
     };
     stream.write_all(
         format!("{method} {path} HTTP/1.1\r\n{host}{headers}Connection: close\r\n\r\n").as_bytes(),
