@@ -1,4 +1,4 @@
-//! Both programs, installed outside the checkout.
+//! Both programs as a user gets them: from the README's script, or installed outside the checkout.
 
 use std::fs;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::process::Command;
 
 use hm_tests::{Cluster, program, root, run};
 
-use crate::builds::{building, turn};
+use crate::builds::{QUICK, building, turn};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -35,6 +35,23 @@ fn elects_and_fails_over(place: &Cluster) {
     run(&mut installed("hmctl kill-leader")).succeeded().printed("took office");
     place.wait_written_above(term);
     run(&mut installed("hmctl down")).succeeded();
+}
+
+#[test]
+fn the_local_script_starts_54_nodes_and_its_suggestions_work_when_pasted() {
+    let place = Cluster::empty();
+    let mut script = Command::new(root().join("deploy/local.sh"));
+    script.current_dir(place.dir()).env("HM_DIR", place.dir()).envs(QUICK);
+    script.env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("local"));
+    // The lease is long because nothing is optimised, and other tests are compiling.
+    script.args(["--lease=2s", &format!("--base-port={}", place.ports.base)]);
+    let started = run(&mut script).succeeded().printed("Leader n54").printed("54 of 54");
+    let (_, suggestions) = started.stdout.split_once("Try next:").unwrap();
+    run(Command::new("bash").current_dir(place.dir()).args(["-euc", suggestions]))
+        .succeeded()
+        .printed("Leader n53")
+        .printed("n54 leads")
+        .printed("Stopped 54 nodes");
 }
 
 #[test]
