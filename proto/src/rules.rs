@@ -13,7 +13,6 @@ pub(crate) enum Rule {
     BootId,
     PromiseTermNeverFalls,
     RestartKeepsPromisee,
-    RestartOpensNoSpell,
     RenewalSkipsTermCheck,
     NomineesYield,
 }

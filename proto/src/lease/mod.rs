@@ -3,8 +3,7 @@
 //! A claimant floods a [`Claim`]. Every node votes on it (`voter.rs`) and sends the set of grants
 //! back up the flood's own tree (`wave.rs`). A majority for one wave gives office until that
 //! wave's send time plus the lease, less the drift margin (`role.rs`). Two majorities share a
-//! node, and a node helps no claimant into office while it has a promise to another, so two spells
-//! cannot overlap.
+//! node, and a node promises one claimant at a time, so two spells in office cannot overlap.
 
 mod memory;
 mod role;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Claimant;
 use crate::types::{Term, Time};
 
-/// The only claimant that a running promise could yet put in office, and how long promises run.
+/// Whom the node last promised, and for how long each promise ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Promisee {
     pub claimant: Claimant,

@@ -24,26 +24,19 @@ struct Promise {
     claimant: Claimant,
     term: Term,
     until: Time,
-    /// It may yet put the claimant in office: no renewal of this term has been heard.
-    opening: bool,
 }
 
-/// Office is unbroken, so an overlap could only begin as a spell does. What must never happen is
-/// therefore that an *opening* promise runs beside a promise to another claimant. Across a crash
-/// the disk sees to that: an opening promise is only ever to the stored promisee.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Voter {
     promise: Option<Promise>,
     /// An earlier life may have made a promise just before it ended. Until `inherited_until` this
-    /// life grants no first claim, and renewals only to the stored promisee. The promise's term is
+    /// life keeps it: to the stored promisee, or to nobody if nothing is stored. Its term is
     /// unknown, so no release ends it.
     inherited: Option<Claimant>,
     inherited_until: Time,
     /// The revisions that last changed the stored term and the stored promisee.
     term_revision: Revision,
     promisee_revision: Revision,
-    /// The revision since which the disk has said how long this life's promises run.
-    lease_revision: Option<Revision>,
 }
 
 impl Voter {
@@ -56,7 +49,6 @@ impl Voter {
             inherited_until: if Rule::WaitAfterStart.holds() { now + wait } else { now },
             term_revision: Store::AT_START,
             promisee_revision: Store::AT_START,
-            lease_revision: None,
         }
     }
 
@@ -93,45 +85,28 @@ impl Voter {
             return Vote::Refuse(Refusal { term: Some(stored.term), wait: None });
         }
 
-        let live = self.promise.filter(|old| now < old.until);
-        let promisee = Promisee { claimant, lease: timing.lease };
-        let free_at = self.free_for(claim);
+        let free_at = self.free_for(claimant);
         if now < free_at {
-            // The leader has long been silent, so the nominee takes its place on the disk. Its
-            // grant then needs no write, and the disk works during the wait once more.
-            let silent = live.is_some_and(|old| !old.opening && old.until <= now + timing.quiet);
-            if first && silent && now >= self.inherited_until {
-                self.name(promisee, store);
-            }
             return match free_at - now {
                 wait if first && wait <= timing.patience => Vote::Held(free_at),
                 wait => Vote::Refuse(Refusal { term: None, wait: Some(wait) }),
             };
         }
 
-        let (until, opening) = (now + timing.lease, !claim.purpose.is_renewal());
-        self.promise = Some(match live {
-            // A live promise's term never falls, or a late release of an old term could end it.
-            Some(old) if old.term > term && Rule::PromiseTermNeverFalls.holds() => {
-                Promise { until, ..old }
-            }
-            _ => Promise { claimant, term, until, opening },
-        });
-        let lease_revision = self.name(promisee, store);
-        // A renewal's name is stored so that this node can vote for it at once after a restart.
-        // Its grant does not wait for that, so a disk that turns bad costs a leader nothing.
-        Vote::Grant(match first {
-            true => self.promisee_revision.max(self.term_revision),
-            false => lease_revision,
-        })
-    }
-
-    /// Stores the promisee, and returns the revision that first stored its lease.
-    fn name(&mut self, promisee: Promisee, store: &mut Store) -> Revision {
-        if store.wanted().promisee != Some(promisee) {
-            self.promisee_revision = store.edit(|stored| stored.promisee = Some(promisee));
+        // A live promise's term never falls, or a late release of an old term could end it.
+        let live =
+            self.promise.filter(|old| now < old.until && Rule::PromiseTermNeverFalls.holds());
+        let term = live.map_or(term, |old| old.term.max(term));
+        self.promise = Some(Promise { claimant, term, until: now + timing.lease });
+        // Unlike the term, this cannot be stored during the wait: a silent leader may only have
+        // paused, and a restart would then turn this node against it.
+        let promisee = Some(Promisee { claimant, lease: timing.lease });
+        if store.wanted().promisee != promisee {
+            self.promisee_revision = store.edit(|stored| stored.promisee = promisee);
         }
-        *self.lease_revision.get_or_insert(self.promisee_revision)
+        // A renewal does not wait for a later term to be written, so a bad disk costs it nothing.
+        let term_revision = if first { self.term_revision } else { Store::AT_START };
+        Vote::Grant(self.promisee_revision.max(term_revision))
     }
 
     pub(super) fn release(&mut self, release: Release) {
@@ -143,12 +118,9 @@ impl Voter {
         self.promise.filter(|promise| promise.claimant != claimant).map(|promise| promise.until)
     }
 
-    /// When every promise that stands in the claim's way has ended.
-    fn free_for(&self, claim: &Claim) -> Time {
-        let claimant = claim.wave.claimant;
-        let may_inherit = claim.purpose.is_renewal() || !Rule::RestartOpensNoSpell.holds();
-        let inherits = may_inherit && self.inherited == Some(claimant);
-        let inherited = (!inherits).then_some(self.inherited_until);
+    /// When every promise to anyone but `claimant` has ended.
+    fn free_for(&self, claimant: Claimant) -> Time {
+        let inherited = (self.inherited != Some(claimant)).then_some(self.inherited_until);
         self.promise_to_another(claimant).max(inherited).unwrap_or_default()
     }
 }

@@ -25,7 +25,7 @@ pub struct Packet {
 pub struct Member {
     pub lease: Lease,
     pub writing: Option<Stored>,
-    pub position: Position,
+    position: Position,
     clock: Clock,
     stored: Stored,
     boots: u64,

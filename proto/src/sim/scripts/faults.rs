@@ -16,12 +16,6 @@ fn bar(world: &World, node: usize) -> Option<Bar> {
     world.node(node).unwrap().bar()
 }
 
-/// Whether `node` has stored `other` as its promisee, or is trying to.
-fn promises(world: &World, node: usize, other: usize) -> bool {
-    let promisee = world.node(node).unwrap().store().wanted().promisee.unwrap();
-    promisee.claimant.boot == world.node(other).unwrap().boot()
-}
-
 #[test]
 fn late_grants_give_no_office() -> Outcome {
     // The successor's claims go out, but all that comes back takes longer than a lease.
@@ -316,36 +310,24 @@ fn nodes_that_stood_aside_and_were_never_stopped_elect_again() -> Outcome {
 }
 
 #[test]
-fn voters_with_bad_disks_still_count_for_a_leader_that_pauses_and_returns() -> Outcome {
-    undisturbed(&mut cluster(2)?, |world| {
-        (0..NEXT).for_each(|node| world.set_disk(node, Disk::Failing));
-        world.freeze(TOP);
-        world.run_until(LEASE * 8 / 10, "a write for the nominee", |w| promises(w, 0, NEXT))?;
-        world.start(TOP);
-        Ok(())
-    })
-}
-
-#[test]
-fn voters_that_crash_as_a_new_leader_takes_office_count_at_once() -> Outcome {
-    // Writes from here on are lost in the crashes, so what was stored during the wait must do.
-    let mut world = cluster(2)?;
-    world.kill(TOP);
-    world.run_until(LEASE * 8 / 10, "the nominee on every disk", |world| {
-        (0..NEXT).all(|node| promises(world, node, NEXT))
-    })?;
-    world.run(LEASE / 50)?;
-    (0..NEXT).for_each(|node| world.set_disk(node, Disk::Slow(LEASE * 9 / 10)));
-    let writes = world.writes;
-    expect_leader(&mut world, NEXT, LEASE / 2)?;
-    assert_eq!(world.writes, writes, "no write is on a failover's path");
-    undisturbed(&mut world, |world| {
-        for node in 0..NEXT {
+fn a_leader_that_pauses_keeps_its_voters_though_their_disks_fail_or_they_restart() -> Outcome {
+    let faults: [fn(&mut World, usize); 2] = [
+        |world, node| world.set_disk(node, Disk::Failing),
+        |world, node| {
             world.kill(node);
-            world.set_disk(node, Disk::Sound);
             world.start(node);
-            world.run(LEASE / 25)?;
-        }
-        Ok(())
-    })
+        },
+    ];
+    for fault in faults {
+        undisturbed(&mut cluster(2)?, |world| {
+            // The pause is long enough for a nominee to claim, and too short for it to win.
+            world.freeze(TOP);
+            world.run(LEASE * 65 / 100)?;
+            assert!(world.node(0).unwrap().store().wanted().term > world.spells()[0].term);
+            (0..NEXT).for_each(|node| fault(world, node));
+            world.start(TOP);
+            Ok(())
+        })?;
+    }
+    Ok(())
 }

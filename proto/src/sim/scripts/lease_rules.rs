@@ -109,12 +109,10 @@ fn a_tally_for_an_earlier_life_gives_no_office() {
 
 #[test]
 fn a_node_that_reports_twice_counts_once() -> Outcome {
-    // On the hexagon a renewal needs four grants. Nodes 3 to 5 are new, so they only pass it on.
+    // On the hexagon A needs four grants. Nodes 3 to 5 are new, so they only pass messages on.
     let (mut rig, all) = (row(&[0; 6])?, [0, 1, 2, 3, 4, 5]);
-    elect(&mut rig, A, &all)?;
-    let before = rig.leader().expect("A leads");
     (3..6).try_for_each(|node| rig.wipe(node))?;
-    rig.now = rig.now + rig::LEASE / 10;
+    rig.nominate(A)?;
     exchange_with(&mut rig, &all, |packet| ![(2, 3), (3, 2)].contains(&(packet.from, packet.to)))?;
     // Node 2 has reported through node 1. In its next life it joins the same wave under node 3.
     rig.restart(2)?;
@@ -126,7 +124,7 @@ fn a_node_that_reports_twice_counts_once() -> Outcome {
         matches!(&packet.message, LeaseMessage::Tally(tally) if tally.granted.count() == 1)
     }));
     deliver(&mut rig, second_report)?;
-    assert_eq!(rig.leader(), Some(before));
+    assert_eq!(rig.leader(), None);
     Ok(())
 }
 
@@ -170,49 +168,29 @@ fn a_starting_node_grants_no_other_claimants_renewal() {
     needs(Rule::WaitAfterStart, script, two_leaders);
 }
 
-/// Whether `node` has stored `other` as its promisee.
-fn promises(rig: &Rig, node: usize, other: usize) -> bool {
-    let promisee = rig.members[node].lease.store.wanted().promisee;
-    promisee.is_some_and(|promisee| promisee.claimant.position == rig.members[other].position)
-}
-
 #[test]
-fn a_restarted_node_grants_not_even_its_promisee_a_first_claim() {
+fn a_grant_waits_for_the_promisee_though_the_term_is_stored() {
     let script = || {
-        // C claims late in A's lease, so B stores C as its promisee while A is still in office.
+        // B stores C's term while its promise to A still runs.
         let mut rig = row(&[0; 3])?;
         elect(&mut rig, A, &[A, B])?;
         rig.in_flight.clear();
-        rig.now = rig.now + rig::LEASE / 2;
         rig.keep_only_link(B, C);
         elect(&mut rig, C, &[B, C])?;
-        assert!(promises(&rig, B, C));
-        rig.restart(B)?;
-        rig.keep_only_link(B, C);
-        rig.now = rig.now + rig::LEASE / 5;
-        exchange(&mut rig, &[B, C])
-    };
-    needs(Rule::RestartOpensNoSpell, script, two_leaders);
-}
-
-#[test]
-fn a_promisee_that_may_yet_take_office_stays_on_the_disk() -> Outcome {
-    // B's grant is on its way to A. Were C stored, a restart would let B grant C's renewals.
-    for restart in [false, true] {
-        let mut rig = row(&[0; 3])?;
-        rig.nominate(A)?;
-        exchange_with(&mut rig, &[A, B], |packet| !is_tally(packet))?;
-        rig.in_flight.clear();
-        if restart {
-            rig.restart(B)?;
+        rig.now = rig.now + rig::LEASE;
+        // Now B is free, but the write of C's name is lost in a crash.
+        rig.tick(C)?;
+        for _hop in 0..2 {
+            let packets = std::mem::take(&mut rig.in_flight);
+            deliver(&mut rig, packets)?;
         }
-        rig.now = rig.now + rig::LEASE / 2;
-        rig.keep_only_link(B, C);
-        elect(&mut rig, C, &[B, C])?;
-        assert_eq!(rig.members[B].lease.store.wanted().term, Term(2));
-        assert!(promises(&rig, B, A));
-    }
-    Ok(())
+        rig.restart(B)?;
+        rig.keep_only_link(B, A);
+        rig.tick(A)?;
+        elect(&mut rig, A, &[A, B])?;
+        exchange(&mut rig, &[A, B])
+    };
+    needs(Rule::DiskBeforeGrant, script, two_leaders);
 }
 
 #[test]
