@@ -20,6 +20,9 @@ use crate::survey::{NOT_RUNNING, Sighting, Survey};
 
 /// A node that takes longer than this over a step is reported as not answering.
 pub const PATIENCE: Duration = Duration::from_secs(1);
+/// A local process that is neither frozen nor gone is only waiting its turn on a busy machine, and
+/// so is this one.
+const LOCAL_PATIENCE: Duration = Duration::from_secs(10);
 /// Nodes asked at once. More would only queue, and time out, behind each other's handshakes.
 const AT_ONCE: usize = 32;
 /// A node that is slower than this stops counting against that limit, so silent ones hold up nobody.
@@ -129,17 +132,17 @@ impl Cluster {
         request: Request,
         kept: &mut Option<Client>,
     ) -> Sighting {
-        let frozen =
-            Process::find(&self.folder.node(&node.name)).is_some_and(|p| p.life() == Life::Frozen);
+        let life = Process::find(&self.folder.node(&node.name)).map(Process::life);
+        let limit = if life == Some(Life::Running) { LOCAL_PATIENCE } else { PATIENCE };
         let mut answer = match kept {
-            _ if frozen => Err(NetError::Timeout),
-            Some(client) => client.ask(request, PATIENCE).await,
+            _ if life == Some(Life::Frozen) => Err(NetError::Timeout),
+            Some(client) => client.ask(request, limit).await,
             None => Err(NetError::Closed),
         };
         // There is no connection yet, or the node has restarted since the last survey.
         if let Err(NetError::Closed | NetError::Io(_)) = answer {
-            answer =
-                async { kept.insert(self.connect(node).await?).ask(request, PATIENCE).await }.await;
+            let connected = Client::connect(node, &self.terms, &self.key, limit);
+            answer = async { kept.insert(connected.await?).ask(request, limit).await }.await;
         }
         kept.take_if(|_| answer.is_err());
         self.sighting(node, answer, kept.as_ref())
