@@ -6,7 +6,7 @@ use hm_proto::control::Status;
 use hm_proto::election::Record;
 use hm_proto::mesh::resilience::indispensable;
 use hm_proto::mesh::{Edge, Link, Position};
-use hm_proto::node::State;
+use hm_proto::node::{Bar, State};
 use hm_proto::topology::{NodeEntry, Topology};
 use hm_proto::types::{Round, Term};
 
@@ -100,6 +100,11 @@ impl<'a> Survey<'a> {
         let eligible =
             |&member: &Position| self.at(member).is_some_and(|status| status.bar.is_none());
         self.group.len() >= self.quorum() && self.group.iter().any(eligible)
+    }
+
+    /// Whether the node answers, but is about to exit.
+    pub fn is_stopping(&self, index: usize) -> bool {
+        self.status(index).is_some_and(|status| status.bar == Some(Bar::Stopping))
     }
 
     /// Whether both ends answer, and say that the link works.

@@ -173,6 +173,27 @@ fn a_pid_that_has_gone_to_another_process_is_left_alone() {
 }
 
 #[test]
+fn a_node_that_is_still_exiting_is_started_once_it_has_gone() {
+    for command in ["start n6", "up"] {
+        let cluster = Cluster::generate("--size 1 --hold-down 100ms");
+        let job = "trap 'touch told; until [ -e done ]; do sleep 0.02; done; exit' TERM; touch ready; sleep 1000 & wait";
+        run(cluster.command("up -- sh -c").arg(job)).succeeded();
+        wait_until("the job", || cluster.path("ready").exists());
+        let old = cluster.pid("n6");
+        signal(old, Signal::TERM);
+        wait_until("the handover", || cluster.path("told").exists());
+        // The frozen node is thawed only after the command has found the old process.
+        cluster.ok("kill --signal stop n1");
+        let words = command.replace("start", "start n1");
+        let mut starting = Child::spawn(cluster.command(&words).stdout(Stdio::null()));
+        wait_until("the command to begin", || cluster.node("n1")["state"] != "unreachable");
+        fs::write(cluster.path("done"), "").unwrap();
+        assert!(starting.0.wait().unwrap().success(), "{command}");
+        assert_ne!(cluster.pid("n6"), old, "{command}");
+    }
+}
+
+#[test]
 fn a_node_logs_json_and_hands_over_on_an_interrupt() {
     let cluster = Cluster::start("--size 1 --hold-down 100ms");
     cluster.ok("kill n6");

@@ -8,7 +8,7 @@ use hm_proto::mesh::Edge;
 
 use crate::cluster::{Clients, Cluster};
 use crate::compose::Compose;
-use crate::local::{Launch, Launcher, Life, Process, check_ports};
+use crate::local::{Launch, Launcher, check_ports};
 use crate::survey::Survey;
 use crate::view::warn;
 
@@ -38,16 +38,10 @@ pub async fn revive<'a>(cluster: &'a Cluster, indices: &[usize]) -> Result<Surve
     }
     let launch = Launch::load(&cluster.folder)?;
     let mut launcher = Launcher::new(cluster, &launch)?;
-    for &index in indices {
-        match Process::find(&cluster.folder.node(&cluster.topology.nodes[index].name)) {
-            Some(process) if process.life() == Life::Frozen => process.thaw()?,
-            Some(_) => {}
-            None => {
-                check_ports(&cluster.topology, &launch, &[index])?;
-                launcher.start(index, false)?;
-            }
-        }
-    }
+    let absent = launcher.absent(indices.iter().copied());
+    check_ports(&cluster.topology, &launch, &absent)?;
+    launcher.thaw()?;
+    absent.into_iter().try_for_each(|index| launcher.start(index, false))?;
     let survey = joined(cluster, indices, || launcher.check()).await?;
     launcher.keep();
     Ok(survey)
@@ -63,12 +57,14 @@ async fn joined<'a>(
     let done = |survey: &Survey| {
         check()?;
         let late = began.elapsed() > START_LIMIT;
-        if let Some(&silent) = indices.iter().find(|&&index| survey.status(index).is_none()) {
-            return if late {
-                bail!("{} does not answer", survey.node(silent).name)
-            } else {
-                Ok(false)
-            };
+        for &index in indices {
+            let name = &survey.node(index).name;
+            match (survey.status(index), survey.is_stopping(index), late) {
+                (None, _, true) => bail!("{name} does not answer"),
+                (_, true, true) => bail!("{name} is still stopping; start it once it has exited"),
+                (None, ..) | (_, true, _) => return Ok(false),
+                _ => {}
+            }
         }
         Ok(late || indices.iter().all(|&index| has_joined(survey, index)))
     };

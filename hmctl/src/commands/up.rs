@@ -16,7 +16,7 @@ use crate::compose::Compose;
 use crate::duties::Duties;
 use crate::failure::refuse;
 use crate::folder::Folder;
-use crate::local::{Launch, Launcher, Life, Process, check_ports, state};
+use crate::local::{Launch, Launcher, Process, check_ports, state};
 use crate::survey::Survey;
 use crate::view::{plural, progress_bar, warn};
 
@@ -63,10 +63,9 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
     let launch =
         if running.is_empty() { args.launch()? } else { same_launch(folder, &args.launch()?)? };
     let nodes = &cluster.topology.nodes;
-    let is_absent = |&index: &usize| Process::find(&folder.node(&nodes[index].name)).is_none();
-    let mut absent: Vec<usize> = (0..nodes.len()).filter(is_absent).collect();
-    check_ports(&cluster.topology, &launch, &absent)?;
     let mut launcher = Launcher::new(&cluster, &launch)?;
+    let mut absent = launcher.absent(0..nodes.len());
+    check_ports(&cluster.topology, &launch, &absent)?;
     if is_new {
         args.generate.write(&cluster)?;
     }
@@ -76,9 +75,8 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
         state::check_none_stranded(&cluster)?
     }
     launch.save(folder)?;
-    for frozen in running.into_iter().filter(|process| process.life() == Life::Frozen) {
-        frozen.thaw()?;
-        eprintln!("Thawed process {}", frozen.pid());
+    for index in launcher.thaw()? {
+        eprintln!("Thawed {}", nodes[index].name);
     }
 
     // The highest start first, so that the first majority already has the final leader in it.
@@ -191,7 +189,8 @@ async fn agreement<'a>(
     let done = |survey: &Survey| {
         check()?;
         bar.set_position(survey.agreeing as u64);
-        if survey.agreeing == survey.sightings.len() {
+        let count = survey.sightings.len();
+        if survey.agreeing == count && !(0..count).any(|index| survey.is_stopping(index)) {
             let Some(heir) = heir(survey) else { return Ok(true) };
             if agreed_at.is_none() {
                 bar.suspend(|| {
@@ -202,8 +201,7 @@ async fn agreement<'a>(
         }
         // All are up, but none may lead. They stay up, since the remedy needs them running.
         let barred = survey.statuses().filter(|(_, status)| status.bar.is_some()).count();
-        stuck_since =
-            (barred == survey.sightings.len()).then(|| stuck_since.unwrap_or_else(Instant::now));
+        stuck_since = (barred == count).then(|| stuck_since.unwrap_or_else(Instant::now));
         if began.elapsed() > limit {
             bail!(
                 "the nodes did not agree within {limit:.0?}: {}; read their logs {logs}, and if the \

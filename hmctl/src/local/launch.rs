@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use hm_proto::topology::Topology;
 use serde::{Deserialize, Serialize};
 
-use super::Process;
+use super::{Life, Process};
 use crate::cluster::Cluster;
 use crate::failure::{Usage, refuse};
 use crate::folder::{Folder, PRIVATE, write_file};
@@ -104,11 +104,32 @@ pub struct Launcher<'a> {
     launch: &'a Launch,
     program: PathBuf,
     children: Vec<(usize, Child)>,
+    /// Nodes that already had a process. It may have been on its way out.
+    found: Vec<(usize, Process)>,
 }
 
 impl<'a> Launcher<'a> {
     pub fn new(cluster: &'a Cluster, launch: &'a Launch) -> Result<Self> {
-        Ok(Self { cluster, launch, program: find_hmnode()?, children: Vec::new() })
+        let program = find_hmnode()?;
+        Ok(Self { cluster, launch, program, children: Vec::new(), found: Vec::new() })
+    }
+
+    /// Those of the nodes that have no process. [`Launcher::check`] starts any other whose process
+    /// goes.
+    pub fn absent(&mut self, indices: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        let Cluster { folder, topology, .. } = self.cluster;
+        let is_absent = |&index: &usize| {
+            let process = Process::find(&folder.node(&topology.nodes[index].name));
+            self.found.extend(process.map(|process| (index, process)));
+            process.is_none()
+        };
+        indices.into_iter().filter(is_absent).collect()
+    }
+
+    /// Thaws the frozen ones among those that had a process, and returns them.
+    pub fn thaw(&self) -> Result<Vec<usize>> {
+        let frozen = self.found.iter().filter(|(_, process)| process.life() == Life::Frozen);
+        frozen.map(|&(index, process)| Ok(process.thaw().map(|()| index)?)).collect()
     }
 
     pub fn start(&mut self, index: usize, restamp: bool) -> Result<()> {
@@ -134,8 +155,12 @@ impl<'a> Launcher<'a> {
         recorded.map(drop).with_context(|| format!("cannot write in {}", own.display()))
     }
 
-    /// Fails, in the node's own words, if one has exited.
+    /// Fails, in the node's own words, if one that was started here has exited.
     pub fn check(&mut self) -> Result<()> {
+        let gone = self.found.extract_if(.., |(_, process)| process.life() == Life::Gone);
+        for (index, _) in gone.collect::<Vec<_>>() {
+            self.start(index, false)?;
+        }
         for (index, child) in &mut self.children {
             let Some(status) = child.try_wait()? else { continue };
             let name = &self.cluster.topology.nodes[*index].name;
