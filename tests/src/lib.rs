@@ -17,16 +17,20 @@ pub use programs::{Child, Ran, program, root, run};
 /// Long enough for a loaded machine. It is only ever spent by a test that is failing.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Polls until `probe` finds something.
+/// Polls until `probe` finds something. A costly probe is run less often, or it would starve the
+/// nodes that it waits for.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
     loop {
+        let began = Instant::now();
         if let Some(found) = probe() {
             return found;
         }
         assert!(Instant::now() < deadline, "timed out waiting for {what}");
-        std::thread::sleep(Duration::from_millis(20));
+        std::thread::sleep(
+            began.elapsed().clamp(Duration::from_millis(20), Duration::from_millis(500)),
+        );
     }
 }
 
