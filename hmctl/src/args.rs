@@ -43,16 +43,19 @@ pub enum Command {
     Kill(kill::Args),
     /// Start nodes again, or thaw them
     Start {
+        /// Each by name or position
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<String>,
     },
     /// Bar nodes from office, with an orderly handover; they still vote and route
     Drain {
+        /// Each by name or position
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<String>,
     },
     /// Let nodes take office again, and end any back-off
     Undrain {
+        /// Each by name or position
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<String>,
     },
@@ -60,7 +63,7 @@ pub enum Command {
     Watch(watch::Args),
     /// Show the live mesh in a browser, and replay its last election
     Dashboard(dashboard::Args),
-    /// Simulate one election, the papers' tables, or campaigns of faults
+    /// Simulate one election, the papers' tables, or campaigns of faults; it reads no folder
     Sim(sim::Args),
     /// Write deployment files for the folder's topology, generating that if need be
     #[command(subcommand)]

@@ -117,9 +117,12 @@ impl Cluster {
         let process = Process::find(&self.folder.node(&node.name));
         let status = answer.map_err(|error| match error {
             _ if process.is_some_and(|process| process.life() == Life::Frozen) => "frozen".into(),
-            NetError::Io(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                NOT_RUNNING.into()
-            }
+            NetError::Io(error) if error.kind() == ErrorKind::ConnectionRefused => match process {
+                Some(_) => {
+                    "it runs, but not at this address; if that has changed, restart it".into()
+                }
+                None => NOT_RUNNING.into(),
+            },
             error => error.to_string(),
         });
         let difference = client.and_then(|client| client.difference.clone());

@@ -102,6 +102,29 @@ impl<'a> Survey<'a> {
         self.group.len() >= self.quorum() && self.group.iter().any(eligible)
     }
 
+    /// The ID that the node runs with, or else the topology's.
+    pub fn id(&self, index: usize) -> u64 {
+        self.status(index).map_or(self.node(index).id, |status| status.id)
+    }
+
+    /// The first link of the node that either end refuses: the neighbour, and why.
+    pub fn refusal(&self, index: usize) -> Option<(&str, &str)> {
+        self.status(index)?.links.iter().find_map(|link| {
+            let problem = link.problem.as_ref().filter(|problem| problem.refused)?;
+            Some((link.neighbour.as_str(), problem.text.as_str()))
+        })
+    }
+
+    /// Names a node that was started before an edit on which all must agree, with the remedy.
+    pub fn outdated(&self) -> Option<String> {
+        self.sightings.iter().zip(&self.topology.nodes).find_map(|(sighting, node)| {
+            let (name, difference) = (&node.name, sighting.difference.as_ref()?);
+            Some(format!(
+                "{name} runs with another topology ({difference}); run `hmctl down`, then `up`"
+            ))
+        })
+    }
+
     /// Whether the node answers, but is about to exit.
     pub fn is_stopping(&self, index: usize) -> bool {
         self.status(index).is_some_and(|status| status.bar == Some(Bar::Stopping))

@@ -37,7 +37,9 @@ fn bad_flags_are_refused_before_anything_is_written() {
         cluster.hmctl(&format!("generate {flags}")).exited(2);
     }
     assert_eq!(fs::read_dir(cluster.dir()).unwrap().count(), 0);
-    cluster.hmctl("status").exited(2).complained("hmctl generate");
+    for command in ["status", "down"] {
+        cluster.hmctl(command).exited(2).complained("hmctl generate");
+    }
 }
 
 #[test]

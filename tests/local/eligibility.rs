@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use hm_tests::{Child, Cluster, children, is_alive, run, wait_for, wait_until};
+use hm_tests::{Child, Cluster, Signal, children, is_alive, run, signal, wait_for, wait_until};
 use serde_json::{Value, json};
 
 #[test]
@@ -20,6 +20,30 @@ fn a_drained_node_votes_but_does_not_lead_even_after_a_restart() {
     cluster.ok("drain n3 n4").complained("no node of the connected majority is eligible");
     cluster.hmctl("drain n1").exited(1).complained("must be running");
     cluster.ok("undrain n6").printed("n6 leads");
+}
+
+#[test]
+fn a_leader_that_is_stopping_can_be_drained() {
+    let cluster = Cluster::generate("--size 1");
+    // The job outlasts its SIGTERM until the drain is on the disk.
+    let job = "trap 'touch told' TERM; touch ready; until [ -e done ]; do sleep 0.02; done; [ $HM_NODE = n6 ] || exec sleep 1000";
+    run(cluster.command("up --stop-grace 10m -- sh -c").arg(job)).succeeded();
+    wait_until("the job", || cluster.path("ready").exists());
+    signal(cluster.pid("n6"), Signal::TERM);
+    wait_until("the handover", || cluster.path("told").exists());
+    std::thread::scope(|scope| {
+        let drain = scope.spawn(|| cluster.hmctl("drain n6"));
+        wait_until("the drain to be stored", || {
+            fs::read_to_string(cluster.path("nodes/n6/state")).unwrap().contains("\"drained\":true")
+        });
+        fs::write(cluster.path("done"), "").unwrap();
+        // The node may be gone before it is asked again, but its disk is not to blame.
+        let ran = drain.join().unwrap();
+        assert!(
+            ran.stdout.contains("n6 is drained") || ran.stderr.contains("n6 went before"),
+            "{ran:?}"
+        );
+    });
 }
 
 #[test]

@@ -65,6 +65,33 @@ fn a_machine_an_address_and_an_id_change_while_the_cluster_runs() {
 }
 
 #[test]
+fn an_edit_that_a_running_node_has_not_read_is_named_with_its_remedy() {
+    let cluster = Cluster::start("--size 1");
+    let edited = |from: &str, to: &str, check: &dyn Fn()| {
+        cluster.edit(from, to);
+        check();
+        cluster.edit(to, from);
+    };
+    edited("id = 2\n", "id = 99\n", &|| {
+        cluster.ok("status n2").printed("n2, ID 2").printed("a restart will give it ID 99");
+        cluster.up().complained("n2 still runs with ID 2");
+    });
+    let address = |port: u16| format!(":{port}\"");
+    edited(&address(cluster.ports.base), &address(cluster.ports.spare(0)), &|| {
+        cluster.hmctl("status n1").exited(1).printed("it runs, but not at this address");
+    });
+    edited("\"n6\"", "\"top\"", &|| {
+        cluster.hmctl("up").exited(2).complained("rename the folder too");
+    });
+    edited("\"500ms\"", "\"1s\"", &|| {
+        cluster.ok("kill n2");
+        for command in ["start n2", "up"] {
+            cluster.hmctl(command).exited(1).complained("500ms, not 1s); run `hmctl down`");
+        }
+    });
+}
+
+#[test]
 fn the_lease_the_key_and_the_size_change_and_terms_carry_on() {
     let cluster = Cluster::start("");
     let key = fs::read(cluster.path("cluster.key")).unwrap();

@@ -79,7 +79,7 @@ fn systemd_accepts_the_units_and_reads_words_as_text() {
 #[test]
 fn a_node_says_when_it_is_ready_and_answers_a_probe() {
     let cluster = Cluster::generate("--size 1");
-    let probe = || run(cluster.hmnode("n1").arg("--probe"));
+    let probe = || run(cluster.hmnode("n1").env_remove("HM_STATE_DIR").arg("--probe"));
     probe().exited(1).complained("n1 does not answer");
     let manager = UnixDatagram::bind(cluster.path("notify")).unwrap();
     manager.set_nonblocking(true).unwrap();
@@ -124,11 +124,13 @@ fn edits_state_and_the_key_are_kept_safe() {
     assert!(read(&moved, "topology.toml.old1").contains("# mine"));
     let mode = |file| fs::metadata(moved.path(file)).unwrap().permissions().mode() & 0o777;
     assert_eq!((mode("cluster.key"), mode("secrets")), (0o600, 0o700));
+    fs::copy(with_hosts().path("hosts"), moved.path("hosts")).unwrap();
     for (words, remedy) in [
         ("deploy compose --size 2", "another mesh"),
         ("deploy compose --size 2 --force --same-cluster", "terms in the volumes"),
         ("deploy compose --http-base-port 65535", "another --http-base-port"),
         ("deploy kubernetes", "another --dir"),
+        ("--dir new deploy kubernetes --hosts hosts", "drop --hosts"),
         ("deploy kubernetes --name A_b", "lower-case"),
         ("generate --force", "deploy compose --force"),
         ("--dir new deploy systemd", "--hosts FILE"),

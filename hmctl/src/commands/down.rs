@@ -21,12 +21,14 @@ pub async fn run(folder: &Folder) -> Result<()> {
     }
     let processes = Process::all(folder);
     // With a broken topology the processes must still be stopped, if less gently.
-    if let Ok(cluster) = Cluster::open(folder) {
-        if !processes.is_empty() {
-            retire(&cluster).await?;
-        } else if cluster.topology.nodes.iter().any(|node| !node.address.is_loopback()) {
+    match Cluster::open(folder) {
+        Ok(cluster) if !processes.is_empty() => retire(&cluster).await?,
+        Ok(cluster) if cluster.topology.nodes.iter().any(|node| !node.address.is_loopback()) => {
             Launch::load(folder)?;
         }
+        // A mistyped folder must not pass for a stopped cluster.
+        Err(missing) if processes.is_empty() && !folder.topology().exists() => return Err(missing),
+        _ => {}
     }
     for signal in [Signal::Term, Signal::Kill] {
         processes.iter().try_for_each(|process| process.signal(signal))?;

@@ -1,5 +1,6 @@
 //! `hmctl drain` and `hmctl undrain`.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anstream::println;
@@ -30,30 +31,31 @@ pub async fn run(cluster: &Cluster, queries: &[String], drained: bool) -> Result
     }
 
     // The time limit runs only once the job has stopped.
-    let mut since = Instant::now();
+    let (mut since, mut stored) = (Instant::now(), BTreeMap::new());
     let done = |survey: &Survey| {
+        // A node may exit once it has stored the change.
+        for &index in &indices {
+            stored.extend(survey.status(index).filter(|s| s.saved).map(|s| (index, s.clone())));
+        }
         if drained && survey.leader.is_some_and(|leader| indices.contains(&leader)) {
             since = Instant::now();
             return Ok(false);
         }
         let late = since.elapsed() > cluster.lease() * 10;
-        match indices
-            .iter()
-            .find(|&&index| !survey.status(index).is_some_and(|status| status.saved))
-        {
-            Some(&index) if late => {
-                bail!(
-                    "{} has not stored the change, so a restart will undo it; check its disk",
-                    survey.node(index).name
-                )
+        let Some(&index) = indices.iter().find(|index| !stored.contains_key(index)) else {
+            return Ok(survey.is_settled() || !survey.can_elect() || late);
+        };
+        let name = &survey.node(index).name;
+        match survey.status(index) {
+            _ if !late => Ok(false),
+            None => bail!("{name} went before it confirmed the change; start it, and try again"),
+            Some(_) => {
+                bail!("{name} has not stored the change, so a restart will undo it; check its disk")
             }
-            Some(_) => Ok(false),
-            None => Ok(survey.is_settled() || !survey.can_elect() || late),
         }
     };
     let survey = cluster.survey_until(&mut Clients::default(), done).await?;
-    for &index in &indices {
-        let status = survey.status(index).expect("it has stored the change");
+    for status in stored.values() {
         match status.bar.filter(|&bar| bar != Bar::Drained).and(table::bar(status)) {
             _ if drained => println!("{} is drained", status.name),
             Some(bar) => println!("{} is undrained, but still ineligible: {bar}", status.name),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anstream::println;
+use anstream::{eprintln, println};
 use anyhow::{Result, bail};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -24,6 +24,7 @@ const ELECTION_LEASES: u32 = 20;
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub struct Args {
+    /// Each by name or position
     #[arg(required = true, value_name = "NODE")]
     nodes: Vec<String>,
 
@@ -60,12 +61,17 @@ pub async fn strike(cluster: &Cluster, index: usize, signal: Signal) -> Result<O
     let name = &cluster.topology.nodes[index].name;
     let Some(process) = Process::find(&cluster.folder.node(name)) else {
         if cluster.ask(&cluster.topology.nodes[index], Request::Status).await.is_ok() {
-            refuse!("{name} was not started by hmctl; stop it the way it was started");
+            refuse!(
+                "{name} was not started by hmctl under this name; stop it the way it was started"
+            );
         }
         return Ok(None);
     };
     let sent = Instant::now();
     process.signal(signal)?;
+    if !process.obeys(signal, sent + PATIENCE).await {
+        eprintln!("Waiting for {name} to exit; a job has until the end of its stop grace");
+    }
     if !process.obeys(signal, sent + MAX_SPAN).await {
         bail!("{name} (pid {}) has not ended", process.pid());
     }

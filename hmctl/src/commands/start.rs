@@ -21,7 +21,12 @@ pub async fn run(cluster: &Cluster, queries: &[String]) -> Result<()> {
     for index in indices {
         let name = &survey.node(index).name;
         println!("{name} is running");
-        if live_links(&survey, index).next().is_none() {
+        if let Some((neighbour, why)) = survey.refusal(index) {
+            match survey.outdated().filter(|_| survey.is_cut_off(index)) {
+                Some(outdated) => bail!("{name} cannot join, because {outdated}"),
+                None => warn(format!("the link from {name} to {neighbour} is refused: {why}")),
+            }
+        } else if live_links(&survey, index).next().is_none() {
             warn(format!(
                 "all the neighbours of {name} are down, so it is cut off; start one of them too"
             ));
@@ -59,10 +64,10 @@ async fn joined<'a>(
         let late = began.elapsed() > START_LIMIT;
         for &index in indices {
             let name = &survey.node(index).name;
-            match (survey.status(index), survey.is_stopping(index), late) {
-                (None, _, true) => bail!("{name} does not answer"),
+            match (&survey.sightings[index].status, survey.is_stopping(index), late) {
+                (Err(why), _, true) => bail!("{name} cannot be reached: {why}"),
                 (_, true, true) => bail!("{name} is still stopping; start it once it has exited"),
-                (None, ..) | (_, true, _) => return Ok(false),
+                (Err(_), ..) | (_, true, _) => return Ok(false),
                 _ => {}
             }
         }
@@ -74,9 +79,9 @@ async fn joined<'a>(
 /// Whether the node's links are as good as they will get, and it knows the leader if it can.
 fn has_joined(survey: &Survey, index: usize) -> bool {
     let Some(status) = survey.status(index) else { return false };
-    let refused = status.links.iter().any(|link| link.problem.as_ref().is_some_and(|p| p.refused));
     let informed = survey.leader.is_none() || survey.is_cut_off(index) || status.leader.is_some();
-    refused || (informed && live_links(survey, index).all(|edge| survey.is_up(edge)))
+    survey.refusal(index).is_some()
+        || (informed && live_links(survey, index).all(|edge| survey.is_up(edge)))
 }
 
 /// The node's links to neighbours that answer.

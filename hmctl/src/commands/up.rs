@@ -65,14 +65,16 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
     let nodes = &cluster.topology.nodes;
     let mut launcher = Launcher::new(&cluster, &launch)?;
     let mut absent = launcher.absent(0..nodes.len());
+    // A new cluster's old state is moved aside, unless it is the same cluster.
+    if !args.restamp && (!is_new || args.generate.same_cluster) {
+        state::check_none_stranded(&cluster)?;
+    }
     check_ports(&cluster.topology, &launch, &absent)?;
     if is_new {
         args.generate.write(&cluster)?;
     }
     if args.restamp {
-        state::carry_over(&cluster)?
-    } else {
-        state::check_none_stranded(&cluster)?
+        state::carry_over(&cluster)?;
     }
     launch.save(folder)?;
     for index in launcher.thaw()? {
@@ -199,6 +201,11 @@ async fn agreement<'a>(
             }
             return Ok(agreed_at.get_or_insert_with(Instant::now).elapsed() > PREEMPTION_WAIT);
         }
+        if let Some(outdated) = survey.outdated()
+            && (0..count).any(|index| survey.refusal(index).is_some())
+        {
+            bail!("the nodes cannot all link, because {outdated}");
+        }
         // All are up, but none may lead. They stay up, since the remedy needs them running.
         let barred = survey.statuses().filter(|(_, status)| status.bar.is_some()).count();
         stuck_since = (barred == count).then(|| stuck_since.unwrap_or_else(Instant::now));
@@ -236,14 +243,10 @@ fn conclude(survey: &Survey) -> Result<()> {
     let Some(leader) = survey.agreed_leader() else {
         bail!("every node runs, but {}", holdout(survey));
     };
-    if let Some(index) = survey.sightings.iter().position(|sighting| sighting.difference.is_some())
-    {
-        let (name, difference) =
-            (&survey.node(index).name, survey.sightings[index].difference.as_ref());
-        warn(format!(
-            "{name} runs with an older topology ({}); run `hmctl down`, then `up`",
-            difference.expect("it was found")
-        ));
+    survey.outdated().into_iter().for_each(warn);
+    let renumbered = survey.statuses().find(|(index, status)| status.id != survey.node(*index).id);
+    if let Some((_, Status { name, id, .. })) = renumbered {
+        warn(format!("{name} still runs with ID {id}; restart it to give it the topology's"));
     }
     if let Some(heir) = heir(survey) {
         warn(format!("{} has yet to take over; see `hmctl status`", heir.name));

@@ -53,7 +53,7 @@ impl Launch {
 
 fn not_local(folder: &Folder) -> Usage {
     Usage(format!(
-        "`hmctl up` has started no nodes from {}; run it first, or manage the nodes on their own hosts",
+        "no node of {} was started here; manage the nodes on their own hosts or, if they are local, begin with `hmctl up`",
         folder.0.display()
     ))
 }
@@ -63,12 +63,12 @@ pub fn check_ports(topology: &Topology, launch: &Launch, indices: &[usize]) -> R
     let count = topology.nodes.len();
     if let Some(base) = launch.http_base_port {
         let ports = usize::from(base)..usize::from(base) + count;
-        if ports.end > 65_536
-            || topology.nodes.iter().any(|n| ports.contains(&n.address.port.into()))
-        {
-            refuse!(
-                "{count} HTTP ports from {base} run past 65535 or into the nodes' own; choose another --http-base-port"
-            );
+        let problem = match topology.nodes.iter().find(|n| ports.contains(&n.address.port.into())) {
+            Some(node) => Some(format!("include {}'s own, {}", node.name, node.address.port)),
+            None => (ports.end > 65_536).then(|| "run past 65535".into()),
+        };
+        if let Some(problem) = problem {
+            refuse!("{count} HTTP ports from {base} {problem}; choose another --http-base-port");
         }
     }
     for &index in indices {

@@ -18,7 +18,7 @@ pub fn check_none_stranded(cluster: &Cluster) -> Result<()> {
     {
         refuse!(
             "{} holds the state of a node that the topology no longer names; if the node was \
-             renamed, rename the folder too; if the mesh has changed, add --restamp",
+             renamed, run `hmctl down` and rename the folder too; if the mesh has changed, add --restamp",
             stray.display()
         );
     }

@@ -33,7 +33,7 @@ fn node(survey: &Survey, index: usize, critical: bool) -> Value {
     let links = status.into_iter().flat_map(|status| &status.links).map(describe_link);
     json!({
         "name": node.name,
-        "id": status.map_or(node.id, |status| status.id),
+        "id": survey.id(index),
         "position": node.position,
         "address": node.address.to_string(),
         "state": table::state(status),

@@ -78,7 +78,7 @@ fn overview(survey: &Survey) -> String {
 pub fn node(survey: &Survey, index: usize) -> String {
     let (node, sighting) = (survey.node(index), &survey.sightings[index]);
     let mut rows = vec![
-        ("node", format!("{}, ID {}, at {}", node.name, node.id, node.position)),
+        ("node", format!("{}, ID {}, at {}", node.name, survey.id(index), node.position)),
         (
             "rings",
             format!("{:?}", table::rings(&survey.topology.settings.mesh, node.position))
@@ -93,9 +93,9 @@ pub fn node(survey: &Survey, index: usize) -> String {
         let uptime = format_duration(Duration::from_secs(status.uptime.as_secs()));
         rows.push(("leader", format!("{leader}, term {}", status.term)));
         rows.push(("version", format!("{}, up {uptime}", status.version)));
-        rows.extend(
-            status.job.as_ref().filter(|job| !job.running).map(|job| ("job", describe_job(job))),
-        );
+        // An ineligible node's notes give its job's last exit.
+        let idle = status.job.as_ref().filter(|job| !job.running && status.bar.is_none());
+        rows.extend(idle.map(|job| ("job", describe_job(job))));
         rows.extend(status.links.iter().map(|link| {
             let state = if link.up { "up" } else { "down" };
             let why = link.problem.as_ref().map(|problem| format!(": {}", problem.text));

@@ -30,7 +30,7 @@ pub fn nodes(survey: &Survey, indices: impl Iterator<Item = usize>) -> String {
             .collect();
         vec![
             node.name.clone(),
-            node.id.to_string(),
+            survey.id(index).to_string(),
             node.position.to_string(),
             rings.join(","),
             state(status).into(),
@@ -65,7 +65,7 @@ pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
         Ok(status) => status,
         Err(why) => return vec![why.clone()],
     };
-    let job = status.job.as_ref();
+    let (job, filed_id) = (status.job.as_ref(), survey.node(index).id);
     let own = [
         job.filter(|job| job.running).map(|_| "job running".into()),
         status.office.filter(|office| office.leaving).map(|_| "handing over".into()),
@@ -74,6 +74,7 @@ pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
         status.preempts_in.map(|wait| format!("takes over in {:.1} s", wait.as_secs_f64())),
         job.filter(|_| status.bar.is_some())
             .and_then(|job| Some(format!("job: {}", job.last_exit.as_ref()?))),
+        (status.id != filed_id).then(|| format!("a restart will give it ID {filed_id}")),
         sighting
             .difference
             .as_ref()

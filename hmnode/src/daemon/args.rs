@@ -40,19 +40,19 @@ pub struct Args {
     node_at: Option<String>,
 
     /// A folder of this node's own, which must outlive it
-    #[arg(long, env = "HM_STATE_DIR", value_name = "DIR")]
-    pub state_dir: PathBuf,
+    #[arg(long, env = "HM_STATE_DIR", value_name = "DIR", required_unless_present = "probe")]
+    state_dir: Option<PathBuf>,
 
     /// The cluster key [default: cluster.key beside the topology]
     #[arg(long, env = "HM_KEY_FILE", value_name = "FILE")]
     pub key_file: Option<PathBuf>,
 
     /// Listen on this IP:PORT [default: the node's address; every interface if that is a DNS name]
-    #[arg(long, env = "HM_LISTEN", value_name = "ADDR")]
+    #[arg(long, env = "HM_LISTEN", value_name = "ADDR", value_parser = ip_and_port)]
     pub listen: Option<SocketAddr>,
 
     /// Serve /leader, /health, /status, /metrics and /events on this IP:PORT, to anyone
-    #[arg(long, env = "HM_HTTP", value_name = "ADDR")]
+    #[arg(long, env = "HM_HTTP", value_name = "ADDR", value_parser = ip_and_port)]
     pub http: Option<SocketAddr>,
 
     /// A shell line to run again and again; while it fails, the node hands over and does not lead
@@ -103,7 +103,8 @@ pub struct Args {
 
 impl Args {
     pub fn config(&self) -> Result<Config, Error> {
-        let mut config = Config::new(&self.topology, self.node()?, &self.state_dir);
+        let state_dir = self.state_dir.clone().unwrap_or_default();
+        let mut config = Config::new(&self.topology, self.node()?, state_dir);
         (config.key_file, config.listen, config.restamp) =
             (self.key_file.clone(), self.listen, self.restamp);
         config.healthy = self.check.is_none();
@@ -137,4 +138,8 @@ fn positive(text: &str) -> Result<Duration, String> {
     Some(parse_duration(text)?)
         .filter(|span| !span.is_zero())
         .ok_or("it must be longer than zero".into())
+}
+
+pub fn ip_and_port(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().map_err(|_| "write an IP address and a port, such as 127.0.0.1:8400 or [::]:8400")
 }

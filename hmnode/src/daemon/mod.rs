@@ -17,7 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::node::bind;
 use crate::{Error, Node};
 use args::Args;
-pub use args::STOP_GRACE;
+pub use args::{STOP_GRACE, ip_and_port};
 pub use manual::Manual;
 use supervise::{Supervisor, check, job, watchdog};
 

@@ -40,9 +40,12 @@ impl<'a> Plan<'a> {
         if let Some(NodeEntry { name, address, .. }) =
             nodes.iter().find(|node| !node.address.is_loopback())
         {
+            if self.is_new {
+                refuse!("containers are given addresses of their own; drop --hosts");
+            }
             refuse!(
-                "{name} is at {address}, so {} is for another deployment; choose another --dir, \
-                 without --hosts",
+                "{name} is at {address}, which is not where these options would put it; give the \
+                 target, name and namespace that {} was made with, or choose another --dir",
                 self.shown()
             );
         }
