@@ -142,9 +142,11 @@ impl Wave {
         Some((self.parent?, Tally { wave: self.claim.wave, granted, refusal, settled }))
     }
 
-    /// A child that is still at work says so after one patience, so twice that means silence.
+    /// A child that is still at work says so after one patience, so twice that means silence. A
+    /// first claim gets longer: every node must write, and a grant that misses its tally climbs
+    /// only one hop a patience.
     fn gives_up_at(&self, timing: &Timing) -> Time {
-        self.heard + timing.patience + timing.patience
+        self.heard + timing.patience * if self.claim.purpose.is_renewal() { 2 } else { 4 }
     }
 
     pub(super) fn deadline(&self, timing: &Timing) -> Time {
