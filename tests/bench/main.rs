@@ -28,6 +28,8 @@ const PARTS: [(&str, fn()); 9] = [
 
 fn main() -> ExitCode {
     let named: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    // The programs are built on first use, which must not be timed.
+    hm_tests::program("hmctl");
     for name in named.iter().map(String::as_str).chain(named.is_empty().then_some("etcd")) {
         let Some((_, part)) = PARTS.iter().find(|(known, _)| *known == name) else {
             eprintln!(

@@ -38,7 +38,7 @@ pub fn processes() {
         let rest = Rest::watch(&pids);
         let leases = millis_since(began) / lease;
         let per_lease = (messages_sent(nodes) - sent) / leases;
-        let trials = failovers(&cluster, 7);
+        let trials = failovers(&cluster, 15);
         let (median, worst) = (trials.failover.median(), trials.failover.worst());
         let (election, messages) = (trials.election.median(), trials.messages.median());
         println!(
