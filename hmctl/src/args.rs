@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use hm_proto::mesh::Position;
-use hmnode::daemon::Manual;
+use hmnode::daemon::{Manual, inherited};
 
 use crate::commands::{dashboard, deploy, generate, kill, sim, status, up, watch};
 
@@ -82,5 +82,6 @@ pub fn parse() -> Args {
             *word = format!("({text})").into();
         }
     }
-    Args::parse_from(words)
+    let matches = inherited::parse_arguments(Args::command(), words);
+    Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }

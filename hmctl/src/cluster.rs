@@ -16,6 +16,7 @@ use tokio::sync::Semaphore;
 
 use crate::folder::Folder;
 use crate::local::{Life, Process};
+use crate::resolver::Resolver;
 use crate::survey::{NOT_RUNNING, Sighting, Survey};
 
 /// A node that takes longer than this over a step is reported as not answering.
@@ -33,6 +34,7 @@ pub struct Cluster {
     pub topology: Topology,
     terms: Terms,
     pub key: Key,
+    resolver: Resolver,
 }
 
 /// Connections kept from one survey to the next, in the topology's order.
@@ -45,7 +47,8 @@ impl Cluster {
     }
 
     pub fn new(folder: &Folder, topology: Topology, key: Key) -> Self {
-        Self { folder: folder.clone(), terms: Terms::new(&topology.settings), topology, key }
+        let terms = Terms::new(&topology.settings);
+        Self { folder: folder.clone(), terms, topology, key, resolver: Resolver::new() }
     }
 
     pub fn lease(&self) -> Duration {
@@ -61,7 +64,12 @@ impl Cluster {
     }
 
     pub async fn connect(&self, node: &NodeEntry) -> Result<Client, NetError> {
-        Client::connect(node, &self.terms, &self.key, PATIENCE).await
+        self.connect_within(node, PATIENCE).await
+    }
+
+    async fn connect_within(&self, node: &NodeEntry, limit: Duration) -> Result<Client, NetError> {
+        let found = self.resolver.find(node.control()).await?;
+        Client::connect(node, &found, &self.terms, &self.key, limit).await
     }
 
     pub async fn ask(&self, node: &NodeEntry, request: Request) -> Result<Status, NetError> {
@@ -144,7 +152,7 @@ impl Cluster {
         };
         // There is no connection yet, or the node has restarted since the last survey.
         if let Err(NetError::Closed | NetError::Io(_)) = answer {
-            let connected = Client::connect(node, &self.terms, &self.key, limit);
+            let connected = self.connect_within(node, limit);
             answer = async { kept.insert(connected.await?).ask(request, limit).await }.await;
         }
         kept.take_if(|_| answer.is_err());

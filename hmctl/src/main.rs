@@ -1,5 +1,6 @@
 //! Generate, start, inspect, break and simulate `hmnode` clusters.
 
+mod agreement;
 mod args;
 mod cluster;
 mod commands;
@@ -9,11 +10,14 @@ mod failure;
 mod feed;
 mod folder;
 mod local;
+mod resolver;
+mod shape;
 mod survey;
 mod view;
 
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    hmnode::daemon::inherited::reset_process();
     commands::run(args::parse()).unwrap_or_else(|error| failure::report(&error))
 }

@@ -33,6 +33,7 @@ pub struct Survey<'a> {
     pub term: Term,
     /// The largest group of nodes that answer and are linked, in row order.
     group: Vec<Position>,
+    with_job: usize,
 }
 
 /// What the last election cost, as far as the nodes that answer know.
@@ -52,6 +53,7 @@ impl<'a> Survey<'a> {
             agreeing: 0,
             term: Term(0),
             group: Vec::new(),
+            with_job: 0,
         };
         // The answers are not of one instant, so two may claim office. The later term is the truth.
         let leaders = survey.statuses().filter(|(_, status)| status.state == State::Leader);
@@ -60,6 +62,7 @@ impl<'a> Survey<'a> {
         let highest = survey.statuses().map(|(_, status)| status.term).max().unwrap_or_default();
         (survey.leader, survey.term) = (leader.map(|l| l.0), leader.map_or(highest, |l| l.1));
         survey.agreeing = survey.statuses().filter(|(_, status)| survey.agrees(status)).count();
+        survey.with_job = survey.statuses().filter(|(_, status)| status.job.is_some()).count();
         let alive = |position: Position| survey.at(position).is_some();
         let groups = topology.settings.mesh.groups(alive, |edge| survey.is_up(edge));
         survey.group = groups.into_iter().next().unwrap_or_default();
@@ -123,6 +126,21 @@ impl<'a> Survey<'a> {
                 "{name} runs with another topology ({difference}); run `hmctl down`, then `up`"
             ))
         })
+    }
+
+    /// How many nodes have a job, if this one answers and has none.
+    pub fn lacks_job(&self, index: usize) -> Option<usize> {
+        self.status(index).filter(|status| status.job.is_none() && status.id != 0)?;
+        Some(self.with_job).filter(|&others| others > 0)
+    }
+
+    /// Names a leader that has no job to run though other nodes have, with the remedy.
+    pub fn idle_leader(&self) -> Option<String> {
+        let (name, others) = (&self.node(self.leader?).name, self.lacks_job(self.leader?)?);
+        Some(format!(
+            "the leader, {name}, was started without the job that {others} other nodes have, so it \
+             runs nowhere; drain {name}, or restart it with the job"
+        ))
     }
 
     /// Whether the node answers, but is about to exit.

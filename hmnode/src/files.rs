@@ -22,6 +22,7 @@ pub fn read_hosts(path: &Path, default_port: u16) -> Result<Vec<Address>, Error>
     topology::parse_hosts(&text, default_port).map_err(|error| Error::at_line(path, error))
 }
 
+/// The file's text, with every line ending in LF.
 pub(crate) fn read_text(path: &Path, limit: u64, if_missing: &str) -> Result<String, Error> {
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)) {
@@ -30,6 +31,7 @@ pub(crate) fn read_text(path: &Path, limit: u64, if_missing: &str) -> Result<Str
             Err(Error::file(path, problem, "check that it is the right file"))
         }
         Ok(_) => String::from_utf8(bytes)
+            .map(|text| text.replace("\r\n", "\n").replace('\r', "\n"))
             .map_err(|_| Error::file(path, "it is not UTF-8 text", "save it as UTF-8")),
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             Err(Error::file(path, "there is no such file", if_missing))

@@ -12,6 +12,8 @@ use hm_proto::mesh::Link;
 use hm_proto::node::Input;
 use hm_proto::topology::{Address, NodeEntry, Topology};
 use hm_proto::types::BootId;
+use socket2::{Domain, Socket, Type};
+use tokio::runtime::Runtime;
 
 use crate::engine::{Command, Engine, Handle, Names};
 use crate::files::{KEY_FILE, read_topology};
@@ -19,6 +21,9 @@ use crate::net::peer::Host;
 use crate::net::{accept, dial};
 use crate::state_file::{Stamp, StateFile};
 use crate::{Error, Key, Office};
+
+/// A status must fit one message.
+const MAX_REASON_CHARS: usize = 500;
 
 /// Where a node finds its files, and how it starts.
 #[derive(Clone, Debug)]
@@ -87,8 +92,8 @@ impl Node {
         let mut settings = topology.settings.config(topology.settings.plan(), me.rank());
         settings.healthy = config.healthy;
         let timing = settings.timing;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let entered = runtime.enter();
+        let runtime = Background::new()?;
+        let entered = runtime.get().enter();
         let started = tokio::net::TcpListener::from_std(listener).and_then(|listener| {
             Ok((listener, Engine::new(settings, boot, stored, state_file, Names::new(&topology))?))
         });
@@ -114,11 +119,8 @@ impl Node {
         }
         tasks.spawn(accept::serve(listener, host));
         drop(entered);
-        std::thread::Builder::new().name("engine".into()).spawn(move || {
-            runtime.block_on(engine.run(tasks));
-            // A name lookup may be hanging.
-            runtime.shutdown_background();
-        })?;
+        let drive = move || runtime.get().block_on(engine.run(tasks));
+        std::thread::Builder::new().name("engine".into()).spawn(drive)?;
         Ok(Self { engine: handle, name: me.name.clone(), kill_margin: timing.kill_margin })
     }
 
@@ -127,6 +129,9 @@ impl Node {
     }
 
     /// Waits until this node holds office. Each spell is given out once. `None` after a stop.
+    ///
+    /// From the first call on, the node counts as having work: with `preempt = "auto"` it keeps
+    /// its place as leader when a higher ID returns.
     pub async fn office(&self) -> Option<Office> {
         Office::next(&self.engine, self.kill_margin).await
     }
@@ -137,9 +142,11 @@ impl Node {
     }
 
     /// While unhealthy the node takes no office, and hands over any that it holds. `Err` gives the
-    /// reason that `hmctl status` shows.
+    /// reason that `hmctl status` shows, up to 500 characters of it.
     pub fn set_healthy(&self, health: Result<(), String>) {
-        self.engine.send(Command::Health(health));
+        let shown =
+            |reason: String| format!("{reason:.MAX_REASON_CHARS$}").replace(char::is_control, " ");
+        self.engine.send(Command::Health(health.map_err(shown)));
     }
 
     /// The same as `hmctl drain` and `undrain`. It is stored, and survives restarts.
@@ -149,14 +156,33 @@ impl Node {
 
     /// Hands over office, if held, and leaves the mesh. It waits for the [`Office`] to be dropped.
     pub async fn stop(&self) {
-        self.engine.send(Command::Stop);
+        self.engine.send(Command::Input(Input::Stop));
         self.engine.stopped().await;
     }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
-        self.engine.send(Command::Stop);
+        self.engine.send(Command::Input(Input::Stop));
+    }
+}
+
+/// A runtime that may be dropped inside another, as it is when [`Node::start`] fails.
+struct Background(Option<Runtime>);
+
+impl Background {
+    fn new() -> io::Result<Self> {
+        Ok(Self(Some(tokio::runtime::Builder::new_current_thread().enable_all().build()?)))
+    }
+
+    fn get(&self) -> &Runtime {
+        self.0.as_ref().expect("only dropping takes it")
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
     }
 }
 
@@ -181,7 +207,16 @@ fn listen_for(address: &Address) -> Result<TcpListener, Error> {
 }
 
 pub(crate) fn bind(address: SocketAddr) -> Result<TcpListener, Error> {
-    let listener = TcpListener::bind(address).map_err(|cause| Error::Listen { address, cause })?;
-    listener.set_nonblocking(true)?;
-    Ok(listener)
+    let listen = || {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        socket.set_reuse_address(true)?;
+        if address.is_ipv6() {
+            // `[::]` takes IPv4 too, whatever `net.ipv6.bindv6only` says.
+            socket.set_only_v6(false)?;
+        }
+        socket.bind(&address.into())?;
+        socket.listen(128)?;
+        Ok(socket.into())
+    };
+    listen().map_err(|cause| Error::Listen { address, cause })
 }

@@ -36,8 +36,14 @@ impl Chair {
         unguarded.map(|office| office.term)
     }
 
-    pub fn close(&self) {
-        self.0.send_replace(Occupancy { closed: true, ..Occupancy::default() });
+    pub fn close_on_drop(&self) -> impl Drop + use<> {
+        struct Closing(Chair);
+        impl Drop for Closing {
+            fn drop(&mut self) {
+                self.0.0.send_replace(Occupancy { closed: true, ..Occupancy::default() });
+            }
+        }
+        Closing(self.clone())
     }
 
     pub fn office(&self) -> Option<lease::Office> {
@@ -93,6 +99,7 @@ pub struct Office {
 
 impl Office {
     pub(crate) async fn next(engine: &Handle, margin: Duration) -> Option<Self> {
+        engine.send(Command::Input(Input::HasWork));
         let term = engine.chair.take().await?;
         Some(Self {
             term,
@@ -139,7 +146,7 @@ impl Office {
     /// Waits for a renewal or any other change, or until a lapse is near.
     pub(crate) async fn pause(&mut self) {
         let left = self.time_left().saturating_sub(self.margin);
-        _ = tokio::time::timeout(left, self.changes.changed()).await;
+        _ = tokio::time::timeout(clock::timer_span(left), self.changes.changed()).await;
     }
 
     pub(crate) fn current(&self) -> Option<lease::Office> {
@@ -148,8 +155,7 @@ impl Office {
 
     /// When the work must be stopped by force, unless the lease is renewed.
     pub(crate) fn kill_at(&self) -> Time {
-        let margin = self.margin.as_nanos() as u64;
-        self.current().map_or(Time::default(), |office| Time(office.until.0.saturating_sub(margin)))
+        self.current().map_or(Time::default(), |office| office.until.earlier_by(self.margin))
     }
 }
 

@@ -19,7 +19,7 @@ use crate::Error;
 
 /// The record's name in a state folder.
 pub const STATE_FILE: &str = "state";
-const LOCK_FILE: &str = "lock";
+pub(crate) const LOCK_FILE: &str = "lock";
 const FORMAT: u64 = 1;
 const RECORD_BYTES: usize = 512;
 /// Eight hexadecimal digits and a newline.
@@ -135,9 +135,11 @@ fn checksum(bytes: &[u8]) -> String {
 
 fn lock(folder: &Path) -> Result<File, Error> {
     let path = folder.join(LOCK_FILE);
-    // Reading is enough to lock, so a node whose disk has turned read-only still starts and routes.
-    let opened = File::open(&path)
-        .or_else(|_| fs::create_dir_all(folder).and_then(|()| File::create(&path)));
+    // NFS locks only a file that is open for writing. Elsewhere reading is enough, so a node whose
+    // disk has turned read-only still starts and routes.
+    let opened = fs::create_dir_all(folder)
+        .and_then(|()| File::options().append(true).create(true).open(&path))
+        .or_else(|error| File::open(&path).map_err(|_| error));
     match opened.map_err(TryLockError::Error).and_then(|file| file.try_lock().map(|()| file)) {
         Ok(file) => Ok(file),
         Err(TryLockError::WouldBlock) => Err(Error::file(

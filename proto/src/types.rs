@@ -15,6 +15,10 @@ pub struct Time(pub u64);
 impl Time {
     /// Later than every real time: the deadline of something that is not due.
     pub const NEVER: Time = Time(u64::MAX);
+
+    pub fn earlier_by(self, span: Duration) -> Time {
+        Time(self.0.saturating_sub(span.as_nanos() as u64))
+    }
 }
 
 impl Add<Duration> for Time {

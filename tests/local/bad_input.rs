@@ -133,12 +133,44 @@ fn files_as_people_save_them_read_like_clean_ones() {
 }
 
 #[test]
+fn lines_that_end_in_cr_alone_read_like_any_others() {
+    let cluster = Cluster::generate("--size 1");
+    for file in ["topology.toml", "cluster.key"] {
+        fs::write(cluster.path(file), cluster.read(file).replace('\n', "\r")).unwrap();
+    }
+    cluster.ok("up").printed("n6 leads");
+}
+
+#[test]
+fn a_heading_or_localhost_among_hosts_is_refused_by_name() {
+    let cluster = Cluster::empty();
+    let cases = [
+        ("Hostname\n", "hosts:1: \"Hostname\" looks like a heading"),
+        ("localhost\n", "localhost is among remote hosts"),
+        ("z\n127.0.1.1\n", "hosts:2: 127.0.1.1 is among remote hosts"),
+    ];
+    for (first, complaint) in cases {
+        fs::write(cluster.path("hosts"), format!("{first}a\nb\nc\nd\ne\nf\n")).unwrap();
+        cluster.hmctl("generate --hosts hosts").exited(2).complained(complaint);
+    }
+}
+
+#[test]
 fn a_topology_ten_times_too_large_is_refused_in_little_memory() {
     let cluster = Cluster::generate("--size 100");
     let text = fs::read_to_string(cluster.path("topology.toml")).unwrap();
     let nodes = &text[text.find("\n[[node]]").unwrap()..];
-    for (copies, complaint) in [(9, "larger than the limit"), (1, "more than 60000 nodes")] {
-        fs::write(cluster.path("topology.toml"), text.clone() + &nodes.repeat(copies)).unwrap();
+    let filled = |start: &str, unit: &str| start.to_owned() + &unit.repeat(16_000_000 / unit.len());
+    let cases = [
+        (text.clone() + &nodes.repeat(9), "larger than the limit"),
+        (text.clone() + nodes, "more than 60000 nodes"),
+        (filled("a=[", "1,"), "more than 60000 nodes"),
+        (filled("a=[", "{a=1},"), "more than 60000 nodes"),
+        (filled("a", ".a"), "more than 60000 nodes"),
+        (filled("", "\n"), "more than 60000 nodes"),
+    ];
+    for (content, complaint) in cases {
+        fs::write(cluster.path("topology.toml"), content).unwrap();
         let mut check = Command::new("sh");
         check
             .args(["-c", r#"ulimit -d 65536; exec "$0" --dir "$1" check"#])

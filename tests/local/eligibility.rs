@@ -1,7 +1,6 @@
 //! Draining, health checks, ID 0, and a top node that flaps.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use hm_tests::{Child, Cluster, Signal, children, is_alive, run, signal, wait_for, wait_until};
@@ -48,7 +47,7 @@ fn a_leader_that_is_stopping_can_be_drained() {
 
 #[test]
 fn a_failing_or_hanging_check_hands_over_and_says_why() {
-    let cluster = Cluster::generate("--size 1 --hold-down 100ms");
+    let cluster = Cluster::generate("--size 1 --hold-down 100ms --preempt true");
     let check = "if [ -e sick-$HM_NODE ]; then echo no database; exit 7; fi; if [ -e stuck-$HM_NODE ]; then sleep 1000; fi";
     let mut up = cluster.command("up --check");
     up.env("HM_CHECK_INTERVAL", "100ms")
@@ -76,6 +75,52 @@ fn a_failing_or_hanging_check_hands_over_and_says_why() {
 }
 
 #[test]
+fn only_failures_in_a_row_make_a_node_unhealthy() {
+    // The check of n6 fails twice and passes once, over and over, until it is told to keep failing.
+    let check =
+        "[ $HM_NODE != n6 ] || { echo >>runs; [ ! -e sick ] && [ $(($(wc -l <runs) % 3)) = 1 ]; }";
+    let cluster = Cluster::generate("--size 1");
+    run(cluster.command("up --check").arg(check).env("HM_CHECK_INTERVAL", "20ms")).succeeded();
+    wait_until("ten checks", || cluster.read("runs").len() >= 10);
+    assert!(!cluster.log("n6").contains("handing over"), "{}", cluster.log("n6"));
+    fs::write(cluster.path("sick"), "").unwrap();
+    cluster.wait_leader("n5");
+
+    cluster.ok("down");
+    ["sick", "runs"].into_iter().for_each(|file| fs::remove_file(cluster.path(file)).unwrap());
+    let failures = || cluster.log("n6").matches("exit status: 1\"").count();
+    let before = failures();
+    cluster.ok("up --check-failures 2 --check-interval 20ms");
+    wait_until("two failures to be enough", || failures() > before + 1);
+}
+
+#[test]
+fn a_leader_with_a_job_keeps_its_place_when_a_higher_id_returns() {
+    let cluster = Cluster::start("--size 1 --hold-down 0s");
+    cluster.ok("kill-leader");
+    let before = cluster.leader();
+    cluster.up().printed("n5 leads");
+    // Each of these takes a renewal or more, and with no hold-down n6 would have bid by now.
+    for command in ["drain n6", "undrain n6", "kill n4", "start n4"] {
+        cluster.ok(command);
+        assert!(!cluster.node("n6")["notes"].to_string().contains("takes over"));
+    }
+    assert_eq!(cluster.leader(), before);
+    // The manual's way to move it.
+    cluster.ok("drain n5").printed("n6 leads");
+}
+
+#[test]
+fn a_stopped_cluster_starts_with_its_highest_node_though_that_is_the_last_to_be_ready() {
+    let cluster = Cluster::generate("--size 1");
+    let check = "[ $HM_NODE != n6 ] || until [ -s terms ]; do sleep 0.02; done";
+    let mut up = cluster.command("up --check-timeout 1m --check");
+    run(up.arg(check).args(cluster.scribe())).succeeded().printed("n6 leads");
+    assert!(cluster.log("n5").contains("job started"));
+    assert!(cluster.node("n5")["ineligible"].is_null());
+}
+
+#[test]
 fn a_node_with_id_zero_only_votes_and_routes() {
     let cluster = Cluster::generate("--size 1");
     cluster.edit("id = 6\n", "id = 0\n");
@@ -85,7 +130,9 @@ fn a_node_with_id_zero_only_votes_and_routes() {
 
 #[test]
 fn a_crash_looping_top_node_takes_over_only_when_stable_and_never_with_preemption_off() {
-    for (flags, takes_over) in [("--hold-down 10m", true), ("--no-preempt --hold-down 0s", false)] {
+    for (flags, takes_over) in
+        [("--preempt true --hold-down 10m", true), ("--no-preempt --hold-down 0s", false)]
+    {
         let cluster = Cluster::start(flags);
         cluster.ok("kill-leader");
         let before = cluster.leader();
@@ -108,14 +155,15 @@ fn a_crash_looping_top_node_takes_over_only_when_stable_and_never_with_preemptio
 fn watch_prints_each_change_of_leader_and_link() {
     let cluster = Cluster::start("--size 1 --no-preempt");
     let mut watch = Child::spawn(cluster.command("watch --json").stdout(Stdio::piped()));
-    let mut lines = BufReader::new(watch.0.stdout.take().unwrap()).lines();
-    let mut expect = |mut wanted: Vec<Value>| {
-        while !wanted.is_empty() {
-            let event: Value = serde_json::from_str(&lines.next().unwrap().unwrap()).unwrap();
+    let lines = watch.lines();
+    let expect = |mut wanted: Vec<Value>| {
+        lines.find(&format!("{wanted:?}"), |line| {
+            let event: Value = serde_json::from_str(line).unwrap();
             wanted.retain(|fields| {
                 fields.as_object().unwrap().iter().any(|(key, value)| event[key] != *value)
             });
-        }
+            wanted.is_empty()
+        });
     };
     expect(vec![json!({ "event": "leader", "leader": "n6" })]);
     cluster.ok("kill-leader");
@@ -125,6 +173,10 @@ fn watch_prints_each_change_of_leader_and_link() {
 
     // It ends quietly when its reader has gone.
     drop(lines);
-    cluster.ok("kill n1");
-    assert!(watch.0.wait().unwrap().success());
+    let exit = wait_for("watch to end", || {
+        cluster.ok("drain n1");
+        cluster.ok("undrain n1");
+        watch.0.try_wait().unwrap()
+    });
+    assert!(exit.success());
 }

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
-use hm_tests::{Child, Cluster, Signal, run, signal, wait_until};
+use hm_tests::{Child, Cluster, Signal, descendants, is_alive, run, signal, wait_until};
 
 fn wait_note(cluster: &Cluster, node: &str, text: &str) {
     wait_until(&format!("{text:?} in the status of {node}"), || {
@@ -34,16 +34,18 @@ fn a_node_with_a_failing_or_hanging_disk_stands_aside_but_a_sitting_leader_stays
 
 #[test]
 fn wiping_nodes_during_a_lease_gives_no_second_leader() {
-    let cluster = Cluster::start("--size 1 --lease 2s");
+    let cluster = Cluster::start("--size 1 --lease 6s");
     let (_, term) = cluster.leader();
     cluster.wait_written_above(term - 1);
     // The frozen leader's job runs on until its deadline. Only n1 still knows of the lease.
+    let old_job = descendants(cluster.pid("n6"))[1];
     cluster.ok("kill --signal stop n6");
     cluster.ok("kill n2 n3 n4 n5");
     (2..=5).for_each(|number| {
         fs::remove_file(cluster.path(&format!("nodes/n{number}/state"))).unwrap()
     });
     cluster.ok("start n2 n3 n4 n5");
+    assert!(is_alive(old_job), "the wiped nodes came back only after the lease");
     cluster.wait_written_above(term);
 }
 
@@ -54,7 +56,7 @@ fn a_bare_majority_elects_after_nodes_died_in_mid_election() {
     // One after another, so that each nominee dies while its term is spreading.
     for pid in cluster.pids().into_iter().rev() {
         signal(pid, Signal::KILL);
-        wait_until("it to die", || !hm_tests::is_alive(pid));
+        wait_until("it to die", || !is_alive(pid));
     }
     cluster.ok("start n1 n2 n3 n4 n5 n6 n7 n8 n9 n10 n11 n12 n13");
     assert!(cluster.wait_leader("n13") > term);
@@ -137,6 +139,11 @@ fn a_neighbour_that_stays_down_costs_a_few_lines() {
     let before = cluster.log("n1").lines().count();
     // This stands in for the dead node only to count the retries.
     let port = std::net::TcpListener::bind(("127.0.0.1", cluster.ports.base + 1)).unwrap();
-    port.incoming().take(60).for_each(drop);
+    port.set_nonblocking(true).unwrap();
+    let mut dials = 0;
+    wait_until("60 dials", || {
+        dials += port.incoming().map_while(Result::ok).count();
+        dials >= 60
+    });
     assert!(cluster.log("n1").lines().count() <= before + 3, "{}", cluster.log("n1"));
 }

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
 use hm_tests::http::{answer, connect, get, request};
-use hm_tests::{Cluster, Signal, run, signal, wait_until};
+use hm_tests::{Cluster, Lines, Signal, run, signal, wait_until};
 use serde_json::Value;
 
 fn get_json(port: u16, path: &str) -> (u16, Value) {
@@ -69,11 +69,10 @@ fn in_a_handover_leader_turns_503_while_the_job_is_still_stopping() {
 fn events_and_metrics_follow_a_failover() {
     let cluster = Cluster::start("--size 1");
     let port = cluster.ports.http(5);
-    let mut events =
-        BufReader::new(request(port, "GET", "/events", "").unwrap()).lines().map(Result::unwrap);
-    assert!(events.any(|line| line.starts_with("data: ") && line.contains("\"leader\":\"n6\"")));
+    let events = Lines::of(request(port, "GET", "/events", "").unwrap());
+    events.find("n6", |line| line.starts_with("data: ") && line.contains("\"leader\":\"n6\""));
     let term = cluster.ok("kill-leader --json").json()["term"].take();
-    assert!(events.any(|line| line.contains("\"state\":\"leader\"")));
+    events.find("its own term", |line| line.contains("\"state\":\"leader\""));
 
     let metrics = get(port, "/metrics").unwrap().1;
     let value = |name: &str| -> f64 {

@@ -1,30 +1,17 @@
 //! Exactly one copy of the job.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use hm_tests::{
-    Child, Cluster, Signal, children, is_alive, program, run, signal, wait_for, wait_until,
+    Child, Cluster, Signal, children, descendants, is_alive, program, run, signal, wait_until,
 };
-
-fn up_with(cluster: &Cluster, flags: &str, script: &str) {
-    run(cluster.command(&format!("up {flags} -- bash -c")).arg(script)).succeeded();
-}
-
-fn read(cluster: &Cluster, file: &str) -> String {
-    fs::read_to_string(cluster.path(file)).unwrap_or_default()
-}
-
-fn descendants(pid: i32) -> Vec<i32> {
-    children(pid).into_iter().flat_map(|child| [vec![child], descendants(child)].concat()).collect()
-}
 
 /// The full run is `HM_TEST_FAULTS=200 cargo test mixed_faults`.
 #[test]
 fn a_stubborn_job_never_overlaps_through_mixed_faults() {
     let faults: usize = std::env::var("HM_TEST_FAULTS").map_or(16, |count| count.parse().unwrap());
-    let cluster = Cluster::start("--hold-down 100ms");
+    let cluster = Cluster::start("--hold-down 100ms --preempt true");
     for nth in 0..faults {
         let (leader, term) = cluster.leader();
         cluster.wait_written_above(term - 1);
@@ -79,7 +66,7 @@ fn a_job_of_a_thousand_processes_does_not_overlap_either() {
     let crowd =
         r#"if [[ $HM_NODE = n6 ]]; then for _ in {1..1000}; do sleep 1000 & done; touch ready; fi"#;
     let writer = r#"exec 9<> <(:); while echo "$HM_TERM" >>terms; do read -r -t 0.002 -u 9; done"#;
-    up_with(&cluster, "--stop-grace 0s", &format!("({writer}) & {crowd}; wait"));
+    cluster.up_with("--stop-grace 0s", &format!("({writer}) & {crowd}; wait"));
     wait_until("the crowd", || cluster.path("ready").exists());
     let (_, term) = cluster.leader();
     cluster.ok("kill-leader --signal stop");
@@ -94,14 +81,14 @@ fn a_slow_job_gets_its_two_seconds_and_its_successor_waits() {
         echo "started $HM_NODE" >>events; sleep 1000 & wait
     ); :"#;
     let cluster = Cluster::generate("");
-    up_with(&cluster, "", script);
+    cluster.up_with("", script);
     for (nth, command) in ["kill-leader --signal term", "drain n53", "down"].into_iter().enumerate()
     {
-        wait_until("the job", || read(&cluster, "events").matches("started").count() > nth);
+        wait_until("the job", || cluster.read("events").matches("started").count() > nth);
         cluster.ok(command);
     }
     let spell = |node| format!("started {node}\nstopping {node}\nstopped {node}\n");
-    assert_eq!(read(&cluster, "events"), ["n54", "n53", "n52"].map(spell).concat());
+    assert_eq!(cluster.read("events"), ["n54", "n53", "n52"].map(spell).concat());
 }
 
 #[test]
@@ -127,7 +114,7 @@ fn a_job_gets_its_words_and_variables_and_its_output_and_exit_reach_the_log() {
 #[test]
 fn a_job_that_fails_at_once_makes_its_node_back_off() {
     let cluster = Cluster::generate("--size 1 --hold-down 5m");
-    up_with(&cluster, "", "[[ $HM_NODE != n6 ]] && exec sleep 1000");
+    cluster.up_with("", "[[ $HM_NODE != n6 ]] && exec sleep 1000");
     cluster.wait_leader("n5");
     assert_eq!(cluster.node("n6")["ineligible"], "backing-off");
     cluster.ok("status").printed("backing off").printed("job: exit status: 1");
@@ -149,9 +136,8 @@ fn a_program_with_an_embedded_node_is_told_when_office_begins_and_ends() {
     let mut example = Command::new(program("embedded"));
     example.current_dir(cluster.dir()).args(["topology.toml", "n6", "nodes/n6"]);
     let mut example = Child::spawn(example.stdout(Stdio::piped()));
-    let mut lines = BufReader::new(example.0.stdout.take().unwrap()).lines().map(Result::unwrap);
-    let mut expect =
-        |text: String| wait_for(&text, || lines.next().filter(|line| line.starts_with(&text)));
+    let lines = example.lines();
+    let expect = |text: String| lines.find(&text, |line| line.starts_with(&text));
 
     let term = cluster.wait_leader("n6");
     expect(format!("leading with term {term}"));

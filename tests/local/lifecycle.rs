@@ -188,20 +188,19 @@ fn a_node_that_is_still_exiting_is_started_once_it_has_gone() {
         let mut starting = Child::spawn(cluster.command(&words).stdout(Stdio::null()));
         wait_until("the command to begin", || cluster.node("n1")["state"] != "unreachable");
         fs::write(cluster.path("done"), "").unwrap();
-        assert!(starting.0.wait().unwrap().success(), "{command}");
+        assert!(starting.wait().success(), "{command}");
         assert_ne!(cluster.pid("n6"), old, "{command}");
     }
 }
 
 #[test]
 fn a_node_logs_json_and_hands_over_on_an_interrupt() {
-    let cluster = Cluster::start("--size 1 --hold-down 100ms");
-    cluster.ok("kill n6");
+    let cluster = Cluster::without_top();
     let log = fs::File::create(cluster.path("json.log")).unwrap();
     let mut node = Child::spawn(cluster.hmnode("n6").args(["--log-format", "json"]).stderr(log));
     cluster.wait_leader("n6");
     signal(node.pid(), Signal::INT);
-    assert!(node.0.wait().unwrap().success());
+    assert!(node.wait().success());
     let log = fs::read_to_string(cluster.path("json.log")).unwrap();
     let lines: Vec<serde_json::Value> =
         log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();

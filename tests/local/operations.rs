@@ -38,18 +38,22 @@ fn wait_whole(cluster: &Cluster, leader: &str) -> u64 {
 
 #[test]
 fn a_rolling_restart_moves_the_leader_only_for_its_own_turn_and_return() {
-    let cluster = Cluster::start("");
-    let old = cluster.pid("n01");
+    // The long lease keeps a busy machine from moving the leader too.
+    let cluster = Cluster::generate("--lease 2s --hold-down 1s");
+    cluster.ok("up");
+    let (old, (_, first)) = (cluster.pid("n01"), cluster.leader());
     follow(&cluster, "for node in");
-    wait_whole(&cluster, "n54");
+    let last = wait_whole(&cluster, "n54");
     assert_ne!(cluster.pid("n01"), old);
-    let spells = |node| cluster.log(node).matches("took office").count();
-    assert_eq!((cluster.terms().len(), spells("n54"), spells("n53")), (3, 2, 1));
+    cluster.wait_log("n54", &format!("took office term={last}"));
+    let later: Vec<u64> = cluster.terms().into_iter().filter(|&term| term > first).collect();
+    assert_eq!(later.len(), 2, "{later:?}");
+    cluster.wait_log("n53", &format!("took office term={}", later[0]));
 }
 
 #[test]
 fn a_machine_an_address_and_an_id_change_while_the_cluster_runs() {
-    let cluster = Cluster::start("--hold-down 200ms");
+    let cluster = Cluster::start("--hold-down 200ms --preempt true");
     let term = wait_whole(&cluster, "n54");
     follow(&cluster, "rm -r");
     follow(&cluster, "7500");

@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -17,6 +17,8 @@ pub struct Cluster {
     dir: TempDir,
     /// The network namespace in which `hmctl` must run to reach the nodes.
     pub(crate) namespace: Option<String>,
+    /// Whether nodes were given the job that judges overlap. Then an empty history is a failure.
+    judged: AtomicBool,
 }
 
 impl Cluster {
@@ -24,7 +26,7 @@ impl Cluster {
     pub fn empty() -> Self {
         let dir =
             tempfile::Builder::new().prefix("hm test's ").tempdir().expect("a temporary folder");
-        Self { ports: Ports::reserve(), dir, namespace: None }
+        Self { ports: Ports::reserve(), dir, namespace: None, judged: AtomicBool::new(false) }
     }
 
     #[track_caller]
@@ -45,11 +47,14 @@ impl Cluster {
     #[track_caller]
     pub fn up(&self) -> Ran {
         let mut up = self.command(&format!("up --http-base-port {}", self.ports.http(1)));
-        run(up.args(self.scribe())).succeeded()
+        let ran = run(up.args(self.scribe())).succeeded();
+        self.wait_written_above(0);
+        ran
     }
 
     /// The arguments that give a node the job that judges overlap.
     pub fn scribe(&self) -> [OsString; 4] {
+        self.judged.store(true, Ordering::Relaxed);
         [
             "--stop-grace=20ms".into(),
             "--".into(),
@@ -159,12 +164,40 @@ impl Cluster {
     pub fn dashboard(&self) -> (Child, String) {
         let mut dashboard =
             Child::spawn(self.command("dashboard").stdout(Stdio::piped()).stderr(Stdio::null()));
-        let link = BufReader::new(dashboard.0.stdout.take().expect("it is piped")).lines().next();
-        (dashboard, link.and_then(Result::ok).expect("a link"))
+        let link = dashboard.lines().find("a link", |_| true);
+        (dashboard, link)
+    }
+
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.path(file)).unwrap_or_default()
+    }
+
+    /// `hmctl up` with a script for bash as the job.
+    #[track_caller]
+    pub fn up_with(&self, flags: &str, script: &str) -> Ran {
+        run(self.command(&format!("up {flags} -- bash -c")).arg(script)).succeeded()
+    }
+
+    /// Starts n1 to n5 of a mesh of size 1 with no job, and leaves n6 to the test.
+    #[track_caller]
+    pub fn without_top() -> Self {
+        let cluster = Self::generate("--size 1 --hold-down 100ms");
+        cluster.ok("up");
+        cluster.ok("kill --signal term n6");
+        cluster
+    }
+
+    /// The same as [`Cluster::hmnode`], through a program that ends by running its arguments.
+    pub fn hmnode_under(&self, wrapper: &[&str], name: &str) -> Command {
+        let (plain, mut command) = (self.hmnode(name), Command::new(wrapper[0]));
+        command.args(&wrapper[1..]).arg(plain.get_program()).args(plain.get_args());
+        command.envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.current_dir(self.dir());
+        command
     }
 
     pub fn log(&self, name: &str) -> String {
-        fs::read_to_string(self.path(&format!("nodes/{name}/log"))).unwrap_or_default()
+        self.read(&format!("nodes/{name}/log"))
     }
 
     #[track_caller]
@@ -214,6 +247,11 @@ impl Drop for Cluster {
         self.hmctl("down");
         if !std::thread::panicking() {
             let (terms, written) = (self.terms(), self.written());
+            let is_empty = terms.is_empty() || written.is_empty();
+            assert!(
+                !(is_empty && *self.judged.get_mut()),
+                "nothing to judge: {terms:?} {written:?}"
+            );
             assert!(terms.is_sorted_by(|a, b| a < b), "terms fell: {terms:?}");
             assert!(written.is_sorted(), "two jobs overlapped: {written:?}");
         }

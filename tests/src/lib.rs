@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 pub use cluster::Cluster;
 pub use network::Network;
 pub use ports::Ports;
-pub use programs::{Child, Ran, program, root, run};
+pub use programs::{Child, Lines, Ran, Strays, program, root, run};
 
 /// Long enough for a loaded machine. It is only ever spent by a test that is failing.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -57,6 +57,10 @@ pub fn children(pid: i32) -> Vec<i32> {
     let lists: String =
         threads.filter_map(|t| std::fs::read_to_string(t.path().join("children")).ok()).collect();
     lists.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+}
+
+pub fn descendants(pid: i32) -> Vec<i32> {
+    children(pid).into_iter().flat_map(|child| [vec![child], descendants(child)].concat()).collect()
 }
 
 /// The fenced block of a page under `docs/` that contains `marker`, so that a test runs the very

@@ -53,6 +53,7 @@ impl Network {
         network.write_files(flags);
         (1..=count).rev().for_each(|number| network.start_node(number));
         network.cluster.wait_status("every node to agree", |status| status["agreeing"] == count);
+        network.cluster.wait_written_above(0);
         network
     }
 
@@ -136,7 +137,7 @@ impl Network {
         ends.filter(|(from, to)| from < to).collect()
     }
 
-    fn inside(&self, number: usize) -> Command {
+    pub fn inside(&self, number: usize) -> Command {
         let mut command = Command::new("ip");
         command.current_dir(self.cluster.dir()).args(["netns", "exec", &self.namespaces.0[number]]);
         command
@@ -213,7 +214,9 @@ impl Network {
         write("hosts", all.clone().map(|n| format!("host{n}.test\n")).collect());
         write("etc-hosts", all.clone().map(|n| format!("10.77.0.{n} host{n}.test\n")).collect());
         write("etc-resolv", format!("nameserver {HUB_ADDRESS}\noptions timeout:2 attempts:1\n"));
-        cluster.ok(&format!("generate --hosts hosts {flags}"));
+        // The tests bring the highest node back after each fault, and it runs a job.
+        let preempt = if flags.contains("preempt") { "" } else { "--preempt true" };
+        cluster.ok(&format!("generate --hosts hosts {preempt} {flags}"));
         for n in all {
             let address = format!("\"host{n}.test:7400\"");
             cluster.edit(&address, &format!("{address}\ncontrol_address = \"10.77.0.{n}:7400\""));

@@ -1,8 +1,10 @@
 //! Building and running the programs under test.
 
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::OnceLock;
+use std::process::{Command, ExitStatus};
+use std::sync::{OnceLock, mpsc};
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -94,11 +96,73 @@ impl Child {
     pub fn pid(&self) -> i32 {
         self.0.id() as i32
     }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        crate::wait_for("a process to exit", || self.0.try_wait().expect("it is a child"))
+    }
+
+    /// Its standard output, which must be piped.
+    pub fn lines(&mut self) -> Lines {
+        Lines::of(self.0.stdout.take().expect("it is piped"))
+    }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
         _ = self.0.kill();
         _ = self.0.wait();
+    }
+}
+
+/// Lines from a pipe or a socket, read with a deadline. Dropped, it closes that at the next line.
+pub struct Lines(mpsc::Receiver<String>);
+
+impl Lines {
+    pub fn of(source: impl Read + Send + 'static) -> Self {
+        let (sender, receiver) = mpsc::sync_channel(0);
+        let mut lines = BufReader::new(source).lines().map_while(Result::ok);
+        std::thread::spawn(move || lines.try_for_each(|line| sender.send(line)));
+        Self(receiver)
+    }
+
+    /// Skips to the first line that is `wanted`.
+    #[track_caller]
+    pub fn find(&self, what: &str, mut wanted: impl FnMut(&str) -> bool) -> String {
+        let deadline = Instant::now() + crate::PATIENCE;
+        loop {
+            match self.0.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Ok(line) if wanted(&line) => return line,
+                Ok(_) if Instant::now() < deadline => {}
+                _ => panic!("no line came with {what}"),
+            }
+        }
+    }
+}
+
+/// Kills, when the test ends, the processes whose pids a script has written into this file.
+pub struct Strays(pub PathBuf);
+
+impl Strays {
+    pub fn pids(&self) -> Vec<i32> {
+        let text = std::fs::read_to_string(&self.0).unwrap_or_default();
+        text.split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, count: usize) -> Vec<i32> {
+        crate::wait_for("the processes", || Some(self.pids()).filter(|pids| pids.len() >= count))
+    }
+}
+
+impl Drop for Strays {
+    fn drop(&mut self) {
+        // Each was started in the test's folder. A pid that has been reused is somewhere else.
+        let folder = self.0.parent().and_then(|folder| folder.canonicalize().ok());
+        for pid in self.pids() {
+            if std::fs::read_link(format!("/proc/{pid}/cwd")).ok() == folder {
+                crate::signal(pid, crate::Signal::KILL);
+            }
+        }
     }
 }

@@ -24,14 +24,14 @@ impl Drop for Mount {
 
 #[test]
 fn a_node_on_a_full_or_read_only_disk_stands_aside_until_it_is_mended() {
-    let cluster = Cluster::start("--size 2 --hold-down 100ms");
+    let cluster = Cluster::start("--size 2 --hold-down 100ms --preempt true");
     cluster.ok("kill --signal term n24");
     let disk = Mount(cluster.path("disk"));
     fs::create_dir(&disk.0).unwrap();
     run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=64k", "tmpfs"]).arg(&disk.0))
         .succeeded();
-    // A node opens an existing lock for reading only, which lets the disk be remounted under it.
-    fs::write(disk.0.join("lock"), "").unwrap();
+    // A disk cannot be remounted read-only under an open lock, so that lives elsewhere.
+    std::os::unix::fs::symlink(cluster.path("lock"), disk.0.join("lock")).unwrap();
     fs::write(disk.0.join("filler"), [0; 1 << 20]).unwrap_err();
     let log = fs::File::options().append(true).open(cluster.path("nodes/n24/log")).unwrap();
     let _top = hm_tests::Child::spawn(

@@ -168,7 +168,10 @@ fn hmctl_acts_through_docker_and_one_job_runs() {
         .replace(concat!("hmnode:", env!("CARGO_PKG_VERSION")), &docker.image("prebuilt"))
         .replace("my-job:1", &docker.image("job"));
     run(Command::new("bash").current_dir(cluster.dir()).args(["-euc", &recipe])).succeeded();
-    cluster.ok(&format!("generate --size 1 --lease 2s --base-port {}", cluster.ports.base));
+    cluster.ok(&format!(
+        "generate --size 1 --lease 2s --preempt true --base-port {}",
+        cluster.ports.base
+    ));
     rename(cluster, "n6");
     fs::write(cluster.path("terms"), "").unwrap();
     fs::set_permissions(cluster.path("terms"), Permissions::from_mode(0o666)).unwrap();

@@ -1,10 +1,16 @@
 //! The docs' own snippets, against the real programs that they are for.
 
 use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use hm_tests::http::get;
 use hm_tests::{Child, Cluster, doc_block, run, wait_until};
+use serde_json::json;
 
 fn shell(cluster: &Cluster, script: &str) -> Command {
     let mut bash = Command::new("bash");
@@ -53,4 +59,51 @@ fn a_store_refuses_a_stale_term() {
     ran.complained("stale term");
     let kept = run(&mut shell(&folder, "sqlite3 store.db 'SELECT term FROM log'")).succeeded();
     assert_eq!(kept.stdout, "7\n8\n");
+}
+
+#[test]
+fn haproxy_keeps_its_sessions_through_a_slow_check() {
+    let place = Cluster::empty();
+    let (front, leader) = (place.ports.spare(0), place.ports.http(1));
+    let script = doc_block("http.md", "option httpchk")
+        .replace("8400", &leader.to_string())
+        .replace("8080", &front.to_string())
+        .replace("seq 54", "seq 1");
+    run(&mut shell(&place, &script)).succeeded();
+    // This stands in for a leader on a busy machine, which takes 400 ms over each answer.
+    let listener = TcpListener::bind(("127.0.0.1", leader)).unwrap();
+    let checks = Arc::new(AtomicUsize::new(0));
+    let counted = checks.clone();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten().take(8) {
+            let counted = counted.clone();
+            std::thread::spawn(move || {
+                _ = stream.read(&mut [0; 1024]);
+                std::thread::sleep(Duration::from_millis(400));
+                _ = stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n");
+                counted.fetch_add(1, Ordering::Relaxed);
+            });
+        }
+    });
+    let _haproxy = Child::spawn(shell(&place, "exec haproxy -f haproxy.cfg").stderr(Stdio::null()));
+    wait_until("three checks", || checks.load(Ordering::Relaxed) >= 3);
+    assert_eq!(get(front, "/").unwrap().0, 200);
+}
+
+#[test]
+fn the_alert_fires_with_no_leader_and_with_no_node() {
+    let place = Cluster::empty();
+    fs::write(place.path("rules.yml"), doc_block("http.md", "alert: NoLeader")).unwrap();
+    let case = |values: &str, fires: bool| {
+        let alerts = if fires { json!([{ "exp_labels": {} }]) } else { json!([]) };
+        json!({
+            "interval": "1m",
+            "input_series": [{ "series": "hm_has_leader{instance=\"a\"}", "values": values }],
+            "alert_rule_test": [{ "eval_time": "10m", "alertname": "NoLeader", "exp_alerts": alerts }],
+        })
+    };
+    let cases = [case("1x10", false), case("1 0x10", true), case("1 stale", true)];
+    let tests = json!({ "rule_files": ["rules.yml"], "tests": cases });
+    fs::write(place.path("tests.yml"), tests.to_string()).unwrap();
+    run(&mut shell(&place, "promtool test rules tests.yml")).succeeded();
 }

@@ -9,3 +9,4 @@ mod docker;
 mod install;
 mod integrations;
 mod network;
+mod users;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use hm_tests::{Network, wait_until};
+use hm_tests::{Network, program, run, wait_until};
 
 fn start(count: usize, flags: &str) -> Network {
     Network::start(count, flags, Duration::ZERO)
@@ -153,6 +153,7 @@ fn a_name_that_fails_hangs_or_moves_costs_one_link_only() {
     network.kill(2);
     network.start_node(2);
     wait_until("the lookup to fail", || network.cluster.ok("status n1").stdout.contains("lookup"));
+    network.cluster.wait_log("n1", "the lookup of host2.test failed");
     assert_eq!(network.cluster.leader(), before);
 
     network.shell(0, "nft 'add table ip dns; add chain ip dns in { type filter hook input priority 0; }; add rule ip dns in udp dport 53 counter drop'");
@@ -186,4 +187,40 @@ fn leaders_follow_each_other_under_loss_and_delay() {
         }
         network.cluster.wait_written_above(term);
     }
+}
+
+#[test]
+fn hmctl_waits_for_slow_lookups_and_names_one_that_fails() {
+    let network = start(6, "");
+    let cluster = &network.cluster;
+    // Every lookup waits two seconds for a silent name server, and then reads the hosts file.
+    network.shell(1, "nft 'add table ip dns; add chain ip dns in { type filter hook input priority 0; }; add rule ip dns in udp dport 53 drop'");
+    let topology = cluster.read("topology.toml").replace("\ncontrol_address", "\n#");
+    let files = [
+        ("topology.toml", topology),
+        ("cluster.key", cluster.read("cluster.key")),
+        ("hosts", cluster.read("etc-hosts").replace("host2.test", "gone.test")),
+        ("resolv.conf", "nameserver 10.77.0.1\noptions timeout:2 attempts:1\n".into()),
+        ("nsswitch.conf", "hosts: dns files\n".into()),
+    ];
+    fs::create_dir(cluster.path("slow")).unwrap();
+    files.iter().for_each(|(name, text)| fs::write(cluster.path("slow").join(name), text).unwrap());
+    let hmctl = |words: &str| {
+        let script = r#"for f in hosts resolv.conf nsswitch.conf; do mount --bind slow/$f /etc/$f; done; exec "$@""#;
+        let mut command = network.inside(0);
+        command.args(["sh", "-ec", script, "-"]).arg(program("hmctl")).arg("--dir=slow");
+        run(command.args(words.split(' '))).succeeded()
+    };
+    hmctl("status").printed("Leader n6").printed("the lookup of host2.test failed");
+    hmctl("drain n6").printed("n5 leads");
+}
+
+#[test]
+fn a_node_takes_both_families_though_sockets_are_ipv6_only_by_default() {
+    let mut network = start(6, "");
+    network.kill(2);
+    network.shell(2, "echo 1 >/proc/sys/net/ipv6/bindv6only");
+    network.start_node(2);
+    network.wait_link(2, 1, true);
+    network.shell(2, "bash -c 'exec 3<>/dev/tcp/::1/7400'");
 }

@@ -5,7 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use anstream::println;
 use anyhow::Result;
 use hm_proto::mesh::resilience::{Resilience, assess};
-use hm_proto::topology::Settings;
+use hm_proto::node::Preempt;
+use hm_proto::topology::{NodeEntry, Settings};
 use humantime::format_duration;
 
 use crate::cluster::Cluster;
@@ -17,6 +18,14 @@ pub fn run(cluster: &Cluster) -> Result<()> {
     if std::fs::metadata(folder.key())?.permissions().mode() & 0o077 != 0 {
         warn(format!("other users can reach {}; chmod 600 it", folder.key().display()));
     }
+    let is_local = |node: &&NodeEntry| node.address.is_local();
+    if let Some(NodeEntry { name, address, .. }) = topology.nodes.iter().find(is_local)
+        && !topology.nodes.iter().all(|node| is_local(&node))
+    {
+        warn(format!(
+            "{name} is at {address}, which other machines cannot dial; give its own address"
+        ));
+    }
     println!("{} and its key are valid.", folder.topology().display());
     println!(
         "{} nodes and {} links on a mesh of size {}.",
@@ -24,9 +33,13 @@ pub fn run(cluster: &Cluster) -> Result<()> {
         mesh.edges().count(),
         mesh.size()
     );
+    let hold_down = format_duration(*hold_down);
     let preemption = match preempt {
-        true => format!("preemption after {}", format_duration(*hold_down)),
-        false => "no preemption".into(),
+        Preempt::Auto => format!("preemption after {hold_down} unless the leader runs a job"),
+        Preempt::Always => {
+            format!("preemption after {hold_down}, even of a leader that runs a job")
+        }
+        Preempt::Never => "no preemption".into(),
     };
     println!("The {algorithm} election, a lease of {}, {preemption}.", format_duration(*lease));
 

@@ -30,18 +30,18 @@ pub async fn run(cluster: &Cluster, queries: &[String], drained: bool) -> Result
             .with_context(|| format!("{} must be running for this; start it first", node.name))?;
     }
 
-    // The time limit runs only once the job has stopped.
-    let (mut since, mut stored) = (Instant::now(), BTreeMap::new());
+    // The time limit runs only once the names have been looked up, and the job has stopped.
+    let (mut since, mut stored) = (None, BTreeMap::new());
     let done = |survey: &Survey| {
         // A node may exit once it has stored the change.
         for &index in &indices {
             stored.extend(survey.status(index).filter(|s| s.saved).map(|s| (index, s.clone())));
         }
         if drained && survey.leader.is_some_and(|leader| indices.contains(&leader)) {
-            since = Instant::now();
+            since = None;
             return Ok(false);
         }
-        let late = since.elapsed() > cluster.lease() * 10;
+        let late = since.get_or_insert_with(Instant::now).elapsed() > cluster.lease() * 10;
         let Some(&index) = indices.iter().find(|index| !stored.contains_key(index)) else {
             return Ok(survey.is_settled() || !survey.can_elect() || late);
         };

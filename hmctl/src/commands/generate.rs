@@ -6,10 +6,11 @@ use std::time::Duration;
 use anstream::{eprintln, println};
 use anyhow::{Context, Result};
 use clap::value_parser;
-use hm_proto::election::{Algorithm, Grouping};
-use hm_proto::mesh::{MAX_NODES, MAX_SIZE, MIN_NODES, Mesh};
+use hm_proto::mesh::{MIN_NODES, Mesh};
+use hm_proto::node::Preempt;
+use hm_proto::timing::default_lease;
 use hm_proto::topology::{
-    Address, IdOrder, Settings, Topology, check_lease, numbered_nodes, parse_duration,
+    Address, IdOrder, NodeEntry, Settings, Topology, check_lease, numbered_nodes, parse_duration,
 };
 use hmnode::Key;
 use hmnode::files::read_hosts;
@@ -20,77 +21,12 @@ use crate::compose::Compose;
 use crate::failure::refuse;
 use crate::folder::{Folder, PRIVATE, PUBLIC, write_file};
 use crate::local::Process;
+use crate::shape::{Ids, Shape};
+use crate::view::warn;
 
-const DEFAULT_SIZE: u16 = 3;
 const DEFAULT_PORT: u16 = 7400;
 /// Further local nodes go on the next loopback address, to stay clear of outgoing connections' ports.
 const PORTS_PER_HOST: usize = 20_000;
-
-/// Which mesh, and which election.
-#[derive(Clone, Debug, clap::Args)]
-#[group(skip)]
-pub struct Shape {
-    /// A whole mesh of 6 × T × T nodes [default: 3]
-    #[arg(long, value_name = "T", value_parser = value_parser!(u16).range(1..=i64::from(MAX_SIZE)))]
-    pub size: Option<u16>,
-
-    /// Any number of nodes, on the smallest mesh that fits
-    #[arg(long, value_name = "N", conflicts_with = "size")]
-    #[arg(value_parser = value_parser!(u32).range(2..=MAX_NODES as i64))]
-    pub nodes: Option<u32>,
-
-    /// honeycomb, clustered-ring or ring [default: honeycomb]
-    #[arg(long, value_name = "A")]
-    pub algorithm: Option<Algorithm>,
-
-    /// How clustered-ring forms its groups: k-means or random [default: k-means]
-    #[arg(long, value_name = "HOW")]
-    pub groups: Option<Grouping>,
-
-    /// The order of the IDs; rows survives the most leaders' deaths [default: rows]
-    #[arg(long, value_name = "ORDER", ignore_case = true)]
-    pub ids: Option<Ids>,
-
-    /// Makes all that is shuffled repeatable
-    #[arg(long, value_name = "N")]
-    pub seed: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Ids {
-    Rows,
-    Reversed,
-    Shuffled,
-}
-
-impl Shape {
-    /// The mesh that was asked for, if one was.
-    pub fn chosen_mesh(&self) -> Option<Mesh> {
-        self.size.map(Mesh::whole).or(self.nodes.map(|nodes| Mesh::with_nodes(nodes as usize)))
-    }
-
-    pub fn mesh(&self) -> Mesh {
-        self.chosen_mesh().unwrap_or_else(|| Mesh::whole(DEFAULT_SIZE))
-    }
-
-    pub fn applied_to(&self, settings: Settings) -> Result<Settings> {
-        let algorithm = self.algorithm.unwrap_or(settings.algorithm);
-        if self.groups.is_some() && algorithm != Algorithm::ClusteredRing {
-            refuse!(
-                "only clustered-ring has groups; add --algorithm clustered-ring, or drop --groups"
-            );
-        }
-        Ok(Settings { algorithm, grouping: self.groups.unwrap_or(settings.grouping), ..settings })
-    }
-
-    pub fn id_order(&self, default_seed: u64) -> IdOrder {
-        match self.ids {
-            None | Some(Ids::Rows) => IdOrder::Rows,
-            Some(Ids::Reversed) => IdOrder::Reversed,
-            Some(Ids::Shuffled) => IdOrder::Shuffled(self.seed.unwrap_or(default_seed)),
-        }
-    }
-}
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -114,17 +50,31 @@ pub struct Args {
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     hold_down: Option<Duration>,
 
-    /// Leave a leader in office when a higher ID returns
-    #[arg(long)]
+    /// Whether a higher ID takes over when it returns: true, false, or auto (unless the leader runs
+    /// a job) [default: auto]
+    #[arg(long, value_name = "WHEN")]
+    preempt: Option<Preempt>,
+
+    /// The same as --preempt false
+    #[arg(long, conflicts_with = "preempt")]
     no_preempt: bool,
 
     /// Replace an existing topology and key with a new cluster's
     #[arg(long)]
     pub force: bool,
 
-    /// With --force: keep the cluster's ID, key and state, so that its terms carry on
+    /// With --force: keep the cluster's ID, key and state, and every setting that is not given
     #[arg(long, requires = "force")]
     pub same_cluster: bool,
+}
+
+/// Where the nodes' hosts come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hosts {
+    /// The hosts file, or else the topology that is being replaced, or else loopback.
+    Listed,
+    /// Loopback stands in, until the nodes are moved to their containers.
+    Containers,
 }
 
 pub fn run(folder: &Folder, args: &Args) -> Result<()> {
@@ -135,7 +85,7 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
             folder.0.display()
         );
     }
-    let cluster = args.prepare(folder)?;
+    let cluster = args.prepare(folder, Hosts::Listed)?;
     args.write(&cluster)?;
     let Settings { mesh, algorithm, lease, .. } = &cluster.topology.settings;
     let (path, lease) = (folder.topology(), format_duration(*lease));
@@ -152,11 +102,15 @@ pub fn random_hex() -> Result<String> {
     Ok(format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?))
 }
 
+fn has_ids(topology: &Topology, order: IdOrder) -> bool {
+    topology.nodes.iter().map(NodeEntry::rank).eq(order.ranks(&topology.settings.mesh))
+}
+
 impl Args {
     /// The folder's cluster if the flags agree with it, or else a new one; and whether it is new.
-    pub fn open_or_prepare(&self, folder: &Folder) -> Result<(Cluster, bool)> {
+    pub fn open_or_prepare(&self, folder: &Folder, hosts: Hosts) -> Result<(Cluster, bool)> {
         if self.force || !folder.topology().exists() {
-            return Ok((self.prepare(folder)?, true));
+            return Ok((self.prepare(folder, hosts)?, true));
         }
         let cluster = Cluster::open(folder)?;
         self.check_against(&cluster)?;
@@ -164,7 +118,7 @@ impl Args {
     }
 
     /// The new cluster, with nothing written yet.
-    pub fn prepare(&self, folder: &Folder) -> Result<Cluster> {
+    fn prepare(&self, folder: &Folder, hosts: Hosts) -> Result<Cluster> {
         if let Some(path) =
             [folder.topology(), folder.key()].iter().find(|path| path.exists() && !self.force)
         {
@@ -179,26 +133,80 @@ impl Args {
                 folder.0.display()
             );
         }
-        let (cluster_id, key) = if self.same_cluster {
-            (Cluster::open(folder)?.topology.settings.cluster_id, Key::read(&folder.key())?)
-        } else {
-            (random_hex()?, Key::generate()?)
-        };
-        let hosts = self.listed_hosts()?;
-        let mesh =
-            hosts.as_ref().map_or_else(|| self.shape.mesh(), |hosts| Mesh::with_nodes(hosts.len()));
+        let old = self.same_cluster.then(|| Cluster::open(folder)).transpose()?;
+        let key = old.as_ref().map_or_else(Key::generate, |old| Ok(old.key.clone()))?;
+        let (old, listed) = (old.map(|old| old.topology), self.listed_hosts()?);
+        let asked =
+            listed.as_ref().map(|hosts| Mesh::with_nodes(hosts.len())).or(self.shape.chosen_mesh());
+        let kept = old.as_ref().map(|old| Mesh::clone(&old.settings.mesh));
+        let mesh = asked.or(kept).unwrap_or_else(|| self.shape.mesh());
         if mesh.count() < MIN_NODES {
             refuse!(
                 "a mesh needs at least {MIN_NODES} nodes, so that each has two ways round; ask for more"
             );
         }
-        let addresses = hosts.map_or_else(|| self.local_addresses(mesh.count()), Ok)?;
-        let nodes = numbered_nodes(&mesh, self.shape.id_order(getrandom::u64()?), addresses);
-        let settings = self.applied_to(Settings::new(cluster_id, mesh))?;
+        let nodes = self.nodes(&mesh, listed, old.as_ref(), hosts)?;
+        let settings = self.applied_to(match old {
+            Some(old) => Settings { mesh: mesh.into(), ..old.settings },
+            None => Settings::new(random_hex()?, mesh),
+        })?;
         if let Err((problem, remedy)) = check_lease(settings.lease, &settings.mesh) {
             refuse!("{problem}; {remedy}");
         }
+        let usual = default_lease(&settings.mesh);
+        if self.lease.is_none() && self.shape.chosen_mesh().is_some() && settings.lease < usual {
+            let [kept, usual] = [settings.lease, usual].map(format_duration);
+            warn(format!(
+                "the lease stays {kept}, and this size's default is {usual}; see --lease"
+            ));
+        }
         Ok(Cluster::new(folder, Topology { settings, nodes }, key))
+    }
+
+    /// The nodes of `mesh`, with all that the flags leave open taken from the `old` topology.
+    fn nodes(
+        &self,
+        mesh: &Mesh,
+        listed: Option<Vec<Address>>,
+        old: Option<&Topology>,
+        hosts: Hosts,
+    ) -> Result<Vec<NodeEntry>> {
+        let same_mesh = old.filter(|old| *old.settings.mesh == *mesh);
+        let is_remote = old.is_some_and(|old| old.nodes.iter().any(|n| !n.address.is_loopback()));
+        let keeps_addresses =
+            listed.is_none() && hosts == Hosts::Listed && self.base_port.is_none();
+        if is_remote
+            && hosts == Hosts::Listed
+            && listed.is_none()
+            && !(keeps_addresses && same_mesh.is_some())
+        {
+            refuse!(
+                "the nodes are on other machines, whose addresses would be lost; add --hosts FILE"
+            );
+        }
+        let first = old.map(|old| old.nodes[0].control()).filter(|first| first.is_loopback());
+        let base = first.map_or(DEFAULT_PORT, |first| first.port);
+        let addresses = listed.map_or_else(|| self.local_addresses(mesh.count(), base), Ok)?;
+        let order = match old.filter(|_| self.shape.ids.is_none()) {
+            Some(old) if has_ids(old, IdOrder::Reversed) => IdOrder::Reversed,
+            Some(old) if same_mesh.is_none() && !has_ids(old, IdOrder::Rows) => {
+                warn("another mesh has other nodes, so the IDs are in row order again; see --ids");
+                IdOrder::Rows
+            }
+            _ => self.shape.id_order(getrandom::u64()?),
+        };
+        let mut nodes = numbered_nodes(mesh, order, addresses);
+        for (node, old) in nodes.iter_mut().zip(same_mesh.iter().flat_map(|old| &old.nodes)) {
+            node.name.clone_from(&old.name);
+            if self.shape.ids.is_none() {
+                node.id = old.id;
+            }
+            if keeps_addresses || node.address == old.address {
+                (node.address, node.control_address) =
+                    (old.address.clone(), old.control_address.clone());
+            }
+        }
+        Ok(nodes)
     }
 
     pub fn write(&self, cluster: &Cluster) -> Result<()> {
@@ -220,12 +228,10 @@ impl Args {
     /// Refuses flags that ask for something other than the existing topology.
     pub fn check_against(&self, cluster: &Cluster) -> Result<()> {
         let Topology { settings, nodes } = &cluster.topology;
-        let has_ids =
-            |order: IdOrder| nodes.iter().map(|node| node.rank()).eq(order.ranks(&settings.mesh));
         let same_ids = match (self.shape.ids, self.shape.seed) {
             (None, _) => true,
-            (Some(Ids::Shuffled), None) => !has_ids(IdOrder::Rows),
-            _ => has_ids(self.shape.id_order(0)),
+            (Some(Ids::Shuffled), None) => !has_ids(&cluster.topology, IdOrder::Rows),
+            _ => has_ids(&cluster.topology, self.shape.id_order(0)),
         };
         let same_addresses = match self.listed_hosts()? {
             Some(hosts) => nodes.iter().map(|node| &node.address).eq(&hosts),
@@ -252,7 +258,10 @@ impl Args {
         self.shape.applied_to(Settings {
             lease: self.lease.unwrap_or(settings.lease),
             hold_down: self.hold_down.unwrap_or(settings.hold_down),
-            preempt: settings.preempt && !self.no_preempt,
+            preempt: self
+                .preempt
+                .or(self.no_preempt.then_some(Preempt::Never))
+                .unwrap_or(settings.preempt),
             ..settings
         })
     }
@@ -262,8 +271,8 @@ impl Args {
         Ok(self.hosts.as_deref().map(|path| read_hosts(path, port)).transpose()?)
     }
 
-    fn local_addresses(&self, count: usize) -> Result<Vec<Address>> {
-        let base = self.base_port.unwrap_or(DEFAULT_PORT);
+    fn local_addresses(&self, count: usize, default_base: u16) -> Result<Vec<Address>> {
+        let base = self.base_port.unwrap_or(default_base);
         let ports = (base..=u16::MAX).take(count.min(PORTS_PER_HOST));
         if ports.len() < count.min(PORTS_PER_HOST) {
             refuse!("{count} ports from {base} run past 65535; give a lower --base-port");

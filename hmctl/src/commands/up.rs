@@ -1,16 +1,17 @@
 //! `hmctl up`.
 
 use std::cmp::Reverse;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anstream::{eprintln, println};
-use anyhow::{Result, bail};
-use hm_proto::control::{Request, Status};
+use anyhow::{Result, anyhow, bail};
+use hm_proto::control::Status;
 use hm_proto::node::Bar;
 use indicatif::ProgressBar;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::generate;
+use super::generate::{self, Hosts};
+use crate::agreement::{agreement, heir, holdout};
 use crate::cluster::{Clients, Cluster};
 use crate::compose::Compose;
 use crate::duties::Duties;
@@ -20,8 +21,7 @@ use crate::local::{Launch, Launcher, Process, check_ports, state};
 use crate::survey::Survey;
 use crate::view::{plural, progress_bar, warn};
 
-/// With every node agreed, this is how long `up` waits for a higher one to take over.
-const PREEMPTION_WAIT: Duration = Duration::from_secs(20);
+const INTERRUPTED: &str = "interrupted; the nodes that were just started are stopped";
 /// Long enough to see a job that fails at once.
 const JOB_GLANCE: Duration = Duration::from_millis(100);
 
@@ -34,6 +34,10 @@ pub struct Args {
 
     #[command(flatten)]
     duties: Duties,
+
+    /// Forget the job, the check and the HTTP ports of the last `up`, which are otherwise kept
+    #[arg(long)]
+    forget: bool,
 
     /// Carry the nodes' terms over a change of positions
     #[arg(long)]
@@ -55,13 +59,12 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
     if let Some(compose) = Compose::of(folder) {
         return containers(folder, compose, &args).await;
     }
-    let (cluster, is_new) = args.generate.open_or_prepare(folder)?;
+    let (cluster, is_new) = args.generate.open_or_prepare(folder, Hosts::Listed)?;
     let running = Process::all(folder);
     if args.restamp && !running.is_empty() {
         refuse!("--restamp needs every node stopped; run `hmctl down` first");
     }
-    let launch =
-        if running.is_empty() { args.launch()? } else { same_launch(folder, &args.launch()?)? };
+    let launch = choose_launch(folder, &args, is_new, !running.is_empty())?;
     let nodes = &cluster.topology.nodes;
     let mut launcher = Launcher::new(&cluster, &launch)?;
     let mut absent = launcher.absent(0..nodes.len());
@@ -76,10 +79,14 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
     if args.restamp {
         state::carry_over(&cluster)?;
     }
+    // A job that turns out not to start must not replace the one that is remembered.
+    let last = Launch::load(folder).unwrap_or_default();
     launch.save(folder)?;
     for index in launcher.thaw()? {
         eprintln!("Thawed {}", nodes[index].name);
     }
+
+    let was_stopped = nodes.len() - absent.len() < cluster.topology.settings.mesh.quorum();
 
     // The highest start first, so that the first majority already has the final leader in it.
     absent.sort_by_key(|&index| Reverse(nodes[index].rank()));
@@ -90,10 +97,11 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let bar = progress_bar(nodes.len() as u64);
     let survey = tokio::select! {
-        survey = start_and_wait(&cluster, &mut launcher, &absent, args.restamp, &bar) => survey?,
-        _ = interrupt.recv() => bail!("interrupted; the nodes that were just started are stopped"),
-        _ = terminate.recv() => bail!("interrupted; the nodes that were just started are stopped"),
+        survey = start_and_wait(&cluster, &mut launcher, &absent, args.restamp, was_stopped, &bar) => survey,
+        _ = interrupt.recv() => Err(anyhow!(INTERRUPTED)),
+        _ = terminate.recv() => Err(anyhow!(INTERRUPTED)),
     };
+    let survey = survey.inspect_err(|_| _ = last.save(folder))?;
     launcher.keep();
     bar.finish_and_clear();
     conclude(&survey)?;
@@ -131,25 +139,37 @@ async fn containers(folder: &Folder, mut compose: Compose, args: &Args) -> Resul
     args.generate.check_against(&cluster)?;
     let all: Vec<usize> = (0..cluster.topology.nodes.len()).collect();
     eprintln!("Bringing up {} in {}", plural(all.len(), "container"), folder.0.display());
+    let live = compose.containers()?.iter().filter(|container| container.is_live()).count();
+    let was_stopped = live < cluster.topology.settings.mesh.quorum();
     compose.up(&cluster)?;
     let bar = progress_bar(all.len() as u64);
     let logs = "with `docker compose logs`";
-    let survey = agreement(&cluster, || compose.check(&cluster, &all), logs, &bar).await?;
+    let survey =
+        agreement(&cluster, || compose.check(&cluster, &all), was_stopped, logs, &bar).await?;
     bar.finish_and_clear();
     conclude(&survey)
 }
 
-/// Nodes that join running ones are run the same way.
-fn same_launch(folder: &Folder, asked: &Launch) -> Result<Launch> {
-    let saved = Launch::load(folder)?;
-    let differs = (asked.http_base_port.is_some() && asked.http_base_port != saved.http_base_port)
-        || (!asked.arguments.is_empty() && asked.arguments != saved.arguments);
-    if differs {
-        refuse!(
-            "the running nodes were started with another job or other options; run `hmctl down` first"
-        );
+/// A cluster keeps its job from one `up` to the next, and nodes that join running ones are run the
+/// same way.
+fn choose_launch(folder: &Folder, args: &Args, is_new: bool, is_running: bool) -> Result<Launch> {
+    let forgets = args.forget || (is_new && !args.generate.same_cluster);
+    let launch =
+        if forgets { args.launch()? } else { args.launch()?.over(folder, args.duties.clone())? };
+    if is_running {
+        let saved = Launch::load(folder)?;
+        if (launch.http_base_port, &launch.arguments) != (saved.http_base_port, &saved.arguments) {
+            refuse!(
+                "the running nodes were started with another job or other options; run `hmctl down` first"
+            );
+        }
+        return Ok(saved);
     }
-    Ok(saved)
+    if launch.arguments != args.duties.arguments() {
+        let words = shlex::try_join(launch.arguments.iter().map(String::as_str))?;
+        eprintln!("As before (--forget drops it): {words}");
+    }
+    Ok(launch)
 }
 
 async fn start_and_wait<'a>(
@@ -157,6 +177,7 @@ async fn start_and_wait<'a>(
     launcher: &mut Launcher<'_>,
     absent: &[usize],
     restamp: bool,
+    was_stopped: bool,
     bar: &ProgressBar,
 ) -> Result<Survey<'a>> {
     bar.set_message("started");
@@ -166,84 +187,14 @@ async fn start_and_wait<'a>(
         tokio::task::yield_now().await;
     }
     let logs = format!("in {}", cluster.folder.nodes().display());
-    agreement(cluster, || launcher.check(), &logs, bar).await
-}
-
-/// Waits until all agree on a leader. `check` fails if a node has exited.
-async fn agreement<'a>(
-    cluster: &'a Cluster,
-    mut check: impl FnMut() -> Result<()>,
-    logs: &str,
-    bar: &ProgressBar,
-) -> Result<Survey<'a>> {
-    bar.set_message("agree on a leader");
-    let limit = Duration::from_secs(30) + cluster.lease() * 20;
-    let (began, mut agreed_at, mut stuck_since) = (Instant::now(), None, None);
-    // Whoever runs `up` wants the highest node to lead, however often it was killed before.
-    let mut clients = Clients::default();
-    while cluster.survey_with(Request::Forgive, &mut clients).await.statuses().count()
-        < clients.0.len()
-        && began.elapsed() < limit
-    {
-        check()?;
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
-    let done = |survey: &Survey| {
-        check()?;
-        bar.set_position(survey.agreeing as u64);
-        let count = survey.sightings.len();
-        if survey.agreeing == count && !(0..count).any(|index| survey.is_stopping(index)) {
-            let Some(heir) = heir(survey) else { return Ok(true) };
-            if agreed_at.is_none() {
-                bar.suspend(|| {
-                    eprintln!("Waiting for {} to take over after its hold-down", heir.name)
-                });
-            }
-            return Ok(agreed_at.get_or_insert_with(Instant::now).elapsed() > PREEMPTION_WAIT);
-        }
-        if let Some(outdated) = survey.outdated()
-            && (0..count).any(|index| survey.refusal(index).is_some())
-        {
-            bail!("the nodes cannot all link, because {outdated}");
-        }
-        // All are up, but none may lead. They stay up, since the remedy needs them running.
-        let barred = survey.statuses().filter(|(_, status)| status.bar.is_some()).count();
-        stuck_since = (barred == count).then(|| stuck_since.unwrap_or_else(Instant::now));
-        if began.elapsed() > limit {
-            bail!(
-                "the nodes did not agree within {limit:.0?}: {}; read their logs {logs}, and if the \
-                 machine was overloaded use a longer lease",
-                holdout(survey)
-            );
-        }
-        Ok(stuck_since.is_some_and(|since| since.elapsed() > PREEMPTION_WAIT / 2))
-    };
-    cluster.survey_until(&mut clients, done).await
-}
-
-/// A node that has just come back, and is about to take office from a lower one.
-fn heir<'a>(survey: &'a Survey) -> Option<&'a Status> {
-    let leader = survey.status(survey.leader?).filter(|_| survey.topology.settings.preempt)?;
-    let is_coming = |status: &&Status| {
-        let soon = status.preempts_in.is_none_or(|wait| wait < PREEMPTION_WAIT);
-        status.id > leader.id && status.bar.is_none() && soon
-    };
-    survey.statuses().map(|(_, status)| status).filter(is_coming).max_by_key(|status| status.id)
-}
-
-fn holdout(survey: &Survey) -> String {
-    let troubled = (0..survey.sightings.len()).find_map(|index| {
-        let notes = crate::view::table::notes(survey, index);
-        (!notes.is_empty()).then(|| format!("{}: {}", survey.node(index).name, notes.join("; ")))
-    });
-    [survey.trouble(), troubled].into_iter().flatten().collect::<Vec<_>>().join("; ")
+    agreement(cluster, || launcher.check(), was_stopped, &logs, bar).await
 }
 
 fn conclude(survey: &Survey) -> Result<()> {
     let Some(leader) = survey.agreed_leader() else {
         bail!("every node runs, but {}", holdout(survey));
     };
-    survey.outdated().into_iter().for_each(warn);
+    survey.outdated().into_iter().chain(survey.idle_leader()).for_each(warn);
     let renumbered = survey.statuses().find(|(index, status)| status.id != survey.node(*index).id);
     if let Some((_, Status { name, id, .. })) = renumbered {
         warn(format!("{name} still runs with ID {id}; restart it to give it the topology's"));

@@ -13,12 +13,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{Life, Process};
 use crate::cluster::Cluster;
+use crate::duties::Duties;
 use crate::failure::{Usage, refuse};
 use crate::folder::{Folder, PRIVATE, write_file};
 
 const LOG_FILE: &str = "log";
-/// These say which node a process is, so one set in the caller's shell must not reach them all.
-const PER_NODE_VARIABLES: [&str; 4] = ["HM_KEY_FILE", "HM_LISTEN", "HM_HTTP", "HM_RESTAMP"];
+/// These are about one process, so one set in the caller's shell must not reach every node.
+const PER_NODE_VARIABLES: [&str; 5] =
+    ["HM_KEY_FILE", "HM_LISTEN", "HM_HTTP", "HM_RESTAMP", "NOTIFY_SOCKET"];
 
 /// How a local cluster's nodes are run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,13 +35,22 @@ pub struct Launch {
 impl Launch {
     pub fn load(folder: &Folder) -> Result<Self> {
         let text = fs::read(folder.launch()).map_err(|_| not_local(folder))?;
-        serde_json::from_slice(&text).map_err(|_| {
-            Usage(format!(
-                "{} is damaged; run `hmctl down`, then `hmctl up`",
-                folder.launch().display()
-            ))
-            .into()
-        })
+        Ok(serde_json::from_slice(&text).map_err(|_| damaged(folder))?)
+    }
+
+    /// What `up` was asked for, and what the last `up` was given in place of what it was not.
+    pub fn over(self, folder: &Folder, duties: Duties) -> Result<Self> {
+        if !folder.launch().exists() {
+            return Ok(self);
+        }
+        let last = Self::load(folder)?;
+        let http_base_port = self.http_base_port.or(last.http_base_port);
+        if !duties.job.is_empty() {
+            return Ok(Self { http_base_port, ..self });
+        }
+        let earlier = Duties::from_arguments(&last.arguments).ok_or_else(|| damaged(folder))?;
+        let directory = last.directory.or(self.directory);
+        Ok(Self { http_base_port, arguments: duties.over(earlier).arguments(), directory })
     }
 
     pub fn save(&self, folder: &Folder) -> Result<()> {
@@ -49,6 +60,11 @@ impl Launch {
     fn http(&self, index: usize) -> Option<SocketAddr> {
         self.http_base_port.map(|base| (Ipv4Addr::LOCALHOST, base + index as u16).into())
     }
+}
+
+fn damaged(folder: &Folder) -> Usage {
+    let path = folder.launch();
+    Usage(format!("{} is damaged; run `hmctl down`, then `hmctl up --forget`", path.display()))
 }
 
 fn not_local(folder: &Folder) -> Usage {
@@ -111,6 +127,12 @@ pub struct Launcher<'a> {
 impl<'a> Launcher<'a> {
     pub fn new(cluster: &'a Cluster, launch: &'a Launch) -> Result<Self> {
         let program = find_hmnode()?;
+        if let Some(gone) = launch.directory.as_ref().filter(|directory| !directory.is_dir()) {
+            refuse!(
+                "the job was run in {}, which has gone; give `hmctl up` the job again",
+                gone.display()
+            );
+        }
         Ok(Self { cluster, launch, program, children: Vec::new(), found: Vec::new() })
     }
 
@@ -141,6 +163,7 @@ impl<'a> Launcher<'a> {
         let mut command = Command::new(&self.program);
         command.arg("--topology").arg(absolute(folder.topology())?).arg(format!("--node={name}"));
         command.arg("--state-dir").arg(&own).args(restamp.then_some("--restamp"));
+        command.arg("--log-file").arg(own.join(LOG_FILE));
         command.args(self.launch.http(index).map(|http| format!("--http={http}")));
         command
             .args(&self.launch.arguments)

@@ -6,7 +6,7 @@ use hm_proto::control::JobStatus;
 use hm_proto::mesh::{Edge, Position};
 use humantime::format_duration;
 
-use super::style::{BAD, GOOD};
+use super::style::{BAD, GOOD, WARN};
 use super::{map, millis, names, table};
 use crate::survey::{NOT_RUNNING, Survey};
 
@@ -119,10 +119,14 @@ fn headline(survey: &Survey) -> String {
     let (term, count) = (survey.term, survey.sightings.len());
     match (survey.agreed_leader(), survey.trouble()) {
         (Some(leader), _) => format!(
-            "{GOOD}Leader {}{GOOD:#}, term {term}. {} of {count} nodes agree; a majority is {}.\n",
+            "{GOOD}Leader {}{GOOD:#}, term {term}. {} of {count} nodes agree; a majority is {}.\n{}",
             survey.node(leader).name,
             survey.agreeing,
-            survey.quorum()
+            survey.quorum(),
+            survey
+                .idle_leader()
+                .map(|why| format!("{WARN}Warning{WARN:#}: {why}.\n"))
+                .unwrap_or_default()
         ),
         (None, why) => {
             let what = if survey.leader.is_some() { "No agreed leader" } else { "No leader" };

@@ -68,6 +68,7 @@ pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
     let (job, filed_id) = (status.job.as_ref(), survey.node(index).id);
     let own = [
         job.filter(|job| job.running).map(|_| "job running".into()),
+        survey.lacks_job(index).map(|others| format!("has no job, unlike {others} other nodes")),
         status.office.filter(|office| office.leaving).map(|_| "handing over".into()),
         survey.is_cut_off(index).then(|| "cut off".into()),
         bar(status).map(|bar| format!("ineligible: {bar}")),

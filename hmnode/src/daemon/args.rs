@@ -67,6 +67,11 @@ pub struct Args {
     #[arg(long, env = "HM_CHECK_TIMEOUT", value_name = "D", default_value = "5s", value_parser = positive)]
     check_timeout: Duration,
 
+    /// How many health checks in a row must fail to make a healthy node unhealthy
+    #[arg(long, env = "HM_CHECK_FAILURES", value_name = "N", default_value = "3")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    check_failures: u32,
+
     /// In a handover, how long the job has after SIGTERM before it is killed
     #[arg(long, env = "HM_STOP_GRACE", value_name = "D", default_value = "10s", value_parser = parse_duration)]
     pub stop_grace: Duration,
@@ -75,7 +80,11 @@ pub struct Args {
     #[arg(long, env = "HM_RESTAMP", value_parser = BoolishValueParser::new())]
     pub restamp: bool,
 
-    /// The form of the log, which goes to standard error
+    /// Log to this file instead of standard error; at 4 MiB it becomes FILE.1
+    #[arg(long, env = "HM_LOG_FILE", value_name = "FILE")]
+    pub log_file: Option<PathBuf>,
+
+    /// The form of the log
     #[arg(
         long,
         env = "HM_LOG_FORMAT",
@@ -130,11 +139,12 @@ impl Args {
             line: self.check.clone()?,
             interval: self.check_interval,
             limit: self.check_timeout,
+            failures: self.check_failures,
         })
     }
 }
 
-fn positive(text: &str) -> Result<Duration, String> {
+pub fn positive(text: &str) -> Result<Duration, String> {
     Some(parse_duration(text)?)
         .filter(|span| !span.is_zero())
         .ok_or("it must be longer than zero".into())

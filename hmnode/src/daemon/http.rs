@@ -99,7 +99,7 @@ async fn status(State(engine): State<Handle>) -> Result<Response, StatusCode> {
 }
 
 async fn metrics(State(engine): State<Handle>) -> Result<Response, StatusCode> {
-    let text = engine.metrics.render(&ask(&engine).await?);
+    let text = engine.metrics.render(&ask(&engine).await?, super::logging::dropped_lines());
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response())
 }
 

@@ -1,18 +1,37 @@
-//! Where the log goes, and in what form.
+//! The log. One thread writes it, and a line that cannot be written is dropped and counted: no
+//! state of the log ends the node, or holds it up.
 
-use std::io::{self, Write};
-use std::sync::Once;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
-use tracing::Level;
-use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use crossbeam_channel::{Receiver, Sender, bounded, select_biased};
+use rustix::event::{PollFd, PollFlags, poll};
+use tracing::{Level, Metadata};
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 
-/// The target of the job's own lines. They are written at any level and at once, so a slow log slows the job down
-/// and loses none of them.
+use crate::Error;
+
+/// The target of the job's own lines, which are logged at any level.
 pub const JOB_OUTPUT: &str = "job";
 
-/// If standard error stalls for this many lines, further ones are dropped rather than waited for.
-const BUFFERED_LINES: usize = 512;
+/// The node and the job each have a queue this long, so that neither crowds the other out.
+const QUEUED_LINES: usize = 512;
+/// A slow log slows the job down and loses none of its lines. One that takes no line for this long
+/// has stalled, and is waited for no more: not by the job, and not at exit.
+const STALL_LIMIT: Duration = Duration::from_secs(1);
+/// A log file of this size becomes `FILE.1`, in place of the last.
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+pub fn dropped_lines() -> u64 {
+    DROPPED.load(Relaxed)
+}
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Format {
@@ -21,37 +40,148 @@ pub enum Format {
     Json,
 }
 
-/// Dropping the guard writes out what is left.
-pub fn start(format: Format, level: Level) -> WorkerGuard {
-    let (writer, guard) = NonBlockingBuilder::default()
-        .buffered_lines_limit(BUFFERED_LINES)
-        .thread_name("log")
-        .finish(Unhurried(Once::new()));
-    let writer = std::io::stderr
-        .with_filter(|line| line.target() == JOB_OUTPUT)
-        .or_else(writer.with_max_level(level));
-    let log = tracing_subscriber::fmt()
-        .with_writer(writer)
-        .with_max_level(level.max(Level::INFO))
-        .with_target(false);
-    match format {
-        Format::Text => log.init(),
-        Format::Json => log.json().flatten_event(true).init(),
-    }
-    guard
+/// Dropping it writes out what is left.
+pub struct Log {
+    flushes: Sender<Sender<()>>,
 }
 
-/// Standard error, from a thread that gives way to elections where many nodes share a processor.
-struct Unhurried(Once);
+impl Log {
+    /// Logs to `file`, or else to standard error.
+    pub fn start(format: Format, level: Level, file: Option<&Path>) -> Result<Self, Error> {
+        let sink = Sink::open(file)?;
+        let ((own, own_lines), (job, job_lines)) = (Queue::new(false), Queue::new(true));
+        let (flushes, flush_requests) = bounded(1);
+        std::thread::Builder::new()
+            .name("log".into())
+            .spawn(move || write_lines(sink, &own_lines, &job_lines, &flush_requests))?;
 
-impl Write for Unhurried {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // On Linux this is the calling thread's niceness only.
-        self.0.call_once(|| _ = rustix::process::nice(10));
-        io::stderr().write(bytes)
+        let from_job = |line: &Metadata| line.target() == JOB_OUTPUT;
+        let log = tracing_subscriber::fmt()
+            .with_writer(job.with_filter(from_job).or_else(own.with_max_level(level)))
+            .with_max_level(level.max(Level::INFO))
+            .with_target(false);
+        match format {
+            Format::Text => log.init(),
+            Format::Json => log.json().flatten_event(true).init(),
+        }
+        Ok(Self { flushes })
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        let (done, flushed) = bounded(1);
+        _ = self.flushes.send(done);
+        _ = flushed.recv_timeout(STALL_LIMIT);
+    }
+}
+
+struct Queue {
+    lines: Sender<Vec<u8>>,
+    may_wait: bool,
+    stalled: AtomicBool,
+}
+
+impl Queue {
+    fn new(may_wait: bool) -> (Arc<Self>, Receiver<Vec<u8>>) {
+        let (lines, receiver) = bounded(QUEUED_LINES);
+        (Arc::new(Self { lines, may_wait, stalled: AtomicBool::new(false) }), receiver)
+    }
+}
+
+/// Each write is one whole line.
+impl Write for &Queue {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let waits = self.may_wait && !self.stalled.load(Relaxed);
+        let limit = if waits { STALL_LIMIT } else { Duration::ZERO };
+        let dropped = self.lines.send_timeout(line.into(), limit).is_err();
+        self.stalled.store(dropped, Relaxed);
+        DROPPED.fetch_add(dropped.into(), Relaxed);
+        Ok(line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+fn write_lines(
+    mut sink: Sink,
+    own: &Receiver<Vec<u8>>,
+    job: &Receiver<Vec<u8>>,
+    flushes: &Receiver<Sender<()>>,
+) {
+    // This thread alone gives way to elections, where many nodes share a processor.
+    _ = rustix::process::nice(10);
+    let mut reported = 0;
+    loop {
+        let line = select_biased! {
+            recv(own) -> line => line,
+            recv(job) -> line => line,
+            recv(flushes) -> done => match done {
+                Ok(done) => { _ = done.send(()); continue }
+                Err(_) => return,
+            },
+        };
+        let Ok(line) = line else { return };
+        if sink.write(&line).is_err() {
+            DROPPED.fetch_add(1, Relaxed);
+        } else if own.is_empty() && dropped_lines() > reported {
+            let count = dropped_lines() - reported;
+            reported += count;
+            tracing::warn!("{count} lines were dropped, because the log could not take them");
+        }
+    }
+}
+
+struct Sink {
+    file: File,
+    /// `None` for standard error, which is not ours to rotate.
+    path: Option<PathBuf>,
+}
+
+impl Sink {
+    fn open(path: Option<&Path>) -> Result<Self, Error> {
+        let file = match path {
+            Some(path) => append_to(path)
+                .map_err(|error| Error::file(path, error, "name a log file that can be written"))?,
+            None => io::stderr().as_fd().try_clone_to_owned()?.into(),
+        };
+        Ok(Self { file, path: path.map(Path::to_owned) })
+    }
+
+    fn write(&mut self, mut line: &[u8]) -> io::Result<()> {
+        self.rotate_if_full()?;
+        while !line.is_empty() {
+            match self.file.write(line) {
+                Ok(written @ 1..) => line = &line[written..],
+                Ok(_) => return Err(ErrorKind::WriteZero.into()),
+                // A parent may have left standard error non-blocking.
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    _ = poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], None);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn rotate_if_full(&mut self) -> io::Result<()> {
+        let Some(path) = &self.path else { return Ok(()) };
+        if self.file.metadata()?.len() >= MAX_FILE_BYTES {
+            let mut older = path.clone().into_os_string();
+            older.push(".1");
+            // Somebody may have moved or deleted it already.
+            fs::rename(path, older)
+                .or_else(|error| if path.exists() { Err(error) } else { Ok(()) })?;
+            self.file = append_to(path)?;
+            // Standard error may be the old file too, and a panic's message must not go with it.
+            rustix::stdio::dup2_stderr(&self.file)?;
+        }
+        Ok(())
+    }
+}
+
+fn append_to(path: &Path) -> io::Result<File> {
+    File::options().append(true).create(true).open(path)
 }

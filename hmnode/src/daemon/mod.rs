@@ -2,24 +2,33 @@
 
 mod args;
 pub mod http;
+pub mod inherited;
 mod logging;
 mod manual;
 mod probe;
+mod signals;
 mod supervise;
 
 use std::ffi::{OsStr, OsString};
 use std::future::pending;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches};
-use tokio::signal::unix::{SignalKind, signal};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::node::bind;
 use crate::{Error, Node};
 use args::Args;
-pub use args::{STOP_GRACE, ip_and_port};
+pub use args::{STOP_GRACE, ip_and_port, positive};
+use logging::Log;
 pub use manual::Manual;
-use supervise::{Supervisor, check, job, watchdog};
+use signals::Signals;
+use supervise::{Children, Supervisor, check, job, watchdog};
+
+/// Enough open files for every connection that a node will hold, and the fewest that it can work with.
+const WANTED_FILES: u64 = 1024;
+const LEAST_FILES: u64 = 48;
 
 /// Exits with 0 after an orderly stop, 2 for wrong usage or a bad file, and 1 otherwise.
 pub fn main() -> ExitCode {
@@ -27,20 +36,32 @@ pub fn main() -> ExitCode {
     if words.first().is_some_and(|name| name == watchdog::NAME) {
         return watchdog::main(&words[1..]);
     }
-    let matches = Args::command().get_matches_from(words);
+    inherited::reset_process();
+    let matches = inherited::parse_arguments(Args::command(), words);
     if let Ok(manual) = Manual::from_arg_matches(&matches) {
         return manual.write(Args::command()).map_or_else(report, |()| ExitCode::SUCCESS);
     }
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let log = logging::start(args.log_format, args.log_level);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(Error::from).and_then(|runtime| runtime.block_on(run(args)));
-    drop(log);
+    let outcome = raise_file_limit().and_then(|()| {
+        let _log = Log::start(args.log_format, args.log_level, args.log_file.as_deref())?;
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(run(args))
+    });
     outcome.unwrap_or_else(report)
 }
 
+fn raise_file_limit() -> Result<(), Error> {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = WANTED_FILES.min(maximum.unwrap_or(u64::MAX));
+    if wanted < LEAST_FILES {
+        let problem = format!("a node needs {LEAST_FILES} open files, and may have {wanted}");
+        return Err(io::Error::other(problem).into());
+    }
+    let current = current.map(|current| current.max(wanted));
+    Ok(setrlimit(Resource::Nofile, Rlimit { current, maximum }).map_err(io::Error::from)?)
+}
+
 fn report(error: Error) -> ExitCode {
-    eprintln!("error: {error}");
+    _ = writeln!(io::stderr(), "error: {error}");
     ExitCode::from(if matches!(error, Error::File { .. } | Error::UnknownNode(_)) { 2 } else { 1 })
 }
 
@@ -48,18 +69,28 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     if args.probe {
         return probe::run(args.config()?).await;
     }
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut signals, children) = (Signals::install()?, Children::start_reaping()?);
     let check = args.check();
     args.job.first().map(|program| find("the job", program)).transpose()?;
     check.as_ref().map(|_| find("the health check's shell", check::SHELL.as_ref())).transpose()?;
     let http =
         args.http.map(bind).transpose()?.map(tokio::net::TcpListener::from_std).transpose()?;
-    let node = Node::start(args.config()?)?;
+    if check.is_some() || !args.job.is_empty() {
+        supervise::adopt_orphans()?;
+    }
+    let mut config = args.config()?;
+    let state_dir = config.state_dir.clone();
+    // It must not lead beside what is left of its own last job.
+    config.healthy &= !supervise::may_have_leftovers(&state_dir);
+    let node = Node::start(config)?;
     return_free_memory();
-    let supervisor = (check.is_some() || !args.job.is_empty())
-        .then(|| Supervisor::new(node.name()))
-        .transpose()?;
+    let supervisor = tokio::select! {
+        supervisor = Supervisor::new(node.name(), &state_dir, children) => supervisor?,
+        () = signals.stop() => return Ok(ExitCode::SUCCESS),
+    };
+    if check.is_none() {
+        node.set_healthy(Ok(()));
+    }
     if let Some(listener) = http {
         tokio::spawn(http::serve(listener, http::router(node.engine.clone())));
     }
@@ -68,26 +99,23 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     }
 
     let work = async {
-        match supervisor.as_ref().filter(|_| !args.job.is_empty()) {
-            Some(supervisor) => job::keep(&node, supervisor, &args.job, args.stop_grace).await,
-            None => node.engine.stopped().await,
+        match args.job.is_empty() {
+            true => node.engine.stopped().await,
+            false => job::keep(&node, &supervisor, &args.job, args.stop_grace).await,
         }
     };
     let checking = async {
-        match check.as_ref().zip(supervisor.as_ref()) {
-            Some((check, supervisor)) => check.keep(&node, supervisor).await,
+        match &check {
+            Some(check) => check.keep(&node, &supervisor).await,
             None => pending().await,
         }
     };
     let signals = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        signals.stop().await;
         tokio::select! {
             () = node.stop() => pending().await,
             // With no release, the watchdog kills the job and the lease runs out.
-            _ = interrupt.recv() => std::process::exit(1),
+            () = signals.interrupt() => std::process::exit(1),
         }
     };
     tokio::select! {

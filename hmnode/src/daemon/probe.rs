@@ -1,12 +1,13 @@
 //! `hmnode --probe`: a health check for images that have no shell and no HTTP client.
 
+use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use hm_proto::control::Request;
 use hm_proto::hello::Terms;
-use hm_proto::topology::{Address, NodeEntry};
+use hm_proto::topology::Address;
 
 use crate::files::{KEY_FILE, read_topology};
 use crate::net::Client;
@@ -31,19 +32,27 @@ pub async fn run(config: Config) -> Result<ExitCode, Error> {
         _ => Ipv4Addr::LOCALHOST.into(),
     };
     let here = Address { host: ip.to_string(), port };
-    let me = NodeEntry { control_address: Some(here), ..me.clone() };
     let answer = async {
         let terms = Terms::new(&topology.settings);
-        Client::connect(&me, &terms, &key, PATIENCE).await?.ask(Request::Status, PATIENCE).await
+        let found = [(ip, port).into()];
+        Client::connect(me, &found, &terms, &key, PATIENCE)
+            .await?
+            .ask(Request::Status, PATIENCE)
+            .await
     };
     match answer.await {
         Ok(status) => {
             let leader = status.leader.as_ref().map_or("none", |leader| &leader.name);
-            println!("{} answers: leader {leader}, term {}", status.name, status.term);
+            _ = writeln!(
+                io::stdout(),
+                "{} answers: leader {leader}, term {}",
+                status.name,
+                status.term
+            );
             Ok(ExitCode::SUCCESS)
         }
         Err(error) => {
-            eprintln!("error: {} does not answer on {}: {error}", me.name, me.control());
+            _ = writeln!(io::stderr(), "error: {} does not answer on {here}: {error}", me.name);
             Ok(ExitCode::FAILURE)
         }
     }

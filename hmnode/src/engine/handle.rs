@@ -4,19 +4,18 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hm_proto::control::{JobStatus, LinkProblem, Status};
+use hm_proto::control::{JobStatus, Status};
 use hm_proto::mesh::Link;
 use hm_proto::node::{Input, SecondCopy};
 use hm_proto::types::BootId;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::Metrics;
-use crate::net::Connection;
+use crate::net::{Connection, NetError};
 use crate::office::Chair;
 
 pub(crate) enum Command {
     Input(Input),
-    Stop,
     Health(Result<(), String>),
     Job(JobStatus),
     Written(io::Result<Duration>),
@@ -29,7 +28,7 @@ pub(crate) enum Command {
         connection: Box<Connection>,
         guard: oneshot::Sender<()>,
     },
-    Problem(Link, LinkProblem),
+    Problem(Link, NetError),
 }
 
 #[derive(Clone)]

@@ -7,6 +7,7 @@ use hm_proto::node::{Bar, Cause, Ending, Notice, Withdrawal};
 use tracing::{debug, info, warn};
 
 use super::Engine;
+use crate::net::NetError;
 
 /// A group with no majority goes on trying. Only its first few rounds are worth a line.
 const ROUNDS_LOGGED: u32 = 3;
@@ -22,13 +23,17 @@ impl Engine {
         self.names.of(self.node.config().rank.position.across(link))
     }
 
-    /// A neighbour that stays down gets one line, and so does each new disagreement.
-    pub(super) fn note_problem(&mut self, link: Link, problem: LinkProblem) {
+    /// A neighbour that stays down gets one line, and so does each new disagreement or failed lookup.
+    pub(super) fn note_problem(&mut self, link: Link, error: &NetError) {
+        let problem = LinkProblem { text: error.to_string(), refused: error.is_refusal() };
         let (name, known) = (self.neighbour(link), self.problems[link.index()].as_ref());
-        if problem.refused && known != Some(&problem) {
+        let is_new = known != Some(&problem);
+        if problem.refused && is_new {
             warn!("link to {name} is refused: {}", problem.text);
         } else if self.wires[link.index()].is_some() {
             return;
+        } else if is_new && matches!(error, NetError::Lookup { .. }) {
+            warn!("cannot reach {name}, and will keep trying: {}", problem.text);
         } else if known.is_none() {
             info!("cannot reach {name}, and will keep trying: {}", problem.text);
         }

@@ -75,7 +75,7 @@ impl Metrics {
         self.by_phase[phase].iter().for_each(IntCounter::inc);
     }
 
-    pub fn render(&self, status: &Status) -> String {
+    pub fn render(&self, status: &Status, dropped_lines: u64) -> String {
         let gauge = |name: &str, help: &str, value: f64| -> Box<dyn Collector> {
             let gauge = valid(Gauge::new(name, help));
             gauge.set(value);
@@ -96,7 +96,11 @@ impl Metrics {
             .map(|role| (role.name(), role == status.state));
         let links = status.links.iter().map(|link| (link.neighbour.as_str(), link.up)).collect();
         let job_runs = status.job.as_ref().is_some_and(|job| job.running);
-        let collectors: [Box<dyn Collector>; 12] = [
+        let help = "Lines that the log could not take.";
+        let dropped = valid(IntCounter::new("hm_log_lines_dropped_total", help));
+        dropped.inc_by(dropped_lines);
+        let collectors: [Box<dyn Collector>; 13] = [
+            Box::new(dropped),
             flags("hm_role", "1 for the state that this node is in.", "role", roles.into()),
             flags("hm_link_up", "1 while the link works both ways.", "neighbour", links),
             gauge("hm_term", "The leader's term, or else the highest seen.", status.term.0 as f64),

@@ -47,7 +47,6 @@ pub(crate) struct Engine {
     disk: Disk,
     wires: [Option<Wire>; 3],
     started: Time,
-    stopping: bool,
     /// For the metrics: the last term seen in office, and when this node's own office was to end.
     last_term: Option<Term>,
     office_ends: Option<Time>,
@@ -83,7 +82,6 @@ impl Engine {
             disk: Disk::start(state_file, handle.clone())?,
             wires: [None, None, None],
             started,
-            stopping: false,
             last_term: None,
             office_ends: None,
             problems: [None, None, None],
@@ -96,8 +94,10 @@ impl Engine {
 
     /// Runs until told to stop, and office is given up. `tasks` are the listener and the diallers.
     pub async fn run(mut self, mut tasks: JoinSet<()>) {
+        // A panic drops this too, so a program never waits on an engine that has gone.
+        let closing = self.handle.chair.close_on_drop();
         poll_fn(|cx| self.poll(cx)).await;
-        self.handle.chair.close();
+        drop(closing);
         tasks.shutdown().await;
         let (timing, store) = (self.node.config().timing, self.node.store());
         let closing = self.wires.into_iter().flatten().map(|wire| wire.connection.close());
@@ -119,7 +119,7 @@ impl Engine {
             while self.flush(cx).is_err() {
                 self.carry_out_effects();
             }
-            if self.stopping && self.node.office(clock::now()).is_none() {
+            if self.node.may_exit(clock::now()) {
                 return Poll::Ready(());
             }
             std::task::ready!(self.alarm.poll_until(cx, self.node.deadline()));
@@ -132,10 +132,6 @@ impl Engine {
         let now = clock::now();
         match command {
             Command::Input(input) => self.node.handle(now, input),
-            Command::Stop => {
-                self.stopping = true;
-                self.node.handle(now, Input::Stop);
-            }
             Command::Health(health) => {
                 self.health_error = health.err();
                 self.node.handle(now, Input::Health(self.health_error.is_none()));
@@ -160,7 +156,7 @@ impl Engine {
                     self.problems[link.index()] = None;
                 }
             }
-            Command::Problem(link, problem) => self.note_problem(link, problem),
+            Command::Problem(link, error) => self.note_problem(link, &error),
         }
     }
 

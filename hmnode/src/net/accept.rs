@@ -72,7 +72,7 @@ impl Port {
         };
         match (link, outcome) {
             (Some(link), Err(error)) => {
-                host.report(link, &error);
+                host.report(link, error);
                 Ok(())
             }
             (_, outcome) => outcome,

@@ -1,5 +1,6 @@
 //! `hmctl`'s end of the control port.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use hm_proto::control::{Request, Status};
@@ -17,15 +18,16 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects to `node`, and checks that it is who answers.
+    /// Connects to `node`, whose name has been `found`, and checks that it is who answers.
     pub async fn connect(
         node: &NodeEntry,
+        found: &[SocketAddr],
         terms: &Terms,
         key: &Key,
         limit: Duration,
     ) -> Result<Self, NetError> {
+        let mut connection = Connection::dial(found, key, limit).await?;
         let greeted = within(limit, async {
-            let mut connection = Connection::dial(node.control(), key, limit).await?;
             let ours =
                 Hello { name: "hmctl".into(), body: Body { terms: terms.clone(), node: None } };
             connection.send_bytes(&ours.encode()).await?;

@@ -9,7 +9,7 @@ use hm_proto::topology::Address;
 
 use super::peer::{Dropped, Host};
 use super::secure::within;
-use super::{Connection, NetError};
+use super::{Connection, NetError, look_up};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 /// However long the lease, a neighbour that returns is found this soon.
@@ -26,9 +26,10 @@ pub(crate) async fn keep_dialling(host: Arc<Host>, link: Link, address: Address)
                 FIRST_PAUSE
             }
             Err(error) => {
-                host.report(link, &error);
                 // A disagreement does not mend itself, and each try costs a handshake.
-                (pause * 2).min(if error.is_refusal() { LONGEST_PAUSE } else { usual_pause })
+                let longest = if error.is_refusal() { LONGEST_PAUSE } else { usual_pause };
+                host.report(link, error);
+                (pause * 2).min(longest)
             }
         };
         tokio::time::sleep(pause).await;
@@ -36,7 +37,9 @@ pub(crate) async fn keep_dialling(host: Arc<Host>, link: Link, address: Address)
 }
 
 async fn dial(host: &Arc<Host>, link: Link, address: &Address) -> Result<Dropped, NetError> {
-    let mut connection = Connection::dial(address, &host.key, host.patience()).await?;
+    // The lookup is not timed, because it cannot be stopped: giving up would only pile up threads.
+    let found = look_up(address).await?;
+    let mut connection = Connection::dial(&found, &host.key, host.patience()).await?;
     within(host.patience(), async {
         connection.send_bytes(&host.hello.encode()).await?;
         let theirs = Hello::decode(&connection.receive_bytes().await?)?;

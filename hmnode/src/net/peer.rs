@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hm_proto::control::LinkProblem;
 use hm_proto::hello::Hello;
 use hm_proto::mesh::{Link, Position};
 use tokio::sync::oneshot;
@@ -32,9 +31,8 @@ impl Host {
         self.lease.max(Duration::from_secs(2))
     }
 
-    pub(super) fn report(&self, link: Link, error: &NetError) {
-        let problem = LinkProblem { text: error.to_string(), refused: error.is_refusal() };
-        self.engine.send(Command::Problem(link, problem));
+    pub(super) fn report(&self, link: Link, error: NetError) {
+        self.engine.send(Command::Problem(link, error));
     }
 
     /// After the hellos, each end tells the other whether it accepts, and if not, why.

@@ -2,13 +2,13 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures_util::{Sink, Stream};
 use hm_proto::codec::{self, MAX_MESSAGE, Malformed};
 use hm_proto::hello::BadHello;
-use hm_proto::topology::Address;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use snow::{HandshakeState, TransportState};
@@ -33,6 +33,8 @@ const MAX_BACKLOG_BYTES: usize = 1 << 20;
 pub enum NetError {
     #[error(transparent)]
     Io(#[from] io::Error),
+    #[error("the lookup of {host} failed: {cause}")]
+    Lookup { host: String, cause: String },
     #[error("the connection was closed")]
     Closed,
     #[error("it does not answer")]
@@ -69,15 +71,12 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Resolves the name anew and connects. The lookup is not timed, because it cannot be stopped:
-    /// giving up on it would only pile up threads.
+    /// Tries each of a host's addresses in turn, for `limit` each.
     pub async fn dial(
-        address: &Address,
+        found: &[SocketAddr],
         key: &Key,
         limit: std::time::Duration,
     ) -> Result<Self, NetError> {
-        let found: Vec<_> =
-            tokio::net::lookup_host((address.host.as_str(), address.port)).await?.collect();
         let mut failure = NetError::Closed;
         for candidate in found {
             let attempt = async { Self::initiate(TcpStream::connect(candidate).await?, key).await };

@@ -33,6 +33,10 @@ use wave::Wave;
 /// a new claim is ignored: forgetting a live wave instead would flood it again.
 const MAX_WAVES: usize = 256;
 
+/// The ID in the renewals of a leader that keeps its place. No node has one as high, so none
+/// challenges it.
+pub const KEEPS_PLACE: u64 = u64::MAX;
+
 /// A node *in one of its lives*. A restarted node is a stranger to the promises made to it before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Claimant {
@@ -152,6 +156,7 @@ pub struct Lease {
     timing: Timing,
     me: Claimant,
     id: u64,
+    keeps_place: bool,
     up: LinkSet,
     /// Links that have left a claim unanswered. They get the next one last, so that a neighbour
     /// whose replies are being lost does not become the parent of half the mesh.
@@ -183,6 +188,7 @@ impl Lease {
             timing,
             me: Claimant { position: rank.position, boot },
             id: rank.id,
+            keeps_place: false,
             up: LinkSet::default(),
             suspects: LinkSet::default(),
             voter: Voter::new(now, &stored, timing.lease),
@@ -194,6 +200,15 @@ impl Lease {
             store: Store::new(stored, timing.lease),
             outbox: Outbox::default(),
         }
+    }
+
+    /// From now on this node's renewals outrank every challenger.
+    pub fn keep_place(&mut self) {
+        self.keeps_place = true;
+    }
+
+    pub fn keeps_place(&self) -> bool {
+        self.keeps_place
     }
 
     pub fn set_links(&mut self, up: LinkSet) {

@@ -1,7 +1,7 @@
 //! The claimant's side: from follower to nominee to leader, and back.
 
 use super::store::Revision;
-use super::{Claim, Lease, LeaseEvent, Purpose, Release, WaveId};
+use super::{Claim, KEEPS_PLACE, Lease, LeaseEvent, Purpose, Release, WaveId};
 use crate::rules::Rule;
 use crate::types::{Term, Time};
 
@@ -138,7 +138,8 @@ impl Lease {
         };
         self.seq += 1;
         let wave = WaveId { claimant: self.me, term, seq: self.seq };
-        self.join_wave(now, None, Claim { wave, id: self.id, purpose });
+        let id = if self.keeps_place && purpose.is_renewal() { KEEPS_PLACE } else { self.id };
+        self.join_wave(now, None, Claim { wave, id, purpose });
     }
 
     /// Another claimant's promises are free, so a nominee's next wave follows the release out.

@@ -2,7 +2,7 @@
 //!
 //! These rules decide who leads and how soon. None of them can make a second leader.
 
-use super::{Bar, Cause, Ending, Node, Notice, Withdrawal};
+use super::{Bar, Cause, Ending, Node, Notice, Preempt, Withdrawal};
 use crate::election::{Ballot, ElectionMessage, Progress, Voice};
 use crate::lease::{Claim, LeaseEvent, Purpose};
 use crate::mesh::Link;
@@ -85,7 +85,7 @@ impl Node {
     /// When the hold-down ends, if there is a lower leader that this node may preempt.
     fn hold_down_end(&self) -> Option<Time> {
         let lower = self.lookout.leader.is_some_and(|leader| leader.rank < self.config.rank);
-        (lower && self.config.preempt && self.standing.bar.is_none()).then(|| {
+        (lower && self.config.preempt != Preempt::Never && self.standing.bar.is_none()).then(|| {
             // A nominee's own try is on the record already, and has not failed.
             let trying = u8::from(!self.lease.is_follower());
             let short_spells = self.store().wanted().short_spells.saturating_sub(trying);
@@ -173,6 +173,7 @@ impl Node {
                 .store
                 .edit(|stored| stored.short_spells = stored.short_spells.saturating_add(1));
             self.nominated_at = now;
+            self.standing.note_try(now);
         }
         self.lease.nominate(preempting);
     }
@@ -267,7 +268,7 @@ impl Node {
         match claim.purpose {
             Purpose::First | Purpose::Preempt if higher && Rule::NomineesYield.holds() => {
                 self.withdraw(now, Withdrawal::HigherClaim);
-                if claim.purpose == Purpose::Preempt {
+                if claim.purpose == Purpose::Preempt && !self.lease.keeps_place() {
                     self.leave(now, None);
                 }
             }

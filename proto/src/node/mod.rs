@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 
 pub use links::SecondCopy;
 pub use notice::{Cause, Ending, Notice, Withdrawal};
-pub use standing::Bar;
+pub use standing::{Bar, Preempt};
 
 use crate::election::{Elector, Plan, Record};
-use crate::lease::{Lease, Office, Store, Stored};
+use crate::lease::{KEEPS_PLACE, Lease, Office, Store, Stored};
 use crate::mesh::{Link, LinkSet, Mesh, Position};
 use crate::message::{Frame, Invalid, Message};
 use crate::timing::Timing;
@@ -26,13 +26,16 @@ use links::Links;
 use lookout::Lookout;
 use standing::Standing;
 
+/// With a lease so long that this misses a renewal, the rest of that lease is time enough.
+const MAX_LISTEN: Duration = Duration::from_secs(3);
+
 #[derive(Clone, Debug)]
 pub struct Config {
     pub mesh: Arc<Mesh>,
     pub plan: Plan,
     pub timing: Timing,
     pub rank: Rank,
-    pub preempt: bool,
+    pub preempt: Preempt,
     pub hold_down: Duration,
     /// False if the node must wait for [`Input::Health`] before it is eligible.
     pub healthy: bool,
@@ -47,6 +50,8 @@ pub enum Input {
     },
     Drain(bool),
     Health(bool),
+    /// The node has work to do whenever it leads: a job, or a program's own.
+    HasWork,
     /// An operator vouches for the node: its back-off ends, and its short spells are forgotten.
     Forgive,
     /// Hand over office if it is held, because the process is about to exit.
@@ -111,6 +116,9 @@ pub struct Node {
     nominated_at: Time,
     /// The earliest that it may challenge a leader again.
     next_challenge: Time,
+    has_work: bool,
+    /// Once the node is stopping: when it may exit, unless the leader is stopping its work.
+    exit_at: Option<Time>,
     effects: VecDeque<Effect>,
 }
 
@@ -128,6 +136,8 @@ impl Node {
             reported_leader: None,
             nominated_at: now,
             next_challenge: now,
+            has_work: false,
+            exit_at: None,
             effects: VecDeque::new(),
             config,
             boot,
@@ -193,10 +203,20 @@ impl Node {
             Input::Written { succeeded } => self.lease.store.finish_write(now, succeeded),
             Input::Drain(drained) => _ = self.lease.store.edit(|stored| stored.drained = drained),
             Input::Health(healthy) => self.standing.healthy = healthy,
-            Input::Forgive => self.forgive(),
+            Input::HasWork => {
+                self.has_work = true;
+                if self.config.preempt == Preempt::Auto {
+                    self.lease.keep_place();
+                }
+            }
+            Input::Forgive => {
+                self.standing.stop_standing_aside();
+                self.forgive();
+            }
             // A node that is stopped in order is in no crash loop, so its next start is a clean one.
             Input::Stop => {
                 self.standing.stopping = true;
+                self.exit_at.get_or_insert(now + self.time_to_listen());
                 self.forgive();
             }
             Input::StandAside => self.standing.stand_aside(now),
@@ -214,6 +234,7 @@ impl Node {
             self.effects.push_back(Effect::Hangup(link));
         }
         self.lookout.expire(now);
+        self.exit_at = self.exit_at.map(|at| if now >= at { Time::default() } else { at });
         self.settle(now);
         self.act_on_timers(now);
         self.settle(now);
@@ -222,7 +243,27 @@ impl Node {
     pub fn deadline(&self) -> Time {
         let parts = [self.links.deadline(), self.lease.deadline(), self.standing.deadline()];
         let own = self.lookout.leader_expiry().min(self.timers_deadline());
-        parts.into_iter().fold(own, Time::min)
+        let exit = self.exit_at.filter(|&at| at != Time::default());
+        parts.into_iter().chain(exit).fold(own, Time::min)
+    }
+
+    /// Whether the node has been told to stop, and is needed no longer.
+    ///
+    /// A whole cluster may be stopping. If its followers left at once, the leader's lease would
+    /// end before its work had had its time to stop. So they stay while it says that it is leaving.
+    pub fn may_exit(&self, now: Time) -> bool {
+        self.exit_at.is_some_and(|at| match (self.leader(now), self.lookout.leader) {
+            (None, _) => true,
+            (Some(_), Some(heard)) if self.office(now).is_none() => now >= at && !heard.leaving,
+            (Some(_), _) => false,
+        })
+    }
+
+    /// How long a stopping follower listens for the news that its leader is stopping too.
+    fn time_to_listen(&self) -> Duration {
+        let leader_has_work = self.lookout.leader.is_some_and(|l| l.rank.id == KEEPS_PLACE);
+        let listens = self.has_work || leader_has_work;
+        if listens { self.config.timing.quiet.min(MAX_LISTEN) } else { Duration::ZERO }
     }
 
     pub fn effect(&mut self) -> Option<Effect> {

@@ -1,6 +1,7 @@
 //! Whether a node may take office, and when it may take it from another.
 
 use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,10 +13,42 @@ use crate::types::Time;
 const BACK_OFF_CAP: u32 = 20;
 /// A spell in office of this many first back-offs wipes the record of short ones.
 const STEADY_SPELL: u32 = 10;
-/// So does staying up and eligible for this many, for a node that does not get to lead.
+/// So does staying up and eligible for this many since its last try, for a node that does not get to lead.
 const STEADY_LIFE: u32 = 200;
 /// How long a node stands aside when asked. If it is not stopped by then, the asker has gone.
 const STAND_ASIDE: Duration = Duration::from_secs(10);
+
+/// Whether a node with a higher ID takes over from a leader.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Preempt {
+    /// It does, unless the leader has work. A node that has been away may hold stale data.
+    #[default]
+    Auto,
+    Always,
+    Never,
+}
+
+impl fmt::Display for Preempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Auto => "auto",
+            Self::Always => "true",
+            Self::Never => "false",
+        })
+    }
+}
+
+impl FromStr for Preempt {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let named = |choice: &Self| choice.to_string().eq_ignore_ascii_case(text.trim());
+        [Self::Auto, Self::Always, Self::Never]
+            .into_iter()
+            .find(named)
+            .ok_or("write \"auto\", true or false")
+    }
+}
 
 /// Why a node is ineligible.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +95,7 @@ pub(super) struct Standing {
     pub backing_off_until: Option<Time>,
     aside_until: Option<Time>,
     eligible_since: Time,
+    last_try: Time,
 }
 
 impl Standing {
@@ -77,6 +111,7 @@ impl Standing {
             backing_off_until: None,
             aside_until: None,
             eligible_since: now,
+            last_try: now,
         };
         standing.back_off_if_repeated(now, short_spells);
         standing
@@ -92,6 +127,14 @@ impl Standing {
 
     pub(super) fn stand_aside(&mut self, now: Time) {
         self.aside_until = Some(now + STAND_ASIDE);
+    }
+
+    pub(super) fn stop_standing_aside(&mut self) {
+        self.aside_until = None;
+    }
+
+    pub(super) fn note_try(&mut self, now: Time) {
+        self.last_try = now;
     }
 
     pub(super) fn back_off(&mut self, now: Time, short_spells: u8) {
@@ -126,8 +169,9 @@ impl Standing {
 
     /// When the node will have proved steady, given when its present spell began.
     pub(super) fn steady_at(&self, in_office_since: Option<Time>) -> Option<Time> {
+        let calm_since = self.eligible_since.max(self.last_try);
         let as_follower =
-            self.bar.is_none().then(|| self.eligible_since + self.first_back_off * STEADY_LIFE);
+            self.bar.is_none().then(|| calm_since + self.first_back_off * STEADY_LIFE);
         in_office_since.map(|since| since + self.first_back_off * STEADY_SPELL).or(as_follower)
     }
 

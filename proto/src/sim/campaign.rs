@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Disk, Setup, Violation, World};
 use crate::election::{Algorithm, Grouping};
 use crate::mesh::{Link, MIN_NODES, Mesh, slots};
-use crate::node::Input;
+use crate::node::{Input, Preempt};
 use crate::random::Random;
 use crate::topology::IdOrder;
 use crate::types::Time;
@@ -145,7 +145,7 @@ fn pick_setup(random: &mut Random, choices: &Choices) -> Setup {
         if random.chance(50) { Algorithm::Honeycomb } else { random.pick(&Algorithm::ALL) };
     settings.algorithm = choices.algorithm.unwrap_or(algorithm);
     settings.grouping = random.pick(&[Grouping::KMeans, Grouping::Random]);
-    settings.preempt = random.chance(85);
+    settings.preempt = if random.chance(85) { Preempt::Auto } else { Preempt::Never };
     settings.hold_down = settings.lease / 2;
     let shuffled = IdOrder::Shuffled(random.number());
     setup.ranks = random.pick(&[IdOrder::Rows, IdOrder::Reversed, shuffled]).ranks(&settings.mesh);
@@ -156,6 +156,7 @@ fn pick_setup(random: &mut Random, choices: &Choices) -> Setup {
     setup.jitter = settings.lease / random.pick(&[5000, 1000, 250]);
     setup.sync = settings.lease / random.pick(&[1000, 200, 20]);
     setup.job_stop = settings.lease * random.pick(&[0, 0, 1, 5]) / 4;
+    setup.has_job = random.chance(30);
     (setup.drift, setup.trace) = (random.chance(60), choices.trace);
     setup
 }
@@ -286,7 +287,7 @@ impl Run {
         world.run_until(lease * LEADER_BOUND, "a leader", |world| {
             world.agreed_leader().is_some() || !world.could_elect()
         })?;
-        let preempt = world.setup().settings.preempt;
+        let preempt = world.setup().settings.preempt == Preempt::Auto && !world.setup().has_job;
         world.run_until(lease * RIGHT_LEADER_BOUND, "the right leader", |world| {
             match (world.rightful_leader(), world.leader()) {
                 (None, leader) => leader.is_none(),

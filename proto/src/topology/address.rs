@@ -10,6 +10,13 @@ use crate::mesh::{MAX_NODES, MIN_NODES};
 
 /// The longest DNS name.
 const MAX_HOST_BYTES: usize = 253;
+/// What a spreadsheet or an inventory puts above a column of hosts.
+#[rustfmt::skip]
+const HEADINGS: &[&str] = &[
+    "host", "hosts", "hostname", "hostnames", "host_name", "host-name", "name", "names", "fqdn",
+    "address", "addresses", "ip", "ips", "ip_address", "ip-address", "ipaddress",
+    "server", "servers", "node", "nodes", "machine", "machines",
+];
 
 /// A host and port. The host is a lower-case DNS name or a canonical IP address, so it is safe in
 /// any generated file.
@@ -26,6 +33,13 @@ impl Address {
 
     pub fn is_loopback(&self) -> bool {
         self.host == "localhost" || self.ip().is_some_and(|ip| ip.is_loopback())
+    }
+
+    /// Whether it means another machine to each machine that reads it.
+    pub fn is_local(&self) -> bool {
+        let first_label = self.host.split('.').next();
+        matches!(first_label, Some("localhost" | "localhost4" | "localhost6" | "ip6-localhost"))
+            || self.ip().is_some_and(|ip| ip.to_canonical().is_loopback())
     }
 
     fn parse(text: &str, default_port: Option<u16>) -> Result<Self, &'static str> {
@@ -78,13 +92,17 @@ impl fmt::Display for Address {
 /// Reads one `host[:port]` a line. Blank lines, and anything from a `#` on, are skipped.
 pub fn parse_hosts(text: &str, default_port: u16) -> Result<Vec<Address>, FileError> {
     let mut lines_of: BTreeMap<Address, usize> = BTreeMap::new();
-    let mut hosts = Vec::new();
+    let mut hosts: Vec<Address> = Vec::new();
     for (line, content) in (1..).zip(without_bom(text).lines()) {
         let fail =
             |problem: String, remedy: &str| FileError { line, problem, remedy: remedy.into() };
         let entry = content.split('#').next().unwrap_or_default().trim();
         if entry.is_empty() {
             continue;
+        }
+        if hosts.is_empty() && HEADINGS.iter().any(|word| word.eq_ignore_ascii_case(entry)) {
+            let remedy = "put a # before it or, if it is a host, give it a port";
+            return Err(fail(format!("{entry:?} looks like a heading, not a host"), remedy));
         }
         let address = Address::parse(entry, Some(default_port)).map_err(|why| {
             fail(
@@ -95,6 +113,12 @@ pub fn parse_hosts(text: &str, default_port: u16) -> Result<Vec<Address>, FileEr
         if let Some(first) = lines_of.insert(address.clone(), line) {
             let problem = format!("{address} is also on line {first}");
             return Err(fail(problem, "remove one, or give them different ports"));
+        }
+        if let Some(first) = hosts.first().filter(|first| first.is_local() != address.is_local()) {
+            let local = if first.is_local() { first } else { &address };
+            let problem =
+                format!("{} is among remote hosts, each of which would dial itself", local.host);
+            return Err(fail(problem, "give that machine's own name or IP address"));
         }
         if hosts.len() == MAX_NODES {
             return Err(fail(format!("there are more than {MAX_NODES} hosts"), "list fewer"));

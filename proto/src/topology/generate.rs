@@ -8,6 +8,7 @@ use toml::Value;
 use super::{Address, FORMAT, NodeEntry, Settings, Topology};
 use crate::election::Algorithm;
 use crate::mesh::{Mesh, Position};
+use crate::node::Preempt;
 use crate::random::Random;
 use crate::types::Rank;
 
@@ -57,6 +58,10 @@ impl fmt::Display for Topology {
             &self.settings;
         let (cluster_id, size) = (Value::from(cluster_id.as_str()), mesh.size());
         let (lease, hold_down) = (format_duration(*lease), format_duration(*hold_down));
+        let preempt = match preempt {
+            Preempt::Auto => format!("\"{preempt}\""),
+            Preempt::Always | Preempt::Never => preempt.to_string(),
+        };
         let groups = match algorithm {
             Algorithm::ClusteredRing => format!("groups = \"{grouping}\" # k-means or random\n"),
             _ => String::new(),
@@ -75,8 +80,8 @@ algorithm = "{algorithm}" # honeycomb, clustered-ring or ring
 {groups}lease = "{lease}" # a failover takes about this long; the other timings follow from it
 
 # These, and the IDs and addresses, can be changed one node at a time.
-preempt = {preempt} # whether a node takes office from a leader with a lower ID...
-hold_down = "{hold_down}" # ...once it has been up and eligible for this long
+preempt = {preempt} # whether a higher ID takes over: true, false, or "auto" (unless the leader runs a job)
+hold_down = "{hold_down}" # how long it must first have been up and eligible
 
 # The eligible node with the highest ID leads; ID 0 only votes and routes.
 # Two nodes are neighbours if their positions differ by 1 in one coordinate.

@@ -3,6 +3,7 @@
 mod address;
 mod generate;
 mod parse;
+mod size;
 #[cfg(test)]
 mod tests;
 
@@ -15,7 +16,7 @@ pub use parse::{check_lease, parse_duration};
 
 use crate::election::{Algorithm, Grouping, Plan};
 use crate::mesh::{Mesh, Position};
-use crate::node::Config;
+use crate::node::{Config, Preempt};
 use crate::timing::{DEFAULT_HOLD_DOWN, Timing, default_lease};
 use crate::types::Rank;
 
@@ -43,7 +44,7 @@ pub struct Settings {
     pub algorithm: Algorithm,
     pub grouping: Grouping,
     pub lease: Duration,
-    pub preempt: bool,
+    pub preempt: Preempt,
     pub hold_down: Duration,
 }
 
@@ -55,7 +56,7 @@ impl Settings {
             algorithm: Algorithm::default(),
             grouping: Grouping::default(),
             lease: default_lease(&mesh),
-            preempt: true,
+            preempt: Preempt::default(),
             hold_down: DEFAULT_HOLD_DOWN,
             mesh: Arc::new(mesh),
         }

@@ -11,9 +11,10 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{
-    Address, FORMAT, FileError, MAX_NAME_BYTES, NodeEntry, Settings, Topology, without_bom,
+    Address, FORMAT, FileError, MAX_NAME_BYTES, NodeEntry, Settings, Topology, size, without_bom,
 };
 use crate::mesh::{MAX_NODES, MAX_SIZE, MIN_NODES, Mesh, Position};
+use crate::node::Preempt;
 use crate::timing::{MAX_SPAN, default_lease, least_lease};
 use crate::types::MAX_COUNTER;
 
@@ -84,9 +85,9 @@ pub fn check_lease(lease: Duration, mesh: &Mesh) -> Result<(), (String, String)>
 }
 
 fn parse(text: &str) -> Result<Topology, Fault> {
-    // Parsing takes many times the file's size in memory, so count the tables first.
-    if let Some((at, _)) = text.match_indices("\n[[").nth(MAX_NODES) {
-        return fault(at + 1, format!("there are more than {MAX_NODES} nodes"), "list fewer");
+    if let Some(at) = size::excess(text) {
+        let problem = format!("this is more than {MAX_NODES} nodes would take");
+        return fault(at, problem, "list fewer, or check that it is the right file");
     }
     let document = match DeTable::parse(text) {
         Ok(document) => document,
@@ -131,7 +132,7 @@ fn parse_settings(top: &Table, mesh: Mesh) -> Result<Settings, Fault> {
             "algorithm" => settings.algorithm = field.parsed(str::parse)?,
             "groups" => settings.grouping = field.parsed(str::parse)?,
             "hold_down" => settings.hold_down = field.parsed(parse_duration)?,
-            "preempt" => settings.preempt = field.boolean()?,
+            "preempt" => settings.preempt = field.preempt()?,
             "lease" => {
                 settings.lease = field.parsed(parse_duration)?;
                 if let Err((problem, remedy)) = check_lease(settings.lease, &settings.mesh) {
@@ -153,6 +154,13 @@ fn parse_nodes(text: &str, top: &Table, empty: &Mesh) -> Result<Vec<(usize, Node
         Some((_, DeValue::Array(items))) => items,
         Some((list, _)) => return list.fail("is not a list of tables", REMEDY),
     };
+    if let Some(extra) = items.get(MAX_NODES) {
+        return fault(
+            extra.span().start,
+            format!("there are more than {MAX_NODES} nodes"),
+            "list fewer",
+        );
+    }
     let mut taken: BTreeMap<(&str, String), usize> = BTreeMap::new();
     let mut nodes = Vec::with_capacity(items.len());
     for item in items {
@@ -233,7 +241,7 @@ impl<'a> Table<'a> {
                     true => "move it above the first [[node]]".to_owned(),
                     false => format!("the keys here are {}", known.join(", ")),
                 };
-                return fault(at, format!("unknown key {spelt:?}"), remedy);
+                return fault(at, format!("unknown key {:?}", format!("{spelt:.80}")), remedy);
             };
             if read.get(key).is_some() {
                 return fault(
@@ -291,13 +299,16 @@ impl<'a> Field<'a> {
 
     fn parsed<T, E: Display>(self, parse: impl Fn(&str) -> Result<T, E>) -> Result<T, Fault> {
         let text = self.text()?;
-        parse(text).or_else(|remedy| self.fail(format!("cannot be {text:?}"), remedy))
+        parse(text)
+            .or_else(|remedy| self.fail(format!("cannot be {:?}", format!("{text:.300}")), remedy))
     }
 
-    fn boolean(self) -> Result<bool, Fault> {
+    fn preempt(self) -> Result<Preempt, Fault> {
         match self.value.get_ref() {
-            DeValue::Boolean(value) => Ok(*value),
-            _ => self.fail("is neither true nor false", "write one of them, without quotes"),
+            DeValue::Boolean(true) => Ok(Preempt::Always),
+            DeValue::Boolean(false) => Ok(Preempt::Never),
+            DeValue::String(_) => self.parsed(str::parse),
+            _ => self.fail("is no such choice", "write \"auto\", true or false"),
         }
     }
 

@@ -101,11 +101,11 @@ fn nodes_are_found_by_name_number_or_position() {
 
 #[test]
 fn hosts_files_take_comments_ports_and_ipv6() {
-    let text = "\u{feff}# rack 1\r\n A.Example \r\n\r\nb:1 # spare\n10.0.0.1\n::1\n[::2]\n[::3]:9";
+    let text = "\u{feff}# rack 1\r\n A.Example \r\n\r\nb:1 # spare\n10.0.0.1\n::4\n[::2]\n[::3]:9";
     let hosts: Vec<String> =
         parse_hosts(text, 7400).unwrap().iter().map(|a| a.to_string()).collect();
     let expected =
-        ["a.example:7400", "b:1", "10.0.0.1:7400", "[::1]:7400", "[::2]:7400", "[::3]:9"];
+        ["a.example:7400", "b:1", "10.0.0.1:7400", "[::4]:7400", "[::2]:7400", "[::3]:9"];
     assert_eq!(hosts, expected);
     for (bad, line) in [("a\nA\n", 2), ("a\n\nb c\n", 3), ("a:0\n", 1), ("a,b\n", 1), ("a\nb\n", 2)]
     {

@@ -13,7 +13,7 @@ use hmnode::files::{KEY_FILE, read_topology};
 use super::output::Output;
 use super::plan::Plan;
 use super::{HTTP_PORT, NODE_PORT, parse_image, quote, stop_seconds, warn_if_bare};
-use crate::commands::generate;
+use crate::commands::generate::{self, Hosts};
 use crate::compose::{Compose, Container, FILE, IMAGE, MARK, SECRETS, share_files};
 use crate::duties::Duties;
 use crate::failure::refuse;
@@ -42,7 +42,7 @@ pub struct Args {
 }
 
 pub fn run(folder: &Folder, args: &Args) -> Result<()> {
-    let mut plan = Plan::new(folder, &args.generate)?;
+    let mut plan = Plan::new(folder, &args.generate, Hosts::Containers)?;
     let replaced = Compose::of(folder).filter(|_| plan.is_new);
     if let Some(old) = &replaced {
         check_replaceable(old, &plan, args)?;

@@ -8,7 +8,7 @@ use super::output::Output;
 use super::plan::Plan;
 use super::{HTTP_PORT, NODE_PORT, parse_image, quote, stop_seconds, warn_if_bare};
 use crate::cluster::Cluster;
-use crate::commands::generate;
+use crate::commands::generate::{self, Hosts};
 use crate::compose::IMAGE;
 use crate::duties::Duties;
 use crate::failure::refuse;
@@ -92,7 +92,7 @@ impl Args {
 
 pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     args.check()?;
-    let mut plan = Plan::new(folder, &args.generate)?;
+    let mut plan = Plan::new(folder, &args.generate, Hosts::Containers)?;
     plan.refuse_if_compose()?;
     let nodes = &plan.cluster.topology.nodes;
     let mut wanted: Vec<Address> = (0..nodes.len()).map(|index| args.address(index)).collect();

@@ -8,7 +8,7 @@ use hm_proto::topology::NodeEntry;
 
 use super::output::Output;
 use crate::cluster::Cluster;
-use crate::commands::generate;
+use crate::commands::generate::{self, Hosts};
 use crate::compose::Compose;
 use crate::failure::refuse;
 use crate::folder::{Folder, PUBLIC, write_file};
@@ -22,8 +22,8 @@ pub struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     /// The folder's cluster, or else the one that the flags ask for.
-    pub fn new(folder: &Folder, generate: &'a generate::Args) -> Result<Self> {
-        let (cluster, is_new) = generate.open_or_prepare(folder)?;
+    pub fn new(folder: &Folder, generate: &'a generate::Args, hosts: Hosts) -> Result<Self> {
+        let (cluster, is_new) = generate.open_or_prepare(folder, hosts)?;
         Ok(Self { cluster, is_new, generate, moved: false })
     }
 

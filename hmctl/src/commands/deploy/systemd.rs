@@ -11,7 +11,7 @@ use hm_proto::topology::NodeEntry;
 use super::output::Output;
 use super::plan::Plan;
 use super::{quote, stop_seconds};
-use crate::commands::generate;
+use crate::commands::generate::{self, Hosts};
 use crate::duties::Duties;
 use crate::failure::refuse;
 use crate::folder::Folder;
@@ -43,9 +43,9 @@ fn parse_program(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn run(folder: &Folder, args: &Args) -> Result<()> {
-    let plan = Plan::new(folder, &args.generate)?;
+    let plan = Plan::new(folder, &args.generate, Hosts::Listed)?;
     plan.refuse_if_compose()?;
-    if plan.is_new && args.generate.hosts.is_none() {
+    if plan.is_new && args.generate.hosts.is_none() && !args.generate.same_cluster {
         refuse!("the units need hosts; add --hosts FILE, with one host[:port] a line");
     }
     let (root, mut hosts, mut units) = (folder.0.join("systemd"), BTreeMap::new(), Vec::new());

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::generate::Shape;
+use crate::shape::Shape;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]

@@ -1,51 +1,79 @@
 //! The periodic health check.
 
 use std::ffi::OsString;
-use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::Duration;
 
 use humantime::format_duration;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
+use tracing::info;
 
-use super::{Supervisor, watchdog};
+use super::Supervisor;
+use super::watchdog::Outcome;
 use crate::{Node, clock};
 
 pub const SHELL: &str = "/bin/sh";
 /// How much of the check's last line of output is shown with its failure.
 const SHOWN_CHARS: usize = 120;
+/// A check that is stuck in the kernel, as on a dead mount, outlives SIGKILL. No new one is
+/// started while this many are.
+const MAX_STUCK: usize = 4;
 
 pub struct Check {
     pub line: OsString,
     pub interval: Duration,
     pub limit: Duration,
+    /// This many failures in a row make a healthy node unhealthy.
+    pub failures: u32,
 }
 
 impl Check {
     pub async fn keep(&self, node: &Node, supervisor: &Supervisor) {
+        let slots = Arc::new(Semaphore::new(MAX_STUCK));
+        // A node is unhealthy until its first pass.
+        let mut failures = self.failures;
         loop {
-            node.set_healthy(self.once(supervisor).await);
+            let result = match slots.clone().try_acquire_owned() {
+                Ok(slot) => self.once(supervisor, slot).await,
+                Err(_) => Err(format!("{MAX_STUCK} runs of it hang, and cannot be killed")),
+            };
+            failures = if result.is_ok() { 0 } else { failures.saturating_add(1) };
+            match result {
+                Err(why) if failures < self.failures => {
+                    info!("the health check failed ({failures} of {}): {why}", self.failures);
+                }
+                result => node.set_healthy(result),
+            }
             sleep(self.interval).await;
         }
     }
 
-    async fn once(&self, supervisor: &Supervisor) -> Result<(), String> {
+    async fn once(
+        &self,
+        supervisor: &Supervisor,
+        slot: OwnedSemaphorePermit,
+    ) -> Result<(), String> {
         let command = [SHELL.into(), "-c".into(), self.line.clone()];
-        let started = supervisor.start(&command, None, clock::now() + self.limit, |_| ());
-        let mut run = started.map_err(|error| format!("could not run: {error}"))?;
-        let report = timeout(self.limit, run.report())
-            .await
-            .ok()
-            .filter(|report| report != watchdog::EXPIRED);
-        let last_line = run.end().await;
-        let Some(report) = report else {
-            return Err(format!("no result within {}", format_duration(self.limit)));
-        };
-        if report == ExitStatus::default().to_string() {
-            return Ok(());
+        let started = supervisor.start_check(&command, clock::now() + self.limit);
+        let (mut run, last_line) =
+            started.map_err(|error| Outcome::NotStarted(error.to_string()).to_string())?;
+        let outcome = timeout(self.limit, run.outcome()).await.unwrap_or(Outcome::Expired);
+        // The result does not wait for the check's processes to go.
+        tokio::spawn(async move {
+            run.end().await;
+            drop(slot);
+        });
+        match outcome {
+            Outcome::Exited(0) => Ok(()),
+            Outcome::Expired => Err(format!("no result within {}", format_duration(self.limit))),
+            outcome => {
+                let said = timeout(self.limit, last_line).await.ok().and_then(Result::ok);
+                Err(match said.filter(|said| !said.is_empty()) {
+                    Some(said) => format!("{outcome}: {said:.SHOWN_CHARS$}"),
+                    None => outcome.to_string(),
+                })
+            }
         }
-        let said =
-            timeout(self.limit, last_line).await.ok().and_then(Result::ok).unwrap_or_default();
-        let said: String = said.chars().take(SHOWN_CHARS).collect();
-        Err(if said.is_empty() { report } else { format!("{report}: {said}") })
     }
 }

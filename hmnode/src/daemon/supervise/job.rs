@@ -7,8 +7,9 @@ use hm_proto::control::JobStatus;
 use hm_proto::types::Time;
 use tracing::{info, warn};
 
+use super::Supervisor;
 use super::run::Run;
-use super::{Supervisor, watchdog};
+use super::watchdog::Outcome;
 use crate::clock;
 use crate::daemon::logging::JOB_OUTPUT;
 use crate::engine::Command;
@@ -27,13 +28,16 @@ pub async fn keep(node: &Node, supervisor: &Supervisor, job: &[OsString], grace:
     while let Some(mut office) = node.office().await {
         let term = office.term();
         let log_line = |line: &str| info!(target: JOB_OUTPUT, "job: {line}");
-        let (exit, output) = match supervisor.start(job, Some(term), office.kill_at(), log_line) {
-            Ok(mut run) => {
+        supervisor.mark.set_running(true);
+        let (exit, output) = match supervisor.start_job(job, term, office.kill_at(), log_line) {
+            Ok((mut run, output)) => {
                 info!(term, "job started");
                 publish(true, &last_exit);
-                (attend(&mut run, &mut office, grace).await, Some(run.end().await))
+                let exit = attend(&mut run, &mut office, grace).await;
+                run.end().await;
+                (exit, Some(output))
             }
-            Err(error) => (format!("could not run: {error}"), None),
+            Err(error) => (Outcome::NotStarted(error.to_string()).to_string(), None),
         };
         if office.lapsing || office.current().is_some_and(|office| office.leaving) {
             info!(term, "job ended: {exit}");
@@ -47,6 +51,7 @@ pub async fn keep(node: &Node, supervisor: &Supervisor, job: &[OsString], grace:
         publish(false, &last_exit);
         // Nothing of the job is left, so a successor may start.
         drop(office);
+        supervisor.mark.set_running(false);
         if let Some(output) = output {
             _ = tokio::time::timeout(OUTPUT_LIMIT, output).await;
         }
@@ -54,7 +59,7 @@ pub async fn keep(node: &Node, supervisor: &Supervisor, job: &[OsString], grace:
 }
 
 /// Passes each renewal on to the watchdog, until the job has ended or must be killed.
-async fn attend(run: &mut Run<'_>, office: &mut Office, grace: Duration) -> String {
+async fn attend(run: &mut Run, office: &mut Office, grace: Duration) -> String {
     let mut grace_ends = Time::NEVER;
     loop {
         let (now, kill_at) = (clock::now(), office.kill_at());
@@ -70,10 +75,10 @@ async fn attend(run: &mut Run<'_>, office: &mut Office, grace: Duration) -> Stri
             run.terminate();
         }
         tokio::select! {
-            report = run.report() => if report == watchdog::EXPIRED { break } else { return report },
+            outcome = run.outcome() => if outcome == Outcome::Expired { break } else { return outcome.to_string() },
             _ = tokio::time::timeout(grace_ends - now, office.pause()) => {}
         }
     }
     office.lapsing = true;
-    "killed, because the lease was running out".into()
+    Outcome::Expired.to_string()
 }

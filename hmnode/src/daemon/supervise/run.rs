@@ -1,45 +1,89 @@
 //! The daemon's end of one command under a watchdog.
 
-use std::cell::RefCell;
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, PipeWriter, Read, Write};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use hm_proto::types::Time;
 use rustix::fs::{OFlags, fcntl_setfl};
-use rustix::process::{Pid, Signal, getpid, kill_process};
+use rustix::process::{Pid, Signal};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
-use super::{tree, watchdog};
+use super::leftovers::{self, Mark};
+use super::watchdog::{self, Outcome};
+use super::{Children, tree};
 
 /// A longer line of output is logged in pieces.
 const MAX_LINE_BYTES: u64 = 8 << 10;
+/// What a service manager has told the node about itself, and a term that is not this command's.
+const WITHHELD_VARIABLES: [&str; 7] = [
+    "NOTIFY_SOCKET",
+    "WATCHDOG_PID",
+    "WATCHDOG_USEC",
+    "LISTEN_PID",
+    "LISTEN_FDS",
+    "LISTEN_FDNAMES",
+    "HM_TERM",
+];
+
+/// Resolves, once the command's output has ended, to its last line that was not blank.
+pub(super) type LastLine = oneshot::Receiver<String>;
 
 pub struct Supervisor {
     node: String,
-    /// Running watchdogs, and any children that the daemon was started with. Every other child is
-    /// an orphan of a watchdog that has died.
-    spared: RefCell<Vec<Pid>>,
+    children: Children,
+    pub(super) mark: Mark,
 }
 
 impl Supervisor {
-    pub fn new(node: &str) -> io::Result<Self> {
-        tree::adopt_orphans()?;
-        Ok(Self { node: node.into(), spared: RefCell::new(tree::children(getpid())) })
+    /// Returns once nothing is left of an earlier job. The node holds the lock of `state_dir`.
+    pub async fn new(node: &str, state_dir: &Path, children: Children) -> io::Result<Self> {
+        let mark = Mark::of(state_dir)?;
+        mark.kill_leftovers().await;
+        Ok(Self { node: node.into(), children, mark })
     }
 
-    /// Starts `command`, to be killed at `deadline`. Each line that it prints goes to `on_line`, on
-    /// a thread of its own.
-    pub(super) fn start(
+    /// Each line that the job prints goes to `on_line`, on a thread of its own.
+    pub(super) fn start_job(
         &self,
-        command: &[OsString],
-        term: Option<u64>,
+        job: &[OsString],
+        term: u64,
         deadline: Time,
         on_line: fn(&str),
-    ) -> io::Result<Run<'_>> {
+    ) -> io::Result<(Run, LastLine)> {
+        let mut watchdog = self.watchdog(job);
+        watchdog.env("HM_TERM", term.to_string()).env(leftovers::VARIABLE, &self.mark.value);
+        self.start(watchdog, deadline, on_line)
+    }
+
+    pub(super) fn start_check(
+        &self,
+        check: &[OsString],
+        deadline: Time,
+    ) -> io::Result<(Run, LastLine)> {
+        self.start(self.watchdog(check), deadline, |_| ())
+    }
+
+    fn watchdog(&self, command: &[OsString]) -> Command {
+        // This path still works after an upgrade has replaced the program's file.
+        let mut watchdog = Command::new("/proc/self/exe");
+        watchdog.arg0(watchdog::NAME).args(command).env("HM_NODE", &self.node);
+        WITHHELD_VARIABLES.iter().for_each(|name| _ = watchdog.env_remove(name));
+        // In a group of its own it is not frozen by a Ctrl-Z, or killed with the daemon's group.
+        watchdog.process_group(0);
+        watchdog
+    }
+
+    fn start(
+        &self,
+        mut watchdog: Command,
+        deadline: Time,
+        on_line: fn(&str),
+    ) -> io::Result<(Run, LastLine)> {
         let ((their_orders, orders), (report, their_report)) = (io::pipe()?, io::pipe()?);
         let (output, their_output) = io::pipe()?;
         fcntl_setfl(&orders, OFlags::NONBLOCK)?;
@@ -49,18 +93,17 @@ impl Supervisor {
             .name("output".into())
             .spawn(move || done.send(relay(output, on_line)))?;
 
-        // This path still works after an upgrade has replaced the program's file.
-        let mut watchdog = Command::new("/proc/self/exe");
-        watchdog.arg0(watchdog::NAME).args(command).env("HM_NODE", &self.node);
-        watchdog.envs(term.map(|term| ("HM_TERM", term.to_string())));
-        // In a group of its own it is not frozen by a Ctrl-Z, or killed with the daemon's group.
-        watchdog.stdin(their_orders).stdout(their_report).stderr(their_output).process_group(0);
-        let watchdog = Pid::from_child(&watchdog.spawn()?);
-        self.spared.borrow_mut().push(watchdog);
-        let mut run =
-            Run { supervisor: self, watchdog, orders, report, said: Vec::new(), last_line };
+        watchdog.stdin(their_orders).stdout(their_report).stderr(their_output);
+        let mut run = Run {
+            watchdog: self.children.spawn_watchdog(&mut watchdog)?,
+            children: self.children.clone(),
+            strangers: Vec::new(),
+            orders,
+            report,
+            said: Vec::new(),
+        };
         run.extend(deadline);
-        Ok(run)
+        Ok((run, last_line))
     }
 }
 
@@ -80,16 +123,18 @@ fn relay(output: impl Read, on_line: fn(&str)) -> String {
     last
 }
 
-pub(super) struct Run<'a> {
-    supervisor: &'a Supervisor,
+pub(super) struct Run {
     watchdog: Pid,
+    children: Children,
+    /// What the daemon had adopted when the watchdog was last seen alive. The command's own orphans
+    /// stay below a live watchdog, so none of these is the command's.
+    strangers: Vec<Pid>,
     orders: PipeWriter,
     report: pipe::Receiver,
     said: Vec<u8>,
-    last_line: oneshot::Receiver<String>,
 }
 
-impl Run<'_> {
+impl Run {
     pub fn extend(&mut self, deadline: Time) {
         self.order(deadline.0);
     }
@@ -101,24 +146,46 @@ impl Run<'_> {
     /// A watchdog that does not take an order keeps its earlier deadline, which is safe.
     fn order(&mut self, order: u64) {
         _ = self.orders.write(&order.to_be_bytes());
-        // Were it stopped, it would not report the job's exit.
-        _ = kill_process(self.watchdog, Signal::CONT);
-    }
-
-    /// Waits for the watchdog to exit, and returns how the command ended. It is cancel-safe.
-    pub async fn report(&mut self) -> String {
-        while self.report.read_buf(&mut self.said).await.is_ok_and(|read| read > 0) {}
-        match self.said.is_empty() {
-            true => "killed, because its watchdog died".into(),
-            false => String::from_utf8_lossy(&self.said).into_owned(),
+        let adopted = self.children.adopted();
+        if self.children.is_alive(self.watchdog) {
+            self.strangers = adopted;
+            // Were it stopped, it would not report the job's exit.
+            tree::signal_all(&[self.watchdog], Signal::CONT);
         }
     }
 
-    /// Kills whatever is left, and returns once it has gone. The last line of output follows.
-    pub async fn end(self) -> oneshot::Receiver<String> {
-        let spared = &self.supervisor.spared;
-        spared.borrow_mut().retain(|&pid| pid != self.watchdog);
-        tree::end_all(|child| spared.borrow().contains(&child)).await;
-        self.last_line
+    /// Waits for the watchdog to exit. It is cancel-safe.
+    pub async fn outcome(&mut self) -> Outcome {
+        while self.report.read_buf(&mut self.said).await.is_ok_and(|read| read > 0) {}
+        serde_json::from_slice(&self.said).unwrap_or(Outcome::WatchdogDied)
+    }
+
+    /// Kills whatever is left of this command, and returns once it has gone.
+    pub async fn end(mut self) {
+        // A deadline in the past. The daemon helps, in case the watchdog is stopped again.
+        self.extend(Time::default());
+        let (children, watchdog) = (self.children.clone(), self.watchdog);
+        let help = tree::kill_until_gone(|| {
+            children.is_alive(watchdog).then(|| {
+                tree::signal_all(&[watchdog], Signal::CONT);
+                tree::children(watchdog)
+            })
+        });
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.outcome() => outcome,
+            () = help => self.outcome().await,
+        };
+        // A watchdog reports only once nothing is left below it.
+        if outcome == Outcome::WatchdogDied {
+            tree::kill_until_gone(|| {
+                // Its orphans are the daemon's only once it has exited altogether.
+                let exiting = children.is_alive(watchdog);
+                let mut orphans = children.adopted();
+                orphans.retain(|orphan| !self.strangers.contains(orphan));
+                (exiting || !orphans.is_empty()).then_some(orphans)
+            })
+            .await;
+        }
     }
 }

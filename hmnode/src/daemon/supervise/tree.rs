@@ -1,10 +1,14 @@
-//! The processes below this one.
+//! Finding and killing the processes below another.
 
 use std::fs;
 use std::io;
 use std::time::Duration;
 
-use rustix::process::{self as os, Pid, Signal, WaitOptions};
+use rustix::process::{self as os, Pid, Signal};
+
+/// A killed process is usually gone by the first pause. One that is stuck in the kernel may never be.
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 /// Makes this process the parent of every orphan below it, and checks that it can list them.
 pub fn adopt_orphans() -> io::Result<()> {
@@ -25,46 +29,42 @@ pub fn children(parent: Pid) -> Vec<Pid> {
     pids.filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
 }
 
-/// Asks everything below this process to stop, waking what is stopped so that it can.
-pub fn terminate_all() {
-    // The list comes first: a parent that exits would hide its children from the walk.
-    let (mut all, mut next) = (children(os::getpid()), 0);
-    while let Some(&pid) = all.get(next) {
-        all.extend(children(pid));
+/// `roots` and all below them. List before you signal: a parent that exits hides its children.
+pub fn with_descendants(mut roots: Vec<Pid>) -> Vec<Pid> {
+    let mut next = 0;
+    while let Some(&pid) = roots.get(next) {
+        roots.extend(children(pid));
         next += 1;
     }
-    for signal in [Signal::TERM, Signal::CONT] {
-        all.iter().for_each(|&pid| _ = os::kill_process(pid, signal));
-    }
+    roots
 }
 
-/// A whole generation is killed before the next is looked up, since reading `/proc` is the slow
-/// part. A process that leads a group takes the group with it in one call.
-fn kill_all(mut generation: Vec<Pid>) {
-    while !generation.is_empty() {
-        for &pid in &generation {
+pub fn descendants(parent: Pid) -> Vec<Pid> {
+    with_descendants(children(parent))
+}
+
+pub fn signal_all(processes: &[Pid], signal: Signal) {
+    processes.iter().for_each(|&pid| _ = os::kill_process(pid, signal));
+}
+
+/// Kills what `roots` gives, and all below it, again and again until it gives `None`.
+///
+/// A process that forks just before it is killed leaves an orphan, which the next pass finds. One
+/// that cannot be killed keeps this from returning, and so keeps the lease from being released.
+pub async fn kill_until_gone(mut roots: impl FnMut() -> Option<Vec<Pid>>) {
+    let mut pause = FIRST_PAUSE;
+    while let Some(roots) = roots() {
+        for pid in with_descendants(roots) {
+            // A process that leads a group takes with it any member that was born since the list.
             _ = os::kill_process_group(pid, Signal::KILL);
             _ = os::kill_process(pid, Signal::KILL);
         }
-        generation = generation.into_iter().flat_map(children).collect();
+        tokio::time::sleep(pause).await;
+        pause = (pause * 5 / 4).min(LONGEST_PAUSE);
     }
 }
 
-/// Kills everything below this process but what is `spared`, and returns once it has all gone.
-///
-/// A process that forks just before it is killed leaves an orphan, which the next pass finds. One
-/// that cannot be killed keeps this from returning, and so keeps office from being released.
-pub async fn end_all(spared: impl Fn(Pid) -> bool) {
-    loop {
-        let mut left = children(os::getpid());
-        left.retain(|&child| !spared(child));
-        if left.is_empty() {
-            return;
-        }
-        kill_all(left.clone());
-        left.retain(|&child| matches!(os::waitpid(Some(child), WaitOptions::NOHANG), Ok(None)));
-        if !left.is_empty() {
-            tokio::time::sleep(Duration::from_millis(1)).await;
-        }
-    }
+/// `None` for an empty list, which ends [`kill_until_gone`].
+pub fn any(processes: Vec<Pid>) -> Option<Vec<Pid>> {
+    (!processes.is_empty()).then_some(processes)
 }

@@ -1,62 +1,99 @@
 //! The watchdog process: it runs one command, and ends all its processes by a deadline.
 //!
-//! It reads orders from standard input, each a deadline on the boot clock or [`TERMINATE`]. When
-//! nothing is left of the command it writes how that ended to standard output, and exits. The
+//! It reads orders from standard input, each a deadline on the lease's clock or [`TERMINATE`]. When
+//! nothing is left of the command it writes an [`Outcome`] to standard output, and exits. The
 //! command's own output goes to standard error.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus, Stdio};
+use std::time::Duration;
+use std::{fmt, io};
 
 use hm_proto::types::Time;
-use rustix::process::{self as os, Pid, Signal, WaitOptions};
+use rustix::process::{self as os, Pid, Signal, WaitOptions, getpid};
+use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::tree;
+use super::tripwire::Tripwires;
 use crate::clock::{self, Alarm};
 
 /// The daemon runs itself under this name to get a watchdog. `pkill hmnode` does not match it.
 pub const NAME: &str = "hm-watchdog";
-/// The order to send every process SIGTERM, and wait for them all.
+/// The order to send the first process SIGTERM, then the rest once it has gone, and wait for all.
 pub const TERMINATE: u64 = u64::MAX;
-/// The report of a command that was killed at its deadline.
-pub const EXPIRED: &str = "killed at its deadline";
+
+/// The command's process groups are listed this often, or less often if that would take more than
+/// a hundredth of a processor.
+const CENSUS_PAUSE: Duration = Duration::from_millis(100);
+/// One call kills a group, but each group woken to die competes with the watchdog for a processor.
+/// So killing begins this much earlier for each.
+const TIME_PER_GROUP: Duration = Duration::from_micros(500);
+
+/// How a command ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    /// With the wait status of its first process.
+    Exited(i32),
+    /// It was killed at its deadline.
+    Expired,
+    /// It was killed because the daemon had closed the watchdog's orders, or died.
+    Abandoned,
+    NotStarted(String),
+    /// The daemon's own finding, when there is no report.
+    WatchdogDied,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(status) => ExitStatus::from_raw(*status).fmt(f),
+            Self::Expired => f.write_str("killed, because the lease was running out"),
+            Self::Abandoned => f.write_str("killed, because its daemon has gone"),
+            Self::NotStarted(why) => write!(f, "could not run: {why}"),
+            Self::WatchdogDied => f.write_str("killed, because its watchdog died"),
+        }
+    }
+}
 
 pub fn main(command: &[OsString]) -> ExitCode {
     _ = rustix::thread::set_name(c"hm-watchdog");
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let report = runtime.and_then(|runtime| {
+    let outcome = runtime.and_then(|runtime| {
         runtime.block_on(async {
-            let report = watch(command).await;
-            tree::end_all(|_| false).await;
-            report
+            let outcome = watch(command).await;
+            tree::kill_until_gone(|| {
+                reap(getpid());
+                tree::any(tree::children(getpid()))
+            })
+            .await;
+            outcome
         })
     });
-    _ = write!(
-        io::stdout(),
-        "{}",
-        report.unwrap_or_else(|error| format!("could not run: {error}"))
-    );
+    let outcome = outcome.unwrap_or_else(|error| Outcome::NotStarted(error.to_string()));
+    _ = serde_json::to_writer(io::stdout(), &outcome);
     ExitCode::SUCCESS
 }
 
-async fn watch(command: &[OsString]) -> io::Result<String> {
+/// Returning trips the wires, which kills every group that is known.
+async fn watch(command: &[OsString]) -> io::Result<Outcome> {
     tree::adopt_orphans()?;
     // A signal meant for the whole service is the daemon's to act on, in order.
-    let _ignored =
-        [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
+    let _ignored = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2]
+        .map(|number| signal(SignalKind::from_raw(number)));
     let (mut exits, mut alarm) = (signal(SignalKind::child())?, Alarm::new()?);
     let mut orders = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
-    let mut deadline = Time(orders.read_u64().await?);
+    let deadline = Time(orders.read_u64().await?);
     if clock::now() >= deadline {
-        return Ok(EXPIRED.into());
+        return Ok(Outcome::Expired);
     }
-    let main = spawn(command)?;
-    let (mut status, mut terminating) = (None, false);
+    let first = spawn(command)?;
+    let (mut guard, mut status, mut terminating) = (Guard::new(first, deadline), None, false);
     loop {
         tokio::select! {
             // Each order is one atomic write, so dropping this read loses no part of one.
@@ -64,23 +101,90 @@ async fn watch(command: &[OsString]) -> io::Result<String> {
             order = orders.read_u64() => match order {
                 Ok(TERMINATE) => {
                     terminating = true;
-                    tree::terminate_all();
+                    // It alone knows how to stop its workers. Any that are stopped must be able to.
+                    tree::signal_all(&[first], Signal::TERM);
+                    tree::signal_all(&tree::descendants(getpid()), Signal::CONT);
                 }
-                Ok(later) => deadline = Time(later),
-                Err(_) => return Ok("killed, because its daemon has gone".into()),
+                Ok(later) => guard.extend(Time(later)),
+                Err(_) => return Ok(Outcome::Abandoned),
             },
-            () = alarm.until(deadline) => return Ok(EXPIRED.into()),
+            () = alarm.until(guard.next_wake()) => if guard.is_due() { return Ok(Outcome::Expired) },
             _ = exits.recv() => {
-                while let Ok(Some((pid, exit))) = os::wait(WaitOptions::NOHANG) {
-                    status = status.or((pid == main).then(|| ExitStatus::from_raw(exit.as_raw())));
+                let exit = reap(first).filter(|_| status.is_none());
+                if terminating && exit.is_some() {
+                    tree::signal_all(&tree::descendants(getpid()), Signal::TERM);
                 }
+                status = status.or(exit);
                 // In a handover, a worker keeps its grace time though the shell above it has gone.
-                if let Some(status) = status.filter(|_| !terminating || tree::children(os::getpid()).is_empty()) {
-                    return Ok(status.to_string());
+                if let Some(status) = status.filter(|_| !terminating || tree::children(getpid()).is_empty()) {
+                    return Ok(Outcome::Exited(status));
                 }
             }
         }
     }
+}
+
+/// Keeps the tripwires up to date, and works out when the killing must begin.
+struct Guard {
+    tripwires: Tripwires,
+    groups: u32,
+    deadline: Time,
+    next_census: Time,
+    /// Half-way to the deadline a renewal is overdue. The groups are counted one last time then.
+    last_census: Time,
+}
+
+impl Guard {
+    fn new(first: Pid, deadline: Time) -> Self {
+        let mut guard = Self {
+            tripwires: Tripwires::default(),
+            groups: 1,
+            deadline: Time::default(),
+            next_census: clock::now() + CENSUS_PAUSE / 10,
+            last_census: Time::NEVER,
+        };
+        guard.tripwires.cover(&[first.as_raw_pid()].into());
+        guard.extend(deadline);
+        guard
+    }
+
+    fn extend(&mut self, deadline: Time) {
+        if std::mem::replace(&mut self.deadline, deadline) != deadline {
+            let now = clock::now();
+            self.last_census = now + (deadline - now) / 2;
+        }
+    }
+
+    fn next_wake(&self) -> Time {
+        match self.last_census {
+            Time::NEVER => self.deadline.earlier_by(TIME_PER_GROUP * self.groups),
+            last => self.next_census.min(last),
+        }
+    }
+
+    /// Does what is due at [`Guard::next_wake`], and says whether that is to kill.
+    fn is_due(&mut self) -> bool {
+        let began = clock::now();
+        if self.last_census == Time::NEVER || began >= self.deadline {
+            return true;
+        }
+        let processes = tree::descendants(getpid()).into_iter();
+        let groups: BTreeSet<i32> =
+            processes.filter_map(|pid| Some(os::getpgid(Some(pid)).ok()?.as_raw_pid())).collect();
+        self.tripwires.cover(&groups);
+        self.groups = groups.len() as u32;
+        self.next_census = began + CENSUS_PAUSE.max((clock::now() - began) * 100);
+        if began >= self.last_census {
+            self.last_census = Time::NEVER;
+        }
+        false
+    }
+}
+
+/// Reaps every child that has exited, and returns the wait status of `wanted` if it is one.
+fn reap(wanted: Pid) -> Option<i32> {
+    let exits = std::iter::from_fn(|| os::wait(WaitOptions::NOHANG).ok()?);
+    exits.filter(|(pid, _)| *pid == wanted).last().map(|(_, status)| status.as_raw())
 }
 
 fn spawn(words: &[OsString]) -> io::Result<Pid> {
@@ -88,7 +192,7 @@ fn spawn(words: &[OsString]) -> io::Result<Pid> {
     let mut command = Command::new(program);
     // With a group of its own, a job's `kill 0` does not reach the watchdog.
     command.args(arguments).stdin(Stdio::null()).stdout(io::stderr()).process_group(0);
-    // The last resort, should the daemon and the watchdog be killed together.
+    // This covers the moment before its tripwire is set.
     // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
     #[allow(unsafe_code)]
     unsafe {

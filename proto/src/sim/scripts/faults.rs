@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::mesh::Link;
-use crate::node::{Bar, Input};
+use crate::node::{Bar, Input, Preempt};
 use crate::random::Random;
 use crate::sim::Disk;
 use crate::types::Time;
@@ -177,8 +177,14 @@ fn a_bare_majority_with_diverged_terms_elects_by_itself() -> Outcome {
 
 #[test]
 fn a_crash_looping_top_node_takes_over_only_once_it_is_stable() -> Outcome {
-    for preempt in [true, false] {
-        let mut setup = Setup::new(Mesh::whole(2), 1);
+    let cases = [
+        (Preempt::Auto, false, TOP),
+        (Preempt::Auto, true, NEXT),
+        (Preempt::Always, true, TOP),
+        (Preempt::Never, false, NEXT),
+    ];
+    for (preempt, has_job, expected) in cases {
+        let mut setup = Setup { has_job, ..Setup::new(Mesh::whole(2), 1) };
         setup.settings.preempt = preempt;
         let mut world = settled(setup)?;
         world.kill(TOP);
@@ -193,7 +199,7 @@ fn a_crash_looping_top_node_takes_over_only_once_it_is_stable() -> Outcome {
         })?;
         world.start(TOP);
         world.run(HOLD_DOWN * 2)?;
-        assert_eq!(world.agreed_leader(), Some(if preempt { TOP } else { NEXT }));
+        assert_eq!(world.agreed_leader(), Some(expected));
     }
     Ok(())
 }
@@ -330,4 +336,39 @@ fn a_leader_that_pauses_keeps_its_voters_though_their_disks_fail_or_they_restart
         })?;
     }
     Ok(())
+}
+
+#[test]
+fn a_leader_that_keeps_freezing_backs_off_however_long_it_has_been_up() -> Outcome {
+    let waits_after = |uptime: Duration| -> Result<Vec<u64>, Violation> {
+        let (mut world, mut waits) = (cluster(1)?, Vec::new());
+        // Either way, its present leadership has lasted long enough to clear its record.
+        world.run(uptime)?;
+        for _ in 0..4 {
+            world.freeze(5);
+            world.run(LEASE * 2)?;
+            world.start(5);
+            let began = world.now();
+            expect_leader(&mut world, 5, HOLD_DOWN * 23)?;
+            waits.push((world.now() - began).as_secs());
+        }
+        Ok(waits)
+    };
+    let fresh = waits_after(HOLD_DOWN * 11)?;
+    assert!(fresh[3] > 3 * fresh[0], "{fresh:?}");
+    assert_eq!(waits_after(HOLD_DOWN * 210)?, fresh);
+    Ok(())
+}
+
+#[test]
+fn followers_that_stop_with_their_leader_stay_until_its_job_has_stopped() -> Outcome {
+    let setup = Setup { has_job: true, job_stop: LEASE * 6, ..Setup::new(Mesh::whole(2), 1) };
+    let mut world = settled(setup)?;
+    undisturbed(&mut world, |world| {
+        (0..TOP).for_each(|node| world.input(node, Input::Stop));
+        world.run(LEASE / 5)?;
+        world.input(TOP, Input::Stop);
+        world.run(LEASE * 3)
+    })?;
+    world.run_until(LEASE * 11 / 10, "all to exit", |w| (0..=TOP).all(|n| w.node(n).is_none()))
 }

@@ -33,7 +33,8 @@ impl World {
             self.schedule(self.now + pause, index, event);
         }
         if !thawing {
-            self.call(index, |_, _| ());
+            let has_job = self.setup.has_job;
+            self.call(index, |node, now| has_job.then(|| node.handle(now, Input::HasWork)));
         }
     }
 
@@ -75,8 +76,7 @@ impl World {
         if let Some((_, stored)) = machine.writing.take().filter(|_| self.random.chance(50)) {
             machine.stored = stored;
         }
-        (machine.node, machine.vacating, machine.frozen, machine.stopping) =
-            (None, None, false, false);
+        (machine.node, machine.vacating, machine.frozen) = (None, None, false);
         machine.disturbed = Some(self.now);
         self.judge.observe(self.now, index, None).expect("leaving office breaks no promise");
     }

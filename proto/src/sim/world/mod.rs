@@ -30,6 +30,8 @@ pub struct Setup {
     pub jitter: Duration,
     /// A synced write takes up to this long.
     pub sync: Duration,
+    /// Whether the nodes say that they have work.
+    pub has_job: bool,
     /// How long a leader's job takes to stop.
     pub job_stop: Duration,
     /// Whether clocks run at the limits of the drift that the promises allow.
@@ -47,6 +49,7 @@ impl Setup {
             hop: Duration::from_micros(50),
             jitter: Duration::from_micros(200),
             sync: Duration::from_millis(2),
+            has_job: false,
             job_stop: Duration::ZERO,
             drift: false,
             trace: false,
@@ -78,7 +81,6 @@ struct Machine {
     /// `None` while the process is not running.
     node: Option<Node>,
     frozen: bool,
-    stopping: bool,
     clock: Clock,
     stored: Stored,
     disk: Disk,
@@ -123,7 +125,6 @@ impl World {
             Machine {
                 node: None,
                 frozen: false,
-                stopping: false,
                 clock: Clock::new(origin, if setup.drift { drift } else { 0 }),
                 stored: Stored::default(),
                 disk: Disk::Sound,
@@ -333,7 +334,6 @@ impl World {
     /// Gives an input to a node that is running.
     pub fn input(&mut self, index: usize, input: Input) {
         if self.is_running(index) {
-            self.machines[index].stopping |= input == Input::Stop;
             self.call(index, |node, now| node.handle(now, input));
         }
     }
@@ -349,7 +349,7 @@ impl World {
         let machine = &mut self.machines[index];
         let node = machine.node.as_ref()?;
         let office = node.office(shown).map(|office| (office.term, clock.when(office.until)));
-        let (deadline, done) = (clock.when(node.deadline()), machine.stopping && office.is_none());
+        let (deadline, done) = (clock.when(node.deadline()), node.may_exit(shown));
         if deadline < machine.timer {
             machine.timer = deadline;
             self.schedule(deadline, index, Event::Timer);

@@ -1,0 +1,74 @@
+//! Undoing what a parent can leave behind, so that it changes nothing for this program or for those
+//! that it starts. Call these first in `main`, while there is one thread.
+
+use std::env;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::ptr::null_mut;
+
+use clap::error::{ContextKind, ContextValue};
+use clap::{Arg, ArgMatches, Command};
+
+/// Unblocks every signal, stops ignoring any, and keeps inherited descriptors from children.
+pub fn reset_process() {
+    // `nohup` and a shell's `&` ignore the first two on purpose, and Rust's runtime the third.
+    let kept = [libc::SIGHUP, libc::SIGINT, libc::SIGPIPE];
+    // SAFETY: the one pointer is to a local set, no handler is installed, and no descriptor closed.
+    #[allow(unsafe_code)]
+    unsafe {
+        for signal in (1..=libc::SIGRTMAX()).filter(|signal| !kept.contains(signal)) {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+        let mut none: libc::sigset_t = std::mem::zeroed();
+        libc::sigemptyset(&mut none);
+        libc::sigprocmask(libc::SIG_SETMASK, &none, null_mut());
+        libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+    }
+}
+
+/// Parses the command line, or exits with the usage error.
+///
+/// Templates and env files leave variables empty, or with a CR at the end. An empty one counts as
+/// unset, and an error in one names the variable.
+pub fn parse_arguments(
+    program: Command,
+    words: impl IntoIterator<Item = impl AsRef<OsStr>>,
+) -> ArgMatches {
+    let variables: Vec<Arg> =
+        program.get_arguments().filter(|flag| flag.get_env().is_some()).cloned().collect();
+    let mut program = program.mut_args(|flag| match flag.get_env().map(OsStr::to_owned) {
+        Some(name) => {
+            trim_variable(&name);
+            // Naming the variable again reads it again. Its value may hold a password.
+            flag.env(name).hide_env_values(true)
+        }
+        None => flag,
+    });
+    let words = words.into_iter().map(|word| word.as_ref().to_owned());
+    program.try_get_matches_from_mut(words).unwrap_or_else(|mut error| {
+        if let Some(name) = variable_at_fault(&error, &variables) {
+            error.insert(ContextKind::InvalidArg, ContextValue::String(name));
+        }
+        error.exit()
+    })
+}
+
+fn trim_variable(name: &OsStr) {
+    let Some(value) = env::var_os(name) else { return };
+    // SAFETY: no other thread has started yet.
+    #[allow(unsafe_code)]
+    unsafe {
+        match value.as_bytes().trim_ascii() {
+            [] => env::remove_var(name),
+            trimmed => env::set_var(name, OsStr::from_bytes(trimmed)),
+        }
+    }
+}
+
+fn variable_at_fault(error: &clap::Error, flags: &[Arg]) -> Option<String> {
+    let [shown, value] = [ContextKind::InvalidArg, ContextKind::InvalidValue]
+        .map(|kind| error.get(kind).map(ToString::to_string));
+    let long = shown.as_deref()?.strip_prefix("--")?.split(' ').next();
+    let name = flags.iter().find(|flag| flag.get_long() == long)?.get_env()?;
+    (env::var(name).ok()? == value?).then(|| name.display().to_string())
+}

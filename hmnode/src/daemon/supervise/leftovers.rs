@@ -1,0 +1,66 @@
+//! Ending, at a node's start, whatever is left of the job of its last life.
+//!
+//! Every process of a job inherits a variable that names the node's state folder. Only one daemon
+//! holds that folder's lock, so at its start any process with that mark is a leftover.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Pid, getpid};
+
+use super::tree;
+use crate::state_file::LOCK_FILE;
+
+pub const VARIABLE: &str = "HM_JOB_OWNER";
+/// Exists while a job may be running. Without it, thousands of nodes that start on one machine
+/// would each read every process's environment. It needs no sync: a reboot leaves no leftovers.
+const FLAG_FILE: &str = "job-running";
+
+pub fn may_have_leftovers(state_dir: &Path) -> bool {
+    state_dir.join(FLAG_FILE).exists()
+}
+
+pub struct Mark {
+    /// The lock file's device and inode, which a copy of the folder does not share.
+    pub value: String,
+    flag: PathBuf,
+}
+
+impl Mark {
+    /// The caller holds the folder's lock.
+    pub fn of(state_dir: &Path) -> io::Result<Self> {
+        let lock = fs::metadata(state_dir.join(LOCK_FILE))?;
+        let value = format!("{}:{}", lock.dev(), lock.ino());
+        Ok(Self { value, flag: state_dir.join(FLAG_FILE) })
+    }
+
+    /// A disk that refuses this does not keep the job from running: the tripwires still cover it.
+    pub fn set_running(&self, running: bool) {
+        _ = if running { File::create(&self.flag).map(drop) } else { fs::remove_file(&self.flag) };
+    }
+
+    pub async fn kill_leftovers(&self) {
+        if !self.flag.exists() {
+            return;
+        }
+        if let Some(found) = tree::any(self.bearers()) {
+            let (count, first) = (found.len(), found[0]);
+            tracing::warn!("killing {count} leftover processes of the last job, from pid {first}");
+            tree::kill_until_gone(|| tree::any(self.bearers())).await;
+        }
+        self.set_running(false);
+    }
+
+    fn bearers(&self) -> Vec<Pid> {
+        let entry = format!("{VARIABLE}={}", self.value);
+        let bears_mark = |pid: &Pid| {
+            let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+            environment.split(|&byte| byte == 0).any(|found| found == entry.as_bytes())
+        };
+        let names = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids = names.filter_map(|name| Pid::from_raw(name.file_name().to_str()?.parse().ok()?));
+        pids.filter(|&pid| pid != getpid()).filter(bears_mark).collect()
+    }
+}
