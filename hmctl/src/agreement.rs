@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use anstream::eprintln;
 use anyhow::{Result, bail};
-use hm_proto::control::{Request, Status};
-use hm_proto::node::{Bar, State};
+use hm_client::control::{Request, Status};
+use hm_proto::node::State;
+use hm_proto::policy::Ineligibility;
 use indicatif::ProgressBar;
 
 use crate::cluster::{Clients, Cluster};
@@ -16,18 +17,23 @@ const PREEMPTION_WAIT: Duration = Duration::from_secs(20);
 
 /// Waits until all agree on a leader. `check` fails if a node has exited.
 ///
-/// A cluster that `was_stopped` ends with its highest eligible node leading, even if a lower one
-/// was quicker to start and would now keep its place.
+/// If `started` are a majority, the cluster was stopped. It ends with its highest eligible node
+/// leading, even if a lower one of them was quicker and would now keep its place. A leader that was
+/// running before is left alone: it may have the newest data.
 pub async fn agreement<'a>(
     cluster: &'a Cluster,
     mut check: impl FnMut() -> Result<()>,
-    was_stopped: bool,
+    started: &[usize],
     logs: &str,
     bar: &ProgressBar,
 ) -> Result<Survey<'a>> {
+    let was_stopped = started.len() >= cluster.topology.settings.mesh.quorum();
     let survey = any_leader(cluster, &mut check, was_stopped, logs, bar).await?;
     let outranked = higher_nodes(&survey).any(|status| status.bar.is_none());
-    let Some(lower) = survey.leader.filter(|_| was_stopped && outranked) else { return Ok(survey) };
+    let Some(lower) = survey.leader.filter(|it| was_stopped && outranked && started.contains(it))
+    else {
+        return Ok(survey);
+    };
     cluster.ask(survey.node(lower), Request::StandAside).await?;
     let has_left = |survey: &Survey| check().map(|()| survey.leader != Some(lower));
     cluster.survey_until(&mut Clients::default(), has_left).await?;
@@ -46,7 +52,7 @@ async fn any_leader<'a>(
     let (began, mut agreed_at, mut stuck_since) = (Instant::now(), None, None);
     // Whoever runs `up` wants the highest node to lead, however often it was killed before.
     let mut clients = Clients::default();
-    while cluster.survey_with(Request::Forgive, &mut clients).await.statuses().count()
+    while cluster.survey_with(Request::ResetBackOff, &mut clients).await.statuses().count()
         < clients.0.len()
         && began.elapsed() < limit
     {
@@ -56,12 +62,12 @@ async fn any_leader<'a>(
     let done = |survey: &Survey| {
         check()?;
         bar.set_position(survey.agreeing as u64);
-        let count = survey.sightings.len();
+        let count = survey.replies.len();
         if survey.agreeing == count && !(0..count).any(|index| survey.is_stopping(index)) {
             if was_stopped {
                 // Only a check that has run gives a reason.
                 let unchecked =
-                    |s: &Status| s.bar == Some(Bar::Unhealthy) && s.bar_detail.is_none();
+                    |s: &Status| s.bar == Some(Ineligibility::Unhealthy) && s.bar_detail.is_none();
                 let waited = agreed_at.get_or_insert_with(Instant::now).elapsed();
                 return Ok(!higher_nodes(survey).any(unchecked) || waited > PREEMPTION_WAIT);
             }
@@ -79,8 +85,8 @@ async fn any_leader<'a>(
             bail!("the nodes cannot all link, because {outdated}");
         }
         // All are up, but none may lead. They stay up, since the remedy needs them running.
-        let barred = survey.statuses().filter(|(_, status)| status.bar.is_some()).count();
-        stuck_since = (barred == count).then(|| stuck_since.unwrap_or_else(Instant::now));
+        let ineligible = survey.statuses().filter(|(_, status)| status.bar.is_some()).count();
+        stuck_since = (ineligible == count).then(|| stuck_since.unwrap_or_else(Instant::now));
         if began.elapsed() > limit {
             bail!(
                 "the nodes did not agree within {limit:.0?}: {}; read their logs {logs}, and if the \
@@ -93,9 +99,9 @@ async fn any_leader<'a>(
     cluster.survey_until(&mut clients, done).await
 }
 
-/// A node that has just come back, and is about to take office from a lower one.
+/// A node that has just come back, and is about to take over from a lower one.
 pub fn heir<'a>(survey: &'a Survey) -> Option<&'a Status> {
-    let handing_over = survey.status(survey.leader?)?.office.is_some_and(|office| office.leaving);
+    let handing_over = survey.status(survey.leader?)?.office.is_some_and(|it| it.leaving);
     let is_coming = |status: &&Status| {
         let soon = status.preempts_in.is_some_and(|wait| wait < PREEMPTION_WAIT);
         status.bar.is_none() && (soon || handing_over || status.state == State::Candidate)
@@ -110,7 +116,7 @@ fn higher_nodes<'a>(survey: &'a Survey) -> impl Iterator<Item = &'a Status> {
 }
 
 pub fn holdout(survey: &Survey) -> String {
-    let troubled = (0..survey.sightings.len()).find_map(|index| {
+    let troubled = (0..survey.replies.len()).find_map(|index| {
         let notes = crate::view::table::notes(survey, index);
         (!notes.is_empty()).then(|| format!("{}: {}", survey.node(index).name, notes.join("; ")))
     });

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use hm_cli::{Manual, inherited};
 use hm_proto::mesh::Position;
-use hmnode::daemon::{Manual, inherited};
 
 use crate::commands::{dashboard, deploy, generate, kill, sim, status, up, watch};
 
@@ -47,13 +47,13 @@ pub enum Command {
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<String>,
     },
-    /// Bar nodes from office, with an orderly handover; they still vote and route
+    /// Keep nodes from leading, with an orderly handover; they still vote and route
     Drain {
         /// Each by name or position
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<String>,
     },
-    /// Let nodes take office again, and end any back-off
+    /// Let nodes lead again, and end any back-off
     Undrain {
         /// Each by name or position
         #[arg(required = true, value_name = "NODE")]

@@ -6,24 +6,24 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use hm_proto::control::{Request, Status};
-use hm_proto::hello::Terms;
+use hm_client::Key;
+use hm_client::control::{Request, Status};
+use hm_client::files::read_topology;
+use hm_client::{Client, NetError};
+use hm_proto::config::Parameters;
 use hm_proto::topology::{NodeEntry, Topology};
-use hmnode::Key;
-use hmnode::files::read_topology;
-use hmnode::net::{Client, NetError};
 use tokio::sync::Semaphore;
 
 use crate::folder::Folder;
 use crate::local::{Life, Process};
 use crate::resolver::Resolver;
-use crate::survey::{NOT_RUNNING, Sighting, Survey};
+use crate::survey::{NOT_RUNNING, Reply, Survey};
 
 /// A node that takes longer than this over a step is reported as not answering.
-pub const PATIENCE: Duration = Duration::from_secs(1);
+pub const ANSWER_LIMIT: Duration = Duration::from_secs(1);
 /// A local process that is neither frozen nor gone is only waiting its turn on a busy machine, and
 /// so is this one.
-const LOCAL_PATIENCE: Duration = Duration::from_secs(10);
+const LOCAL_ANSWER_LIMIT: Duration = Duration::from_secs(10);
 /// Nodes asked at once. More would only queue, and time out, behind each other's handshakes.
 const AT_ONCE: usize = 32;
 /// A node that is slower than this stops counting against that limit, so silent ones hold up nobody.
@@ -32,7 +32,7 @@ const SLOW: Duration = Duration::from_millis(100);
 pub struct Cluster {
     pub folder: Folder,
     pub topology: Topology,
-    terms: Terms,
+    parameters: Parameters,
     pub key: Key,
     resolver: Resolver,
 }
@@ -47,8 +47,8 @@ impl Cluster {
     }
 
     pub fn new(folder: &Folder, topology: Topology, key: Key) -> Self {
-        let terms = Terms::new(&topology.settings);
-        Self { folder: folder.clone(), terms, topology, key, resolver: Resolver::new() }
+        let parameters = topology.settings.parameters();
+        Self { folder: folder.clone(), parameters, topology, key, resolver: Resolver::new() }
     }
 
     pub fn lease(&self) -> Duration {
@@ -64,16 +64,16 @@ impl Cluster {
     }
 
     pub async fn connect(&self, node: &NodeEntry) -> Result<Client, NetError> {
-        self.connect_within(node, PATIENCE).await
+        self.connect_within(node, ANSWER_LIMIT).await
     }
 
     async fn connect_within(&self, node: &NodeEntry, limit: Duration) -> Result<Client, NetError> {
         let found = self.resolver.find(node.control()).await?;
-        Client::connect(node, &found, &self.terms, &self.key, limit).await
+        Client::connect(node, &found, &self.parameters, &self.key, limit).await
     }
 
     pub async fn ask(&self, node: &NodeEntry, request: Request) -> Result<Status, NetError> {
-        self.connect(node).await?.ask(request, PATIENCE).await
+        self.connect(node).await?.ask(request, ANSWER_LIMIT).await
     }
 
     /// Asks every node for its status.
@@ -91,7 +91,7 @@ impl Cluster {
             let prompt = tokio::time::timeout(SLOW, &mut visit).await;
             drop(turn);
             match prompt {
-                Ok(sighting) => sighting,
+                Ok(reply) => reply,
                 Err(_) => visit.await,
             }
         });
@@ -110,18 +110,18 @@ impl Cluster {
             if done(&survey)? {
                 return Ok(survey);
             }
-            let pause = (began.elapsed() * 2).clamp(Duration::from_millis(10), PATIENCE);
+            let pause = (began.elapsed() * 2).clamp(Duration::from_millis(10), ANSWER_LIMIT);
             tokio::time::sleep(pause).await;
         }
     }
 
     /// What an answer, or the lack of one, says of a node.
-    pub fn sighting(
+    pub fn reply(
         &self,
         node: &NodeEntry,
         answer: Result<Status, NetError>,
         client: Option<&Client>,
-    ) -> Sighting {
+    ) -> Reply {
         let process = Process::find(&self.folder.node(&node.name));
         let status = answer.map_err(|error| match error {
             _ if process.is_some_and(|process| process.life() == Life::Frozen) => "frozen".into(),
@@ -134,17 +134,12 @@ impl Cluster {
             error => error.to_string(),
         });
         let difference = client.and_then(|client| client.difference.clone());
-        Sighting { status, pid: process.map(Process::pid), difference }
+        Reply { status, pid: process.map(Process::pid), difference }
     }
 
-    async fn visit(
-        &self,
-        node: &NodeEntry,
-        request: Request,
-        kept: &mut Option<Client>,
-    ) -> Sighting {
+    async fn visit(&self, node: &NodeEntry, request: Request, kept: &mut Option<Client>) -> Reply {
         let life = Process::find(&self.folder.node(&node.name)).map(Process::life);
-        let limit = if life == Some(Life::Running) { LOCAL_PATIENCE } else { PATIENCE };
+        let limit = if life == Some(Life::Running) { LOCAL_ANSWER_LIMIT } else { ANSWER_LIMIT };
         let mut answer = match kept {
             _ if life == Some(Life::Frozen) => Err(NetError::Timeout),
             Some(client) => client.ask(request, limit).await,
@@ -156,6 +151,6 @@ impl Cluster {
             answer = async { kept.insert(connected.await?).ask(request, limit).await }.await;
         }
         kept.take_if(|_| answer.is_err());
-        self.sighting(node, answer, kept.as_ref())
+        self.reply(node, answer, kept.as_ref())
     }
 }

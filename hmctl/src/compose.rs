@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use hm_client::files::KEY_FILE;
 use hm_proto::topology::NodeEntry;
-use hmnode::files::KEY_FILE;
 
 use crate::cluster::Cluster;
 use crate::failure::refuse;
@@ -61,6 +61,14 @@ impl Compose {
             Some(Container { id: words.next()?, state: words.next()?, service: words.next()? })
         };
         Ok(listed.lines().filter_map(container).collect())
+    }
+
+    /// The nodes that have no process.
+    pub fn absent(&self, cluster: &Cluster) -> Result<Vec<usize>> {
+        let (containers, nodes) = (self.containers()?, &cluster.topology.nodes);
+        let is_live =
+            |node| containers.iter().any(|it| it.service == service(node) && it.is_live());
+        Ok((0..nodes.len()).filter(|&index| !is_live(&nodes[index])).collect())
     }
 
     /// Signals a node, and returns when Docker was asked to. `None` if it is not running.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use clap::Parser;
+use hm_cli::flags::positive;
 use hm_proto::topology::parse_duration;
-use hmnode::daemon::positive;
 use humantime::format_duration;
 
 #[derive(Clone, Debug, Default, Parser)]
@@ -57,7 +57,7 @@ impl Duties {
         Self::try_parse_from(arguments).ok()
     }
 
-    /// The `earlier` job, with these flags in place of its own.
+    /// These, with the `earlier` ones in place of what is not given.
     pub fn over(self, earlier: Self) -> Self {
         Self {
             check: self.check.or(earlier.check),
@@ -65,7 +65,7 @@ impl Duties {
             check_timeout: self.check_timeout.or(earlier.check_timeout),
             check_failures: self.check_failures.or(earlier.check_failures),
             stop_grace: self.stop_grace.or(earlier.stop_grace),
-            job: earlier.job,
+            job: if self.job.is_empty() { earlier.job } else { self.job },
         }
     }
 }

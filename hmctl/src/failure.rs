@@ -21,6 +21,6 @@ pub(crate) use refuse;
 
 pub fn report(error: &anyhow::Error) -> ExitCode {
     anstream::eprintln!("{BAD}error:{BAD:#} {error:#}");
-    let bad_file = matches!(error.downcast_ref(), Some(hmnode::Error::File { .. }));
+    let bad_file = error.is::<hm_client::BadFile>();
     ExitCode::from(if bad_file || error.is::<Usage>() || error.is::<UnknownNode>() { 2 } else { 1 })
 }

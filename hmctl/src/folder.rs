@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use atomic_write_file::unix::OpenOptionsExt as _;
-use hmnode::files::KEY_FILE;
+use hm_client::files::KEY_FILE;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// A name may be any text, so all but these is escaped in a file name.

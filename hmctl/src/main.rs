@@ -18,6 +18,6 @@ mod view;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    hmnode::daemon::inherited::reset_process();
+    hm_cli::inherited::reset_process();
     commands::run(args::parse()).unwrap_or_else(|error| failure::report(&error))
 }

@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use hm_client::{NetError, look_up};
 use hm_proto::topology::Address;
-use hmnode::net::{NetError, look_up};
 use tokio::sync::Semaphore;
 
 /// Long enough for the system's resolver to give up on two dead name servers, and try a third.

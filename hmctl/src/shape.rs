@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::value_parser;
-use hm_proto::election::{Algorithm, Grouping};
+use hm_proto::config::{Algorithm, Grouping};
 use hm_proto::mesh::{MAX_NODES, MAX_SIZE, Mesh};
 use hm_proto::topology::{IdOrder, Settings};
 

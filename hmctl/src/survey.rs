@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use hm_proto::control::Status;
-use hm_proto::election::Record;
+use hm_client::control::Status;
+use hm_proto::election::RoundSummary;
 use hm_proto::mesh::resilience::indispensable;
 use hm_proto::mesh::{Edge, Link, Position};
-use hm_proto::node::{Bar, State};
+use hm_proto::node::State;
+use hm_proto::policy::Ineligibility;
 use hm_proto::topology::{NodeEntry, Topology};
 use hm_proto::types::{Round, Term};
 
@@ -14,7 +15,7 @@ use hm_proto::types::{Round, Term};
 pub const NOT_RUNNING: &str = "not running";
 
 /// One node's answer, or why there is none.
-pub struct Sighting {
+pub struct Reply {
     pub status: Result<Status, String>,
     /// Its local process, if `up` started one.
     pub pid: Option<i32>,
@@ -25,8 +26,8 @@ pub struct Sighting {
 /// Nodes are given by their place in the topology.
 pub struct Survey<'a> {
     pub topology: &'a Topology,
-    pub sightings: Vec<Sighting>,
-    /// The node that says it holds office, and how many name it and its term.
+    pub replies: Vec<Reply>,
+    /// The node that says it leads, and how many name it and its term.
     pub leader: Option<usize>,
     pub agreeing: usize,
     /// The leader's term, or else the highest that any node has seen.
@@ -45,17 +46,17 @@ pub struct Cost {
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(topology: &'a Topology, sightings: Vec<Sighting>) -> Self {
+    pub fn new(topology: &'a Topology, replies: Vec<Reply>) -> Self {
         let mut survey = Self {
             topology,
-            sightings,
+            replies,
             leader: None,
             agreeing: 0,
             term: Term(0),
             group: Vec::new(),
             with_job: 0,
         };
-        // The answers are not of one instant, so two may claim office. The later term is the truth.
+        // The answers are not of one instant, so two may say that they lead. The later term is the truth.
         let leaders = survey.statuses().filter(|(_, status)| status.state == State::Leader);
         let leader =
             leaders.max_by_key(|(_, status)| status.term).map(|(index, s)| (index, s.term));
@@ -75,11 +76,11 @@ impl<'a> Survey<'a> {
     }
 
     pub fn status(&self, index: usize) -> Option<&Status> {
-        self.sightings[index].status.as_ref().ok()
+        self.replies[index].status.as_ref().ok()
     }
 
     pub fn statuses(&self) -> impl Iterator<Item = (usize, &Status)> {
-        (0..self.sightings.len()).filter_map(|index| Some((index, self.status(index)?)))
+        (0..self.replies.len()).filter_map(|index| Some((index, self.status(index)?)))
     }
 
     pub fn quorum(&self) -> usize {
@@ -120,8 +121,8 @@ impl<'a> Survey<'a> {
 
     /// Names a node that was started before an edit on which all must agree, with the remedy.
     pub fn outdated(&self) -> Option<String> {
-        self.sightings.iter().zip(&self.topology.nodes).find_map(|(sighting, node)| {
-            let (name, difference) = (&node.name, sighting.difference.as_ref()?);
+        self.replies.iter().zip(&self.topology.nodes).find_map(|(reply, node)| {
+            let (name, difference) = (&node.name, reply.difference.as_ref()?);
             Some(format!(
                 "{name} runs with another topology ({difference}); run `hmctl down`, then `up`"
             ))
@@ -145,7 +146,7 @@ impl<'a> Survey<'a> {
 
     /// Whether the node answers, but is about to exit.
     pub fn is_stopping(&self, index: usize) -> bool {
-        self.status(index).is_some_and(|status| status.bar == Some(Bar::Stopping))
+        self.status(index).is_some_and(|status| status.bar == Some(Ineligibility::Stopping))
     }
 
     /// Whether both ends answer, and say that the link works.
@@ -172,16 +173,16 @@ impl<'a> Survey<'a> {
     /// Why there is no agreed leader, with the remedy if one is needed.
     pub fn trouble(&self) -> Option<String> {
         let (answering, quorum) = (self.statuses().count(), self.quorum());
-        let (total, linked) = (self.sightings.len(), self.group.len());
+        let (total, linked) = (self.replies.len(), self.group.len());
         Some(match self.leader {
             _ if self.agreed_leader().is_some() => return None,
             Some(leader) => format!(
-                "{} holds office, but only {} nodes confirm it, and a majority is {quorum}",
+                "{} leads, but only {} nodes confirm it, and a majority is {quorum}",
                 self.node(leader).name,
                 self.agreeing
             ),
             None if answering == 0 => {
-                let why = self.sightings[0].status.as_ref().err()?;
+                let why = self.replies[0].status.as_ref().err()?;
                 format!("no node answers ({}: {why})", self.node(0).name)
             }
             None if answering < quorum => {
@@ -197,7 +198,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Every node's share of the last election that the leader saw, or else of the latest.
-    pub fn records(&self) -> Vec<(usize, &Record)> {
+    pub fn summaries(&self) -> Vec<(usize, &RoundSummary)> {
         let all = || {
             self.statuses().filter_map(|(index, status)| Some((index, status.election.as_ref()?)))
         };
@@ -207,7 +208,7 @@ impl<'a> Survey<'a> {
     }
 
     pub fn cost(&self) -> Option<Cost> {
-        let records = self.records();
+        let records = self.summaries();
         let sent =
             |phase: usize| records.iter().map(|(_, record)| u64::from(record.sent[phase])).sum();
         let took = records.iter().map(|(_, record)| record.took).max()?;

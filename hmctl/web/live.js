@@ -168,7 +168,7 @@ class Dashboard {
 }
 
 /**
- * @param {Snapshot["timeline"][number]} spell
+ * @param {Snapshot["timeline"][number]} entry
  * @returns {HTMLElement}
  */
 function timelineRow({ leader, term, at_ms, failover_ms }) {

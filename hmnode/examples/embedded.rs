@@ -20,7 +20,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     while let Some(mut office) = node.office().await {
         let term = office.term();
         tokio::select! {
-            // Office is looked at first, so that no work is done after a pause that has ended it.
+            // The `Office` is looked at first, so that no work is done after a pause that has ended it.
             biased;
             end = office.ended() => println!("term {term} is over: {end:?}"),
             () = count(term) => {}

@@ -1,18 +1,18 @@
 //! Why a node cannot start.
 
-use std::fmt::Display;
 use std::io;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use hm_proto::topology::{FileError, UnknownNode};
+use hm_client::BadFile;
+use hm_proto::topology::UnknownNode;
 
 /// Each error names its cause and the remedy.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A topology, key or state file cannot be used.
-    #[error("{}{}: {problem}; {remedy}", .path.display(), .line.map(|n| format!(":{n}")).unwrap_or_default())]
+    #[error("{}", BadFile::describe(.path, *.line, .problem, .remedy))]
     File { path: PathBuf, line: Option<usize>, problem: String, remedy: String },
     #[error(transparent)]
     UnknownNode(#[from] UnknownNode),
@@ -23,14 +23,9 @@ pub enum Error {
     System(#[from] io::Error),
 }
 
-impl Error {
-    pub(crate) fn file(path: &Path, problem: impl Display, remedy: impl Display) -> Self {
-        let (problem, remedy) = (problem.to_string(), remedy.to_string());
-        Self::File { path: path.into(), line: None, problem, remedy }
-    }
-
-    pub(crate) fn at_line(path: &Path, FileError { line, problem, remedy }: FileError) -> Self {
-        Self::File { path: path.into(), line: Some(line), problem, remedy }
+impl From<BadFile> for Error {
+    fn from(BadFile { path, line, problem, remedy }: BadFile) -> Self {
+        Self::File { path, line, problem, remedy }
     }
 }
 

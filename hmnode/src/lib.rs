@@ -11,7 +11,7 @@
 //!     let term = office.term();
 //!     tokio::select! {
 //!         biased;
-//!         end = office.ended() => println!("office is ending: {end:?}"),
+//!         end = office.ended() => println!("the term is ending: {end:?}"),
 //!         () = work(term) => {}
 //!     }
 //!     // `office` is dropped here, which lets a successor start.
@@ -22,28 +22,27 @@
 //! No watchdog stands over an embedded node: if the program is paused, its work goes on when it
 //! wakes, until it next looks at its [`Office`]. Send [`Office::term`] with every write, and have
 //! the store refuse a lower term than it has seen.
+//!
+//! With `default-features = false` the daemon is left out, and with it clap, axum and prometheus.
+
+// The daemon alone uses some of the engine's services.
+#![cfg_attr(not(feature = "daemon"), allow(dead_code, unused_imports))]
 
 mod clock;
-// These three are shared with `hmctl`, and may change in any release.
-#[doc(hidden)]
-pub mod daemon;
-#[doc(hidden)]
-pub mod files;
-#[doc(hidden)]
-pub mod net;
-
+#[cfg(feature = "daemon")]
+mod daemon;
 mod engine;
 mod error;
-mod key;
+mod handle;
+mod leadership;
+mod net;
 mod node;
 mod office;
 mod state_file;
 
+#[cfg(feature = "daemon")]
+pub use daemon::main as run_daemon;
 pub use error::Error;
-pub use hm_proto::control::Status;
-#[doc(hidden)]
-pub use key::Key;
+pub use hm_client::control::Status;
 pub use node::{Config, Node};
 pub use office::{End, Office};
-#[doc(hidden)]
-pub use state_file::{STATE_FILE, stored_term};

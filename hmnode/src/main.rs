@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    hmnode::daemon::main()
+    hmnode::run_daemon()
 }

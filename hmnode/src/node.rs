@@ -1,26 +1,33 @@
 //! Starting a node, and the handle to it.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hm_proto::control::Status;
-use hm_proto::hello::{Body, Hello, Terms};
+use hm_client::Key;
+use hm_client::control::Status;
+use hm_client::files::{KEY_FILE, read_topology};
+use hm_client::state::Stamp;
+use hm_proto::config::Algorithm;
 use hm_proto::mesh::Link;
-use hm_proto::node::Input;
-use hm_proto::topology::{Address, NodeEntry, Topology};
+use hm_proto::node::StateMachine;
+use hm_proto::policy::Order;
+use hm_proto::topology::{NodeEntry, Topology};
 use hm_proto::types::BootId;
-use socket2::{Domain, Socket, Type};
+use hm_proto::wire::{Body, Hello};
 use tokio::runtime::Runtime;
 
-use crate::engine::{Command, Engine, Handle, Names};
-use crate::files::{KEY_FILE, read_topology};
+use crate::clock;
+use crate::engine::{Engine, Meter, Names};
+use crate::error::Error;
+use crate::handle::{Command, Handle};
+use crate::net::listen::{bind, listen_for};
 use crate::net::peer::Host;
 use crate::net::{accept, dial};
-use crate::state_file::{Stamp, StateFile};
-use crate::{Error, Key, Office};
+use crate::office::Office;
+use crate::state_file::StateFile;
 
 /// A status must fit one message.
 const MAX_REASON_CHARS: usize = 500;
@@ -40,7 +47,7 @@ pub struct Config {
     pub listen: Option<SocketAddr>,
     /// Take over state that was written before the cluster's positions changed.
     pub restamp: bool,
-    /// False keeps the node out of office until [`Node::set_healthy`] says otherwise.
+    /// False keeps the node from leading until [`Node::set_healthy`] says otherwise.
     pub healthy: bool,
 }
 
@@ -68,6 +75,7 @@ impl Config {
 /// Dropping it begins the same orderly stop as [`Node::stop`], without waiting.
 pub struct Node {
     pub(crate) engine: Handle,
+    pub(crate) algorithm: Algorithm,
     name: String,
     kill_margin: Duration,
 }
@@ -75,13 +83,17 @@ pub struct Node {
 impl Node {
     /// Reads the files, locks the state folder, opens the port and joins the mesh.
     pub fn start(config: Config) -> Result<Self, Error> {
+        Self::start_metered(config, Meter::new(|_| ()))
+    }
+
+    pub(crate) fn start_metered(config: Config, meter: Meter) -> Result<Self, Error> {
         let topology = read_topology(&config.topology)?;
         let me = &topology.nodes[topology.find(&config.node)?];
         let key = Key::read(&config.key_file.unwrap_or(config.topology.with_file_name(KEY_FILE)))?;
-        let terms = Terms::new(&topology.settings);
+        let parameters = topology.settings.parameters();
         let stamp = Stamp {
-            cluster_id: terms.cluster_id.clone(),
-            positions: terms.positions,
+            cluster_id: parameters.cluster_id.clone(),
+            positions: parameters.positions,
             node: me.position,
             name: crc32fast::hash(me.name.as_bytes()),
         };
@@ -89,46 +101,49 @@ impl Node {
         let listener = config.listen.map_or_else(|| listen_for(&me.address), bind)?;
 
         let boot = BootId(getrandom::u64().map_err(io::Error::other)?);
-        let mut settings = topology.settings.config(topology.settings.plan(), me.rank());
-        settings.healthy = config.healthy;
-        let timing = settings.timing;
+        let mut options = topology.settings.node_options()(me.rank());
+        options.policy.healthy = config.healthy;
+        let (timing, algorithm) = (options.timing, topology.settings.algorithm);
+        let node = StateMachine::new(clock::now(), options, boot, stored);
         let runtime = Background::new()?;
         let entered = runtime.get().enter();
-        let started = tokio::net::TcpListener::from_std(listener).and_then(|listener| {
-            Ok((listener, Engine::new(settings, boot, stored, state_file, Names::new(&topology))?))
-        });
-        let (listener, (engine, handle)) = started?;
-        tracing::info!(address = %listener.local_addr()?, term = stored.term.0, "{} starts", me.name);
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        let (engine, handle) = Engine::new(node, state_file, Names::new(&topology), meter)?;
+        tracing::info!(address = %listener.local_addr()?, term = stored.hard.term.0, "{} starts", me.name);
 
         let host = Arc::new(Host {
             key,
             hello: Hello {
                 name: me.name.clone(),
-                body: Body { terms, node: Some((me.position, boot)) },
+                body: Body { parameters, node: Some((me.member(), boot)) },
             },
-            position: me.position,
             lease: timing.lease,
             neighbours: neighbours(&topology, me)
-                .map(|(link, node)| (link, node.name.clone()))
+                .map(|node| (node.member(), node.name.clone()))
                 .collect(),
             engine: handle.clone(),
         });
         let mut tasks = tokio::task::JoinSet::new();
-        for (link, node) in neighbours(&topology, me).filter(|_| me.position.is_black()) {
-            tasks.spawn(dial::keep_dialling(host.clone(), link, node.address.clone()));
+        for node in neighbours(&topology, me).filter(|_| me.position.is_black()) {
+            tasks.spawn(dial::keep_dialling(host.clone(), node.member(), node.address.clone()));
         }
         tasks.spawn(accept::serve(listener, host));
         drop(entered);
         let drive = move || runtime.get().block_on(engine.run(tasks));
         std::thread::Builder::new().name("engine".into()).spawn(drive)?;
-        Ok(Self { engine: handle, name: me.name.clone(), kill_margin: timing.kill_margin })
+        Ok(Self {
+            engine: handle,
+            algorithm,
+            name: me.name.clone(),
+            kill_margin: timing.kill_margin,
+        })
     }
 
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Waits until this node holds office. Each spell is given out once. `None` after a stop.
+    /// Waits until this node leads. Each term is given out once. `None` after a stop.
     ///
     /// From the first call on, the node counts as having work: with `preempt = "auto"` it keeps
     /// its place as leader when a higher ID returns.
@@ -141,7 +156,7 @@ impl Node {
         self.engine.status().await
     }
 
-    /// While unhealthy the node takes no office, and hands over any that it holds. `Err` gives the
+    /// While unhealthy the node does not lead, and hands over if it does. `Err` gives the
     /// reason that `hmctl status` shows, up to 500 characters of it.
     pub fn set_healthy(&self, health: Result<(), String>) {
         let shown =
@@ -151,19 +166,19 @@ impl Node {
 
     /// The same as `hmctl drain` and `undrain`. It is stored, and survives restarts.
     pub fn set_drained(&self, drained: bool) {
-        self.engine.send(Command::Input(Input::Drain(drained)));
+        self.engine.send(Command::Order(Order::Drain(drained)));
     }
 
-    /// Hands over office, if held, and leaves the mesh. It waits for the [`Office`] to be dropped.
+    /// Hands over if it leads, and leaves the mesh. It waits for the [`Office`] to be dropped.
     pub async fn stop(&self) {
-        self.engine.send(Command::Input(Input::Stop));
+        self.engine.send(Command::Order(Order::Stop));
         self.engine.stopped().await;
     }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
-        self.engine.send(Command::Input(Input::Stop));
+        self.engine.send(Command::Order(Order::Stop));
     }
 }
 
@@ -186,37 +201,9 @@ impl Drop for Background {
     }
 }
 
-fn neighbours<'a>(
-    topology: &'a Topology,
-    me: &NodeEntry,
-) -> impl Iterator<Item = (Link, &'a NodeEntry)> {
+fn neighbours<'a>(topology: &'a Topology, me: &NodeEntry) -> impl Iterator<Item = &'a NodeEntry> {
     let position = me.position;
-    Link::ALL.into_iter().filter_map(move |link| {
-        Some((link, &topology.nodes[topology.index_of(position.across(link))?]))
-    })
-}
-
-/// A DNS name may resolve to a loopback or NAT address on its own machine, so it is not bound.
-fn listen_for(address: &Address) -> Result<TcpListener, Error> {
-    match address.ip() {
-        Some(ip) => bind((ip, address.port).into()),
-        None if address.is_loopback() => bind((Ipv4Addr::LOCALHOST, address.port).into()),
-        None => bind((Ipv6Addr::UNSPECIFIED, address.port).into())
-            .or_else(|_| bind((Ipv4Addr::UNSPECIFIED, address.port).into())),
-    }
-}
-
-pub(crate) fn bind(address: SocketAddr) -> Result<TcpListener, Error> {
-    let listen = || {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-        socket.set_reuse_address(true)?;
-        if address.is_ipv6() {
-            // `[::]` takes IPv4 too, whatever `net.ipv6.bindv6only` says.
-            socket.set_only_v6(false)?;
-        }
-        socket.bind(&address.into())?;
-        socket.listen(128)?;
-        Ok(socket.into())
-    };
-    listen().map_err(|cause| Error::Listen { address, cause })
+    Link::ALL
+        .into_iter()
+        .filter_map(move |link| Some(&topology.nodes[topology.index_of(position.across(link))?]))
 }

@@ -1,52 +1,16 @@
 //! The state folder: one lock, and one record that outlives the process.
-//!
-//! The record is a line of JSON padded with spaces, then its CRC-32 on a line: 512 bytes in all. It
-//! is overwritten in place. A disk writes one sector whole or not at all, a sync needs no journal
-//! commit, and a full disk is no obstacle. Anything else that happens to it fails the checksum.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use atomic_write_file::AtomicWriteFile;
-use hm_proto::lease::{Claimant, Promisee, Stored};
-use hm_proto::mesh::Position;
-use hm_proto::types::Term;
-use serde::{Deserialize, Serialize};
+use hm_client::BadFile;
+use hm_client::state::{self, STATE_FILE, Stamp};
+use hm_proto::node::DiskState;
+use hm_proto::policy::PolicyState;
 
-use crate::Error;
-
-/// The record's name in a state folder.
-pub const STATE_FILE: &str = "state";
 pub(crate) const LOCK_FILE: &str = "lock";
-const FORMAT: u64 = 1;
-const RECORD_BYTES: usize = 512;
-/// Eight hexadecimal digits and a newline.
-const CHECKSUM_BYTES: usize = 9;
-
-/// Whose state it is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Stamp {
-    pub cluster_id: String,
-    /// The checksum of the mesh, which fixes what a majority is.
-    pub positions: u32,
-    pub node: Position,
-    /// The checksum of the node's name. It matters only to a restamp, when positions tell nothing.
-    pub name: u32,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Record {
-    format: u64,
-    stamp: Stamp,
-    term: Term,
-    owner: Option<Claimant>,
-    /// With the length of its lease in nanoseconds.
-    promisee: Option<(Claimant, u64)>,
-    drained: bool,
-    short_spells: u8,
-}
 
 pub(crate) struct StateFile {
     path: PathBuf,
@@ -58,27 +22,19 @@ pub(crate) struct StateFile {
 impl StateFile {
     /// Locks the folder and reads what it holds. With `restamp`, state from before a change of the
     /// cluster's positions is taken over.
-    pub fn open(folder: &Path, stamp: Stamp, restamp: bool) -> Result<(Self, Stored), Error> {
+    pub fn open(folder: &Path, stamp: Stamp, restamp: bool) -> Result<(Self, DiskState), BadFile> {
         let lock = lock(folder)?;
         let path = folder.join(STATE_FILE);
-        let mut record = read(&path)?;
-        if let Some(record) = &mut record {
-            check_stamp(&path, &record.stamp, &stamp, restamp)?;
+        let mut found = state::read(&path)?;
+        if let Some((theirs, stored)) = &mut found {
+            check_stamp(&path, theirs, &stamp, restamp)?;
             // A new node is given a copy of an old one's state for the sake of its term only.
-            if record.stamp.positions != stamp.positions && record.stamp.name != stamp.name {
-                (record.drained, record.short_spells) = (false, 0);
+            if theirs.positions != stamp.positions && theirs.name != stamp.name {
+                stored.policy = PolicyState::default();
             }
         }
-        let file = Self { path, stamp, exists: record.is_some(), _lock: lock };
-        let stored =
-            record.map(|Record { term, owner, promisee, drained, short_spells, .. }| {
-                let promisee = promisee.map(|(claimant, lease)| Promisee {
-                    claimant,
-                    lease: Duration::from_nanos(lease),
-                });
-                Stored { term, owner, promisee, drained, short_spells }
-            });
-        Ok((file, stored.unwrap_or_default()))
+        let file = Self { path, stamp, exists: found.is_some(), _lock: lock };
+        Ok((file, found.map(|(_, stored)| stored).unwrap_or_default()))
     }
 
     pub fn path(&self) -> &Path {
@@ -87,8 +43,8 @@ impl StateFile {
 
     /// Returns once the state is on the disk. The file is opened by name each time, so that a
     /// write to one that has been deleted fails.
-    pub fn write(&mut self, stored: &Stored) -> io::Result<()> {
-        let bytes = self.encode(stored);
+    pub fn write(&mut self, stored: &DiskState) -> io::Result<()> {
+        let bytes = state::encode(&self.stamp, stored);
         if std::mem::take(&mut self.exists) {
             let written = OpenOptions::new().write(true).open(&self.path).and_then(|mut file| {
                 file.write_all(&bytes)?;
@@ -107,33 +63,9 @@ impl StateFile {
         self.exists = true;
         Ok(())
     }
-
-    fn encode(&self, stored: &Stored) -> Vec<u8> {
-        let Stored { term, owner, promisee, drained, short_spells } = *stored;
-        let promisee =
-            promisee.map(|promisee| (promisee.claimant, promisee.lease.as_nanos() as u64));
-        let stamp = self.stamp.clone();
-        let record = Record { format: FORMAT, stamp, term, owner, promisee, drained, short_spells };
-        let mut bytes = serde_json::to_vec(&record).expect("a record is plain data");
-        let room = RECORD_BYTES - CHECKSUM_BYTES - 1;
-        assert!(bytes.len() <= room, "a record fits one sector");
-        bytes.resize(room, b' ');
-        bytes.push(b'\n');
-        bytes.extend(checksum(&bytes).bytes());
-        bytes
-    }
 }
 
-/// The term in a state folder, or `None` if nothing is stored there yet.
-pub fn stored_term(folder: &Path) -> Result<Option<Term>, Error> {
-    Ok(read(&folder.join(STATE_FILE))?.map(|record| record.term))
-}
-
-fn checksum(bytes: &[u8]) -> String {
-    format!("{:08x}\n", crc32fast::hash(bytes))
-}
-
-fn lock(folder: &Path) -> Result<File, Error> {
+fn lock(folder: &Path) -> Result<File, BadFile> {
     let path = folder.join(LOCK_FILE);
     // NFS locks only a file that is open for writing. Elsewhere reading is enough, so a node whose
     // disk has turned read-only still starts and routes.
@@ -142,45 +74,18 @@ fn lock(folder: &Path) -> Result<File, Error> {
         .or_else(|error| File::open(&path).map_err(|_| error));
     match opened.map_err(TryLockError::Error).and_then(|file| file.try_lock().map(|()| file)) {
         Ok(file) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(Error::file(
+        Err(TryLockError::WouldBlock) => Err(BadFile::new(
             folder,
             "this state folder is in use by a running node",
             "stop that node, or give this one a folder of its own",
         )),
         Err(TryLockError::Error(error)) => {
-            Err(Error::file(folder, error, "give a state folder that this user can write"))
+            Err(BadFile::new(folder, error, "give a state folder that this user can write"))
         }
     }
 }
 
-fn read(path: &Path) -> Result<Option<Record>, Error> {
-    let mut bytes = Vec::new();
-    match File::open(path)
-        .and_then(|file| file.take(4 * RECORD_BYTES as u64).read_to_end(&mut bytes))
-    {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        Err(error) => return Err(Error::file(path, error, "let this user read it")),
-        Ok(_) => {}
-    }
-    let damaged = || {
-        let remedy = "delete it, and the node rejoins with empty state \
-                      (on one node at a time: if a majority forget a term, terms can fall)";
-        Error::file(path, "the state file is damaged", remedy)
-    };
-    let (json, sum) = bytes.split_at(bytes.len().saturating_sub(CHECKSUM_BYTES));
-    if sum != checksum(json).as_bytes() {
-        return Err(damaged());
-    }
-    let record: serde_json::Value = serde_json::from_slice(json).map_err(|_| damaged())?;
-    if record["format"] != FORMAT {
-        let problem =
-            format!("it has format {}, and this release reads {FORMAT}", record["format"]);
-        return Err(Error::file(path, problem, "use a later release"));
-    }
-    serde_json::from_value(record).map(Some).map_err(|_| damaged())
-}
-
-fn check_stamp(path: &Path, found: &Stamp, ours: &Stamp, restamp: bool) -> Result<(), Error> {
+fn check_stamp(path: &Path, found: &Stamp, ours: &Stamp, restamp: bool) -> Result<(), BadFile> {
     const OWN_FOLDER: &str = "give this node its own state folder";
     let (problem, remedy) = if found.cluster_id != ours.cluster_id {
         (format!("this state belongs to another cluster, {}", found.cluster_id), OWN_FOLDER)
@@ -192,12 +97,17 @@ fn check_stamp(path: &Path, found: &Stamp, ours: &Stamp, restamp: bool) -> Resul
     } else {
         return Ok(());
     };
-    Err(Error::file(path, problem, remedy))
+    Err(BadFile::new(path, problem, remedy))
 }
 
 #[cfg(test)]
 mod tests {
-    use hm_proto::types::{BootId, MAX_COUNTER};
+    use std::time::Duration;
+
+    use hm_proto::lease::{HardState, Promisee};
+    use hm_proto::mesh::{Mesh, Position};
+    use hm_proto::types::{BootId, MAX_COUNTER, Term};
+    use hm_proto::wire::Claimant;
 
     use super::*;
 
@@ -209,14 +119,12 @@ mod tests {
     fn a_state_of_format_1_opens_whole() {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join(STATE_FILE), include_bytes!("../testdata/state-1")).unwrap();
-        let claimant = |boot| Claimant { position: Position(0, 1, 1), boot: BootId(boot) };
+        let member = Mesh::member_at(Position(0, 1, 1));
+        let claimant = |boot| Claimant { member, boot: BootId(boot) };
         let promisee = Some(Promisee { claimant: claimant(2), lease: Duration::from_millis(500) });
-        let expected = Stored {
-            term: Term(9),
-            owner: Some(claimant(1)),
-            promisee,
-            drained: true,
-            short_spells: 3,
+        let expected = DiskState {
+            hard: HardState { term: Term(9), owner: Some(claimant(1)), promisee },
+            policy: PolicyState { drained: true, failures: 3 },
         };
         assert_eq!(StateFile::open(folder.path(), stamp(), false).unwrap().1, expected);
     }
@@ -230,16 +138,14 @@ mod tests {
             node: position,
             name: u32::MAX,
         };
-        let claimant = Claimant { position, boot: BootId(u64::MAX) };
-        let stored = Stored {
-            term: Term(MAX_COUNTER),
-            owner: Some(claimant),
-            promisee: Some(Promisee { claimant, lease: Duration::from_secs(3600) }),
-            drained: false,
-            short_spells: 255,
+        let claimant = Claimant { member: Mesh::member_at(position), boot: BootId(u64::MAX) };
+        let promisee = Some(Promisee { claimant, lease: Duration::from_secs(3600) });
+        let stored = DiskState {
+            hard: HardState { term: Term(MAX_COUNTER), owner: Some(claimant), promisee },
+            policy: PolicyState { drained: false, failures: 255 },
         };
         let open = || StateFile::open(folder.path(), stamp.clone(), false);
-        open().unwrap().0.write(&Stored::default()).unwrap();
+        open().unwrap().0.write(&DiskState::default()).unwrap();
         open().unwrap().0.write(&stored).unwrap();
         assert_eq!(open().unwrap().1, stored);
 
@@ -258,7 +164,8 @@ mod tests {
     #[test]
     fn only_a_change_of_positions_can_be_restamped() {
         let folder = tempfile::tempdir().unwrap();
-        let stored = Stored { term: Term(4), drained: true, ..Stored::default() };
+        let mut stored = DiskState::default();
+        (stored.hard.term, stored.policy.drained) = (Term(4), true);
         StateFile::open(folder.path(), stamp(), false).unwrap().0.write(&stored).unwrap();
         let open =
             |stamp, restamp| StateFile::open(folder.path(), stamp, restamp).ok().map(|o| o.1);
@@ -267,6 +174,6 @@ mod tests {
         assert_eq!(open(Stamp { positions: 8, ..stamp() }, false), None);
         assert_eq!(open(Stamp { positions: 8, ..stamp() }, true), Some(stored));
         let copied = open(Stamp { positions: 8, name: 6, ..stamp() }, true);
-        assert_eq!(copied, Some(Stored { drained: false, ..stored }));
+        assert_eq!(copied, Some(DiskState { policy: PolicyState::default(), ..stored }));
     }
 }

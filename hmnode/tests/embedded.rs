@@ -4,9 +4,10 @@ use std::io::{self, Write};
 use std::net::TcpListener;
 use std::time::Duration;
 
+use hm_client::Key;
 use hm_proto::mesh::Mesh;
 use hm_proto::topology::{Address, IdOrder, Settings, Topology, numbered_nodes};
-use hmnode::{Config, Key, Node};
+use hmnode::{Config, Node};
 use tempfile::TempDir;
 
 /// n1 of a hexagon. Its neighbours' ports are held, so that nobody else is dialled.
@@ -31,7 +32,7 @@ async fn a_huge_health_reason_is_cut_to_fit_a_status() {
     let (node, _folder, _ports) = start();
     node.set_healthy(Err("é\n".repeat(64 << 10)));
     let status = node.status().await.unwrap();
-    assert!(hm_proto::codec::encode(&status).len() < hm_proto::codec::MAX_MESSAGE);
+    assert!(hm_proto::wire::codec::encode(&status).len() < hm_proto::wire::codec::MAX_MESSAGE);
     assert!(status.bar_detail.unwrap().starts_with("é é"));
     node.stop().await;
 }

@@ -2,38 +2,25 @@
 
 use std::time::Duration;
 
-use crate::mesh::Mesh;
-
-/// How long a returning node stays up and eligible before it takes office from a lower one.
+/// How long a returning node stays up and eligible before it takes over from a lower one.
 pub const DEFAULT_HOLD_DOWN: Duration = Duration::from_secs(3);
 
 /// The longest lease or hold-down. Beyond this a mistyped unit is likelier than a wish.
 pub const MAX_SPAN: Duration = Duration::from_secs(3600);
 
-/// 500 ms up to size 3, then in proportion to the diameter, to the nearest 100 ms.
-pub fn default_lease(mesh: &Mesh) -> Duration {
-    Duration::from_millis((5 * u64::from(mesh.diameter().max(11)) + 5) / 11 * 100)
-}
-
-/// The shortest lease that is accepted: 2 ms for each hop of the diameter, and at least 20 ms.
-/// Below this a wave cannot cross the mesh and come back between two renewals.
-pub fn least_lease(mesh: &Mesh) -> Duration {
-    Duration::from_millis(2 * u64::from(mesh.diameter().max(10)))
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Timing {
     /// How long a grant binds the node that gave it, from receipt.
     pub lease: Duration,
-    /// How long a majority gives office, from the wave's send time. The 2% that it falls short of
+    /// How long a majority makes a leader for, from the wave's send time. The 2% that it falls short of
     /// the lease is the drift margin: twice the 1% by which clock rates may differ.
-    pub office: Duration,
+    pub leadership: Duration,
     /// The time between two waves.
     pub renew: Duration,
     /// How much later than usual a wave's majority may be before the leader sends another.
     pub overdue: Duration,
-    /// How long a tally waits for a neighbour before it goes up partial.
-    pub patience: Duration,
+    /// How long a tally waits for a peer before it goes up partial.
+    pub tally_wait: Duration,
     /// A link that has carried nothing for this long gets a heartbeat. Waves come sooner, so a
     /// mesh at rest sends none.
     pub beat: Duration,
@@ -48,7 +35,7 @@ pub struct Timing {
     pub listen: Duration,
     /// The most by which a node puts off an election that many may start at once.
     pub stagger: Duration,
-    /// The job is killed this long before office ends, which is the time it has to die.
+    /// The job is killed this long before leadership ends, which is the time it has to die.
     pub kill_margin: Duration,
 }
 
@@ -57,10 +44,10 @@ impl Timing {
         let thousandths = |count: u32| lease * count / 1000;
         Self {
             lease,
-            office: thousandths(980),
+            leadership: thousandths(980),
             renew: thousandths(200),
             overdue: thousandths(70),
-            patience: thousandths(25),
+            tally_wait: thousandths(25),
             beat: thousandths(250),
             silence: thousandths(400),
             hangup: thousandths(2000),

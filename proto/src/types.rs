@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::mesh::Position;
-
 /// Nanoseconds on one node's own clock, which never steps. Times of two nodes are not comparable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub u64);
@@ -64,7 +62,7 @@ macro_rules! counter {
 }
 
 counter! {
-    /// The number of one spell in office, higher than every earlier one: the fencing token.
+    /// The number of one leadership, higher than every earlier one: the fencing token.
     Term
 }
 
@@ -77,9 +75,13 @@ counter! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BootId(pub u64);
 
-/// A node's standing in an election: the higher ID wins, and the position breaks a tie.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Rank {
-    pub id: u64,
-    pub position: Position,
+/// A frame that decodes, but that no correct peer sends. It has changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the peer sent {0}")]
+pub struct Invalid(pub &'static str);
+
+impl Invalid {
+    pub(crate) fn unless(valid: bool, what: &'static str) -> Result<(), Self> {
+        if valid { Ok(()) } else { Err(Self(what)) }
+    }
 }

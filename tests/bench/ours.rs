@@ -10,7 +10,7 @@ use crate::figures::{Figures, Rest, Times, millis_since, pause, poll_for_leader}
 
 /// Leaders ended in a row before `hmctl up` brings them back.
 const BATCH: usize = 20;
-/// A leader writes once more when its spell turns steady, 30 s in. Rest begins after that.
+/// A leader writes once more when its term turns steady, 30 s in. Rest begins after that.
 const UNTIL_STEADY: Duration = Duration::from_secs(31);
 
 pub fn measure() -> Figures {

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use hm_proto::election::Algorithm;
+use hm_proto::config::Algorithm;
 use hm_proto::mesh::Mesh;
 use hm_proto::random::Random;
-use hm_proto::sim::{Setup, Violation, World, papers};
+use hm_sim::{Setup, Violation, World, papers};
 use hm_tests::{Cluster, http, root};
 
 use crate::figures::{Rest, Times, millis_since};
@@ -123,7 +123,7 @@ fn slow_network(hop: Duration, lease: Duration) -> String {
         {
             return violation.to_string();
         }
-        let Some(old) = world.leader().filter(|_| rested.is_ok() && world.spells().len() == 1)
+        let Some(old) = world.leader().filter(|_| rested.is_ok() && world.terms().len() == 1)
         else {
             unprovoked += 1;
             continue;

@@ -10,9 +10,9 @@ use crate::figures::{Times, field};
 const MINUTE: Duration = Duration::from_secs(60);
 
 fn hold(cluster: &Cluster, what: &str, minutes: u32) {
-    let (before, spells) = (cluster.leader(), cluster.terms().len());
+    let (before, terms) = (cluster.leader(), cluster.terms().len());
     std::thread::sleep(MINUTE * minutes);
-    let changes = cluster.terms().len() - spells;
+    let changes = cluster.terms().len() - terms;
     println!(
         "{what}: {changes} changes of leader in {minutes} minutes (from {before:?} to {:?})",
         cluster.leader()
@@ -38,7 +38,7 @@ pub fn delay() {
     println!("the last election: {}", network.cluster.status()["election"]);
 }
 
-/// Office goes back and forth between the top two nodes. The other 52 live through it all.
+/// Leadership goes back and forth between the top two nodes. The other 52 live through it all.
 pub fn churn() {
     let cluster = Cluster::generate("--no-preempt");
     cluster.ok("up");

@@ -60,7 +60,7 @@ fn a_failing_or_hanging_check_hands_over_and_says_why() {
     fs::write(cluster.path("sick-n6"), "").unwrap();
     cluster.wait_leader("n5");
     cluster.ok("status n6").printed("health check not passing (exit status: 7: no database)");
-    cluster.wait_log("n6", "released office");
+    cluster.wait_log("n6", "stepped down");
 
     fs::write(cluster.path("stuck-n5"), "").unwrap();
     cluster.wait_leader("n4");
@@ -179,4 +179,14 @@ fn watch_prints_each_change_of_leader_and_link() {
         watch.0.try_wait().unwrap()
     });
     assert!(exit.success());
+}
+
+#[test]
+fn bringing_back_a_majority_does_not_move_a_leader_that_was_running_all_along() {
+    let cluster = Cluster::start("--size 1 --lease 4s");
+    cluster.ok("drain n6");
+    cluster.ok("undrain n6");
+    cluster.ok("kill n6 n1 n2 n3");
+    cluster.up();
+    assert!(!cluster.log("n5").contains("handing over"), "{}", cluster.log("n5"));
 }

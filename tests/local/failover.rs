@@ -77,7 +77,7 @@ fn frozen_leaders_are_replaced_and_can_be_thawed() {
 fn stopped_leaders_hand_over_until_the_majority_is_gone() {
     let cluster = Cluster::start("");
     assert_eq!(depose(&cluster, "term", 27).len(), 26);
-    assert!(cluster.log("n54").contains("released office"));
+    assert!(cluster.log("n54").contains("stepped down"));
 }
 
 #[test]

@@ -16,7 +16,8 @@ fn wait_note(cluster: &Cluster, node: &str, text: &str) {
 #[test]
 fn a_node_with_a_failing_or_hanging_disk_stands_aside_but_a_sitting_leader_stays() {
     // Opening a folder for writing fails, and opening a pipe that nobody reads hangs.
-    for (breaker, bar) in [("mkdir", "cannot write its disk"), ("mkfifo", "slower than a lease")] {
+    for (breaker, reason) in [("mkdir", "cannot write its disk"), ("mkfifo", "slower than a lease")]
+    {
         let cluster = Cluster::start("--size 2 --hold-down 1s");
         let before = cluster.leader();
         for node in ["n24", "n23"] {
@@ -24,11 +25,11 @@ fn a_node_with_a_failing_or_hanging_disk_stands_aside_but_a_sitting_leader_stays
             fs::remove_file(&state).unwrap();
             run(Command::new(breaker).arg(state)).succeeded();
         }
-        // The leader meets its disk when its spell turns steady, and n23 when it is nominated.
-        wait_note(&cluster, "n24", bar);
+        // The leader meets its disk when its term turns steady, and n23 when it is nominated.
+        wait_note(&cluster, "n24", reason);
         assert_eq!(cluster.leader(), before);
         assert_eq!(cluster.ok("kill-leader --json").json()["new"], "n22");
-        wait_note(&cluster, "n23", bar);
+        wait_note(&cluster, "n23", reason);
     }
 }
 

@@ -87,8 +87,8 @@ fn a_slow_job_gets_its_two_seconds_and_its_successor_waits() {
         wait_until("the job", || cluster.read("events").matches("started").count() > nth);
         cluster.ok(command);
     }
-    let spell = |node| format!("started {node}\nstopping {node}\nstopped {node}\n");
-    assert_eq!(cluster.read("events"), ["n54", "n53", "n52"].map(spell).concat());
+    let term = |node| format!("started {node}\nstopping {node}\nstopped {node}\n");
+    assert_eq!(cluster.read("events"), ["n54", "n53", "n52"].map(term).concat());
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn a_job_that_cannot_be_found_is_an_error_at_start() {
 }
 
 #[test]
-fn a_program_with_an_embedded_node_is_told_when_office_begins_and_ends() {
+fn a_program_with_an_embedded_node_is_told_when_leadership_begins_and_ends() {
     let cluster = Cluster::generate("--size 1 --hold-down 100ms");
     cluster.ok("up");
     cluster.ok("kill n6");

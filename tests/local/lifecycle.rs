@@ -204,7 +204,7 @@ fn a_node_logs_json_and_hands_over_on_an_interrupt() {
     let log = fs::read_to_string(cluster.path("json.log")).unwrap();
     let lines: Vec<serde_json::Value> =
         log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(lines.iter().any(|line| line["message"] == "released office" && line["term"].is_u64()));
+    assert!(lines.iter().any(|line| line["message"] == "stepped down" && line["term"].is_u64()));
     cluster.wait_leader("n5");
 }
 

@@ -58,3 +58,16 @@ fn a_local_log_is_bounded() {
     let bytes: u64 = files.map(|file| file.unwrap().metadata().unwrap().len()).sum();
     assert!(bytes < 9 << 20, "{bytes}");
 }
+
+#[test]
+fn a_log_file_is_followed_through_a_link_and_one_that_would_hang_is_refused() {
+    let cluster = Cluster::without_top();
+    hm_tests::run(Command::new("mkfifo").arg(cluster.path("pipe"))).succeeded();
+    hm_tests::run(cluster.hmnode("n6").arg("--log-file=pipe")).exited(2).complained("a log file");
+
+    fs::write(cluster.path("real"), vec![b'\n'; 4 << 20]).unwrap();
+    std::os::unix::fs::symlink("real", cluster.path("link")).unwrap();
+    let _node = Child::spawn(cluster.hmnode("n6").arg("--log-file=link"));
+    wait_until("a new file", || cluster.read("real").contains("n6 starts"));
+    assert!(cluster.path("link").is_symlink() && cluster.read("real.1").len() == 4 << 20);
+}

@@ -45,10 +45,10 @@ fn a_rolling_restart_moves_the_leader_only_for_its_own_turn_and_return() {
     follow(&cluster, "for node in");
     let last = wait_whole(&cluster, "n54");
     assert_ne!(cluster.pid("n01"), old);
-    cluster.wait_log("n54", &format!("took office term={last}"));
+    cluster.wait_log("n54", &format!("became leader term={last}"));
     let later: Vec<u64> = cluster.terms().into_iter().filter(|&term| term > first).collect();
     assert_eq!(later.len(), 2, "{later:?}");
-    cluster.wait_log("n53", &format!("took office term={}", later[0]));
+    cluster.wait_log("n53", &format!("became leader term={}", later[0]));
 }
 
 #[test]

@@ -14,6 +14,8 @@ fn up_remembers_the_job_until_it_is_told_to_forget() {
     cluster.ok("up --check true").complained("scribe.sh");
     cluster.wait_written_above(term);
     assert_eq!(hm_tests::http::get(cluster.ports.http(6), "/leader").unwrap().0, 200);
+    cluster.ok("down");
+    cluster.ok("up -- sleep 1000").complained("--check=true");
     cluster.hmctl("up --forget").exited(2).complained("hmctl down");
     cluster.ok("down");
     cluster.ok("up --forget");
@@ -54,5 +56,7 @@ fn the_same_cluster_keeps_every_setting_that_is_not_given() {
     cluster.ok("generate --force --same-cluster --hosts hosts");
     cluster.ok("generate --force --same-cluster --hold-down 1s");
     cluster.hmctl("generate --force --same-cluster --size 2").exited(2).complained("--hosts");
-    assert!(cluster.read("topology.toml").contains("address = \"f:"));
+    assert!(
+        cluster.read("topology.toml").contains(&format!("address = \"f:{}\"", cluster.ports.base))
+    );
 }

@@ -45,6 +45,6 @@ fn the_papers_tables_are_printed_beside_ours() {
 fn a_campaign_reports_its_mix_and_a_seed_replays() {
     let folder = Cluster::empty();
     folder.ok("sim --faults --seeds 50").printed("50 seeds kept every promise");
-    let replay = || folder.ok("sim --faults --seed 7 --trace").printed("TookOffice").stdout;
+    let replay = || folder.ok("sim --faults --seed 7 --trace").printed("Elected").stdout;
     assert_eq!(replay(), replay());
 }

@@ -229,10 +229,11 @@ impl Cluster {
         lines
     }
 
-    /// The terms with which nodes took office, in order of time.
+    /// The terms with which nodes became leader, in order of time.
     pub fn terms(&self) -> Vec<u64> {
-        let term =
-            |line: &String| line.split_once("took office term=")?.1.split(' ').next()?.parse().ok();
+        let term = |line: &String| {
+            line.split_once("became leader term=")?.1.split(' ').next()?.parse().ok()
+        };
         self.history().iter().filter_map(term).collect()
     }
 }

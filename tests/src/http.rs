@@ -18,7 +18,7 @@ pub fn send(
     path: &str,
     headers: &str,
 ) -> io::Result<TcpStream> {
-    stream.set_read_timeout(Some(crate::PATIENCE))?;
+    stream.set_read_timeout(Some(crate::WAIT_LIMIT))?;
     let host = if headers.contains("Host:") {
         String::new()
     } else {

@@ -15,13 +15,13 @@ pub use ports::Ports;
 pub use programs::{Child, Lines, Ran, Strays, program, root, run};
 
 /// Long enough for a loaded machine. It is only ever spent by a test that is failing.
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_LIMIT: Duration = Duration::from_secs(60);
 
 /// Polls until `probe` finds something. A costly probe is run less often, or it would starve the
 /// nodes that it waits for.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_LIMIT;
     loop {
         let began = Instant::now();
         if let Some(found) = probe() {

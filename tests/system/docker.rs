@@ -135,7 +135,7 @@ fn containers_go_on_through_kill_pause_disconnect_and_a_new_address() {
         rises_to(cluster.wait_leader(&next), &fault);
         assert_eq!(cluster.node(&top)["state"], "unreachable");
         docker.docker(&repair);
-        // A node that keeps failing in office would be kept out of it for longer each time.
+        // A node that keeps failing as leader would back off for longer each time.
         wait_until("the node to answer", || {
             cluster.hmctl(&format!("undrain {top}")).code == Some(0)
         });
@@ -197,12 +197,12 @@ fn hmctl_acts_through_docker_and_one_job_runs() {
     docker.health("n6").succeeded();
     run(&mut docker.deploy("job", "--force")).exited(2).complained("hmctl down");
 
-    let back_in_office = || {
+    let leads_again = || {
         run(cluster.command("undrain").arg(ODD_NAME)).succeeded();
         docker.all_follow(ODD_NAME)
     };
     for (signal, state) in [("kill", "exited"), ("term", "exited"), ("stop", "paused")] {
-        cluster.wait_written_above(back_in_office() - 1);
+        cluster.wait_written_above(leads_again() - 1);
         let failover = cluster.ok(&format!("kill-leader --json --signal {signal}")).json();
         assert_eq!((&failover["old"], &failover["new"]), (&json!(ODD_NAME), &json!("n5")));
         assert_eq!(docker.inspect("n6")["State"]["Status"], state);
@@ -211,7 +211,7 @@ fn hmctl_acts_through_docker_and_one_job_runs() {
         run(cluster.command("start").arg(ODD_NAME)).succeeded();
     }
     // A paused container's job may run for a moment on waking, so the record begins again.
-    cluster.wait_written_above(back_in_office() - 1);
+    cluster.wait_written_above(leads_again() - 1);
     fs::write(cluster.path("terms"), "").unwrap();
     cluster.ok("kill n1 --signal stop").printed("Froze n1");
     cluster.ok("start n1").printed("n1 is running");

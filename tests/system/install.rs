@@ -32,7 +32,7 @@ fn elects_and_fails_over(place: &Cluster) {
     let daemon = fs::read_link(format!("/proc/{}/exe", place.pid("n6"))).unwrap();
     assert_eq!(daemon, place.path("bin/hmnode").canonicalize().unwrap());
     let term = place.wait_written_above(0);
-    run(&mut installed("hmctl kill-leader")).succeeded().printed("took office");
+    run(&mut installed("hmctl kill-leader")).succeeded().printed("became leader");
     place.wait_written_above(term);
     run(&mut installed("hmctl down")).succeeded();
 }
@@ -61,7 +61,7 @@ fn the_packages_install_and_run() {
     package.current_dir(root()).args(["package", "--workspace", "--exclude", "hm-tests"]);
     run(package.args(["--no-verify", "--allow-dirty", "--target-dir"]).arg(place.dir()))
         .succeeded();
-    for name in ["hm-proto", "hmnode", "hmctl"] {
+    for name in ["hm-proto", "hm-sim", "hm-client", "hm-cli", "hmnode", "hmctl"] {
         let file = format!("package/{name}-{VERSION}.crate");
         run(Command::new("tar").current_dir(place.dir()).args(["-xmf", &file])).succeeded();
         for file in ["LICENSE", "README.md"] {
@@ -69,8 +69,9 @@ fn the_packages_install_and_run() {
             assert_eq!(packed, fs::read(root().join(file)).unwrap());
         }
     }
+    let libraries = ["hm-proto", "hm-client", "hm-cli", "hm-sim"];
     let patch = |name| format!("--config=patch.crates-io.{name}.path='{name}-{VERSION}'");
-    for (name, needs) in [("hmnode", &["hm-proto"][..]), ("hmctl", &["hm-proto", "hmnode"])] {
+    for (name, needs) in [("hmnode", &libraries[..3]), ("hmctl", &libraries[..])] {
         let path = format!("--path={name}-{VERSION}");
         run(install(&place).arg(path).args(needs.iter().map(patch))).succeeded();
     }

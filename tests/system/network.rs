@@ -94,11 +94,11 @@ fn a_leader_that_gets_too_few_replies_gives_up() {
     let mut network = start(24, "");
     network.block(|from, to| from <= 19 && to > 19);
     network.cluster.wait_leader("n19");
-    network.cluster.wait_log("n24", "lost office");
+    network.cluster.wait_log("n24", "lost the lease");
 }
 
 #[test]
-fn grants_that_arrive_late_give_no_office() {
+fn grants_that_arrive_late_make_no_leader() {
     // The long lease leaves time to step in between the nominee's claim and its majority.
     let mut network = start(24, "--lease 3s --no-preempt");
     network.kill(24);
@@ -108,7 +108,7 @@ fn grants_that_arrive_late_give_no_office() {
     network.heal();
     network.wait_link(23, 22, true);
     network.cluster.wait_status("n23 to follow", |status| status["agreeing"] == 23);
-    assert!(!network.cluster.log("n23").contains("took office"));
+    assert!(!network.cluster.log("n23").contains("became leader"));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use anstream::println;
 use anyhow::Result;
 use hm_proto::mesh::resilience::{Resilience, assess};
-use hm_proto::node::Preempt;
+use hm_proto::policy::Preempt;
 use hm_proto::topology::{NodeEntry, Settings};
 use humantime::format_duration;
 

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use anstream::println;
 use anyhow::{Result, bail};
-use hm_proto::control::Request;
+use hm_client::control::Request;
 
-use crate::cluster::{Clients, Cluster, PATIENCE};
+use crate::cluster::{ANSWER_LIMIT, Clients, Cluster};
 use crate::compose::Compose;
 use crate::folder::Folder;
 use crate::local::{Launch, Process, Signal};
@@ -57,18 +57,18 @@ async fn containers(folder: &Folder, compose: &Compose) -> Result<()> {
     Ok(())
 }
 
-/// Bars every node from office, the leader last, and waits for its job to stop. So the job gets
+/// Keeps every node from leading, the leader last, and waits for its job to stop. So the job gets
 /// its grace time while a majority still renews the lease, and no successor starts it again.
 pub async fn retire(cluster: &Cluster) -> Result<()> {
     let mut clients = Clients::default();
     let leader = cluster.survey(&mut clients).await.leader;
     let others = clients.0.iter_mut().enumerate().filter(|(index, _)| Some(*index) != leader);
-    let asks =
-        others.filter_map(|(_, client)| Some(client.as_mut()?.ask(Request::StandAside, PATIENCE)));
+    let asks = others
+        .filter_map(|(_, client)| Some(client.as_mut()?.ask(Request::StandAside, ANSWER_LIMIT)));
     futures_util::future::join_all(asks).await;
     // Standing aside wears off, so it is asked for again and again.
     while cluster.survey_with(Request::StandAside, &mut clients).await.leader.is_some() {
-        tokio::time::sleep(cluster.lease().min(PATIENCE) / 10).await;
+        tokio::time::sleep(cluster.lease().min(ANSWER_LIMIT) / 10).await;
     }
     Ok(())
 }

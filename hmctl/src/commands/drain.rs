@@ -5,25 +5,25 @@ use std::time::Instant;
 
 use anstream::println;
 use anyhow::{Context, Result, bail};
-use hm_proto::control::Request;
-use hm_proto::node::Bar;
+use hm_client::control::Request;
+use hm_proto::policy::Ineligibility;
 
-use crate::cluster::{Clients, Cluster, PATIENCE};
+use crate::cluster::{ANSWER_LIMIT, Clients, Cluster};
 use crate::survey::Survey;
 use crate::view::{table, warn};
 
 pub async fn run(cluster: &Cluster, queries: &[String], drained: bool) -> Result<()> {
     let indices = cluster.find_all(queries)?;
-    // The lowest go first, so that office is not handed to a node that is about to be drained.
+    // The lowest go first, so that leadership is not handed to a node that is about to be drained.
     let mut nodes: Vec<_> = indices.iter().map(|&index| &cluster.topology.nodes[index]).collect();
     nodes.sort_by_key(|node| node.rank());
     for node in nodes {
         let asked = async {
             let mut client = cluster.connect(node).await?;
             if !drained {
-                client.ask(Request::Forgive, PATIENCE).await?;
+                client.ask(Request::ResetBackOff, ANSWER_LIMIT).await?;
             }
-            client.ask(Request::Drain(drained), PATIENCE).await
+            client.ask(Request::Drain(drained), ANSWER_LIMIT).await
         };
         asked
             .await
@@ -56,9 +56,13 @@ pub async fn run(cluster: &Cluster, queries: &[String], drained: bool) -> Result
     };
     let survey = cluster.survey_until(&mut Clients::default(), done).await?;
     for status in stored.values() {
-        match status.bar.filter(|&bar| bar != Bar::Drained).and(table::bar(status)) {
+        match status
+            .bar
+            .filter(|&why| why != Ineligibility::Drained)
+            .and(table::ineligibility(status))
+        {
             _ if drained => println!("{} is drained", status.name),
-            Some(bar) => println!("{} is undrained, but still ineligible: {bar}", status.name),
+            Some(why) => println!("{} is undrained, but still ineligible: {why}", status.name),
             None => println!("{} is eligible", status.name),
         }
     }

@@ -6,14 +6,14 @@ use std::time::Duration;
 use anstream::{eprintln, println};
 use anyhow::{Context, Result};
 use clap::value_parser;
+use hm_client::Key;
+use hm_client::files::read_hosts;
 use hm_proto::mesh::{MIN_NODES, Mesh};
-use hm_proto::node::Preempt;
-use hm_proto::timing::default_lease;
+use hm_proto::policy::Preempt;
+use hm_proto::topology::default_lease;
 use hm_proto::topology::{
     Address, IdOrder, NodeEntry, Settings, Topology, check_lease, numbered_nodes, parse_duration,
 };
-use hmnode::Key;
-use hmnode::files::read_hosts;
 use humantime::format_duration;
 
 use crate::cluster::Cluster;
@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     lease: Option<Duration>,
 
-    /// How long a returning node waits before it takes office from a lower ID [default: 3s]
+    /// How long a returning node waits before it takes over from a lower ID [default: 3s]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     hold_down: Option<Duration>,
 
@@ -135,7 +135,8 @@ impl Args {
         }
         let old = self.same_cluster.then(|| Cluster::open(folder)).transpose()?;
         let key = old.as_ref().map_or_else(Key::generate, |old| Ok(old.key.clone()))?;
-        let (old, listed) = (old.map(|old| old.topology), self.listed_hosts()?);
+        let old = old.map(|old| old.topology);
+        let listed = self.listed_hosts(old.as_ref())?;
         let asked =
             listed.as_ref().map(|hosts| Mesh::with_nodes(hosts.len())).or(self.shape.chosen_mesh());
         let kept = old.as_ref().map(|old| Mesh::clone(&old.settings.mesh));
@@ -233,7 +234,7 @@ impl Args {
             (Some(Ids::Shuffled), None) => !has_ids(&cluster.topology, IdOrder::Rows),
             _ => has_ids(&cluster.topology, self.shape.id_order(0)),
         };
-        let same_addresses = match self.listed_hosts()? {
+        let same_addresses = match self.listed_hosts(None)? {
             Some(hosts) => nodes.iter().map(|node| &node.address).eq(&hosts),
             None => self.base_port.is_none_or(|port| nodes[0].control().port == port),
         };
@@ -266,8 +267,9 @@ impl Args {
         })
     }
 
-    fn listed_hosts(&self) -> Result<Option<Vec<Address>>> {
-        let port = self.base_port.unwrap_or(DEFAULT_PORT);
+    fn listed_hosts(&self, old: Option<&Topology>) -> Result<Option<Vec<Address>>> {
+        let kept = old.and_then(|old| old.nodes.iter().map(|node| node.address.port).min());
+        let port = self.base_port.or(kept).unwrap_or(DEFAULT_PORT);
         Ok(self.hosts.as_deref().map(|path| read_hosts(path, port)).transpose()?)
     }
 

@@ -6,13 +6,13 @@ use anstream::{eprintln, println};
 use anyhow::{Result, bail};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use hm_proto::control::{Request, Status};
+use hm_client::Client;
+use hm_client::control::{Request, Status};
 use hm_proto::timing::MAX_SPAN;
 use hm_proto::types::Term;
-use hmnode::net::Client;
 use serde_json::json;
 
-use crate::cluster::{Clients, Cluster, PATIENCE};
+use crate::cluster::{ANSWER_LIMIT, Clients, Cluster};
 use crate::compose::Compose;
 use crate::failure::refuse;
 use crate::local::{Launch, Process, Signal};
@@ -69,7 +69,7 @@ pub async fn strike(cluster: &Cluster, index: usize, signal: Signal) -> Result<O
     };
     let sent = Instant::now();
     process.signal(signal)?;
-    if !process.obeys(signal, sent + PATIENCE).await {
+    if !process.obeys(signal, sent + ANSWER_LIMIT).await {
         eprintln!("Waiting for {name} to exit; a job has until the end of its stop grace");
     }
     if !process.obeys(signal, sent + MAX_SPAN).await {
@@ -105,12 +105,12 @@ pub async fn leader(cluster: &Cluster, args: &LeaderArgs) -> Result<()> {
     };
     let (old, verb) = (&before.node(leader).name, past_tense(args.signal));
 
-    // Every other node is asked to speak up when it takes office. Polling would slow the election.
+    // Every other node is asked to speak up when it becomes leader. Polling would slow the election.
     let mut waiting = FuturesUnordered::new();
     clients.0[leader] = None;
     for mut client in clients.0.drain(..).flatten() {
-        if client.request(Request::AwaitOffice { above: before.term }).await.is_ok() {
-            waiting.push(taking_office(client));
+        if client.request(Request::AwaitLeadership { above: before.term }).await.is_ok() {
+            waiting.push(becoming_leader(client));
         }
     }
     let Some(sent) = strike(cluster, leader, args.signal).await? else {
@@ -142,7 +142,7 @@ pub async fn leader(cluster: &Cluster, args: &LeaderArgs) -> Result<()> {
                     json!({ "old": old, "new": new, "term": term, "failover_ms": took })
                 ),
                 false => {
-                    println!("{verb} {old}. {new} took office with term {term} after {took} ms")
+                    println!("{verb} {old}. {new} became leader with term {term} after {took} ms")
                 }
             }
             Ok(())
@@ -160,14 +160,17 @@ pub async fn leader(cluster: &Cluster, args: &LeaderArgs) -> Result<()> {
     }
 }
 
-/// Waits for the node's answer, and works out when it took office: never earlier than it did.
-async fn taking_office(mut client: Client) -> Option<(Status, Instant)> {
+/// Waits for the node's answer, and works out when it became leader: never earlier than it did.
+async fn becoming_leader(mut client: Client) -> Option<(Status, Instant)> {
     let since = |status: &Status| Some(Instant::now() - status.office?.held);
     let status = client.answer(MAX_SPAN).await.ok()?;
     let first = since(&status)?;
     // The first answer may have waited to be read.
-    let again =
-        client.ask(Request::Status, PATIENCE).await.ok().filter(|again| again.term == status.term);
+    let again = client
+        .ask(Request::Status, ANSWER_LIMIT)
+        .await
+        .ok()
+        .filter(|again| again.term == status.term);
     Some((status, again.as_ref().and_then(since).map_or(first, |second| second.min(first))))
 }
 

@@ -64,7 +64,7 @@ async fn joined<'a>(
         let late = began.elapsed() > START_LIMIT;
         for &index in indices {
             let name = &survey.node(index).name;
-            match (&survey.sightings[index].status, survey.is_stopping(index), late) {
+            match (&survey.replies[index].status, survey.is_stopping(index), late) {
                 (Err(why), _, true) => bail!("{name} cannot be reached: {why}"),
                 (_, true, true) => bail!("{name} is still stopping; start it once it has exited"),
                 (Err(_), ..) | (_, true, _) => return Ok(false),

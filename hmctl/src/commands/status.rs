@@ -28,7 +28,7 @@ pub async fn run(cluster: &Cluster, args: &Args) -> Result<ExitCode> {
     let only = args.node.as_deref().map(|query| cluster.topology.find(query)).transpose()?;
     let survey = cluster.survey(&mut Clients::default()).await;
     match (args.json, only) {
-        (true, _) => println!("{:#}", json::cluster(&survey, only)),
+        (true, _) => println!("{}", serde_json::to_string_pretty(&json::cluster(&survey, only))?),
         (false, Some(index)) => print!("{}", status::node(&survey, index)),
         (false, None) => print!("{}", status::cluster(&survey, args.all)),
     }

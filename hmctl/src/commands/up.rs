@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anstream::{eprintln, println};
 use anyhow::{Result, anyhow, bail};
-use hm_proto::control::Status;
-use hm_proto::node::Bar;
+use hm_client::control::Status;
+use hm_proto::policy::Ineligibility;
 use indicatif::ProgressBar;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -86,8 +86,6 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
         eprintln!("Thawed {}", nodes[index].name);
     }
 
-    let was_stopped = nodes.len() - absent.len() < cluster.topology.settings.mesh.quorum();
-
     // The highest start first, so that the first majority already has the final leader in it.
     absent.sort_by_key(|&index| Reverse(nodes[index].rank()));
     if !absent.is_empty() {
@@ -97,7 +95,7 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let bar = progress_bar(nodes.len() as u64);
     let survey = tokio::select! {
-        survey = start_and_wait(&cluster, &mut launcher, &absent, args.restamp, was_stopped, &bar) => survey,
+        survey = start_and_wait(&cluster, &mut launcher, &absent, args.restamp, &bar) => survey,
         _ = interrupt.recv() => Err(anyhow!(INTERRUPTED)),
         _ = terminate.recv() => Err(anyhow!(INTERRUPTED)),
     };
@@ -113,7 +111,8 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
 }
 
 fn warn_of_failed_job(survey: &Survey) {
-    let backing_off = survey.statuses().filter(|(_, status)| status.bar == Some(Bar::BackingOff));
+    let backing_off =
+        survey.statuses().filter(|(_, status)| status.bar == Some(Ineligibility::BackingOff));
     let exits = backing_off
         .filter_map(|(_, status)| Some((&status.name, status.job.as_ref()?.last_exit.as_ref()?)));
     if let Some((name, exit)) = exits.last() {
@@ -139,13 +138,11 @@ async fn containers(folder: &Folder, mut compose: Compose, args: &Args) -> Resul
     args.generate.check_against(&cluster)?;
     let all: Vec<usize> = (0..cluster.topology.nodes.len()).collect();
     eprintln!("Bringing up {} in {}", plural(all.len(), "container"), folder.0.display());
-    let live = compose.containers()?.iter().filter(|container| container.is_live()).count();
-    let was_stopped = live < cluster.topology.settings.mesh.quorum();
+    let absent = compose.absent(&cluster)?;
     compose.up(&cluster)?;
     let bar = progress_bar(all.len() as u64);
     let logs = "with `docker compose logs`";
-    let survey =
-        agreement(&cluster, || compose.check(&cluster, &all), was_stopped, logs, &bar).await?;
+    let survey = agreement(&cluster, || compose.check(&cluster, &all), &absent, logs, &bar).await?;
     bar.finish_and_clear();
     conclude(&survey)
 }
@@ -167,7 +164,11 @@ fn choose_launch(folder: &Folder, args: &Args, is_new: bool, is_running: bool) -
     }
     if launch.arguments != args.duties.arguments() {
         let words = shlex::try_join(launch.arguments.iter().map(String::as_str))?;
-        eprintln!("As before (--forget drops it): {words}");
+        let place = launch.directory.as_ref().map(|it| format!(", in {}", it.display()));
+        eprintln!(
+            "With what the last up was given (--forget drops that): {words}{}",
+            place.unwrap_or_default()
+        );
     }
     Ok(launch)
 }
@@ -177,7 +178,6 @@ async fn start_and_wait<'a>(
     launcher: &mut Launcher<'_>,
     absent: &[usize],
     restamp: bool,
-    was_stopped: bool,
     bar: &ProgressBar,
 ) -> Result<Survey<'a>> {
     bar.set_message("started");
@@ -187,7 +187,7 @@ async fn start_and_wait<'a>(
         tokio::task::yield_now().await;
     }
     let logs = format!("in {}", cluster.folder.nodes().display());
-    agreement(cluster, || launcher.check(), was_stopped, &logs, bar).await
+    agreement(cluster, || launcher.check(), absent, &logs, bar).await
 }
 
 fn conclude(survey: &Survey) -> Result<()> {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use futures_util::StreamExt;
-use hm_proto::control::Status;
+use hm_client::control::Status;
 use hm_proto::mesh::Edge;
 use hm_proto::node::State;
 use hm_proto::topology::Topology;
@@ -60,8 +60,8 @@ pub async fn run(cluster: &Cluster, args: &Args) -> Result<()> {
                 return Ok(());
             }
         }
-        let (index, sighting) = feed.next().await.expect("the feed never ends");
-        watcher.update(index, sighting.status.ok());
+        let (index, reply) = feed.next().await.expect("the feed never ends");
+        watcher.update(index, reply.status.ok());
     }
 }
 
@@ -76,21 +76,21 @@ impl Watcher<'_> {
             self.lines.push((text, json!({ "event": "node", "node": name, "up": new.is_some() })));
         }
         if let Some(new) = new.filter(|new| new.bar != old.as_ref().and_then(|old| old.bar)) {
-            let text =
-                table::bar(new).map_or("eligible".into(), |bar| format!("ineligible: {bar}"));
+            let text = table::ineligibility(new)
+                .map_or("eligible".into(), |why| format!("ineligible: {why}"));
             let object = json!({ "event": "eligibility", "node": name, "ineligible": new.bar });
             self.lines.push((format!("{name} is {text}"), object));
         }
-        let office = new.filter(|new| new.state == State::Leader).map(|new| (index, new.term));
+        let leads = new.filter(|new| new.state == State::Leader).map(|new| (index, new.term));
         for link in self.topology.settings.mesh.links(node.position).iter() {
             self.update_link(Edge::new(node.position, link));
         }
-        let took_office =
-            office.is_some_and(|(_, term)| self.leader.is_none_or(|(_, old)| term > old));
-        if took_office
-            || (office.is_none() && self.leader.is_some_and(|(leader, _)| leader == index))
+        let is_new_leader =
+            leads.is_some_and(|(_, term)| self.leader.is_none_or(|(_, old)| term > old));
+        if is_new_leader
+            || (leads.is_none() && self.leader.is_some_and(|(leader, _)| leader == index))
         {
-            self.leader = office;
+            self.leader = leads;
             self.report_leader();
         }
     }

@@ -45,11 +45,8 @@ impl Launch {
         }
         let last = Self::load(folder)?;
         let http_base_port = self.http_base_port.or(last.http_base_port);
-        if !duties.job.is_empty() {
-            return Ok(Self { http_base_port, ..self });
-        }
         let earlier = Duties::from_arguments(&last.arguments).ok_or_else(|| damaged(folder))?;
-        let directory = last.directory.or(self.directory);
+        let directory = last.directory.filter(|_| duties.job.is_empty()).or(self.directory);
         Ok(Self { http_base_port, arguments: duties.over(earlier).arguments(), directory })
     }
 

@@ -5,6 +5,8 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use procfs::FromRead;
+use procfs::process::Stat;
 use rustix::process::{self as os, Pid};
 
 use crate::folder::Folder;
@@ -102,17 +104,16 @@ impl Process {
     }
 }
 
-/// The state and start time of whatever has the pid, by proc_pid_stat(5).
+/// The state and start time of whatever has the pid.
 fn inspect(pid: Pid) -> Option<(Life, u64)> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    let life = match (*fields.first()?, *fields.get(17)?) {
+    let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
+    let life = match (stat.state, stat.num_threads) {
         // Its port and its lock are free only once the last thread has gone.
-        ("Z" | "X", "0" | "1") => Life::Gone,
-        ("T", _) => Life::Frozen,
+        ('Z' | 'X', 0 | 1) => Life::Gone,
+        ('T', _) => Life::Frozen,
         _ => Life::Running,
     };
-    Some((life, fields.get(19)?.parse().ok()?))
+    Some((life, stat.starttime))
 }
 
 fn machine_boot() -> &'static str {

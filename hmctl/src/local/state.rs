@@ -5,7 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hmnode::{STATE_FILE, stored_term};
+use hm_client::state::{STATE_FILE, stored_term};
 
 use crate::cluster::Cluster;
 use crate::failure::refuse;

@@ -1,8 +1,8 @@
 //! The web page, and the data that it is given. Both of its uses are one file that loads nothing.
 
 use hm_proto::mesh::{Edge, Position};
-use hm_proto::sim::single::Sent;
 use hm_proto::topology::Topology;
+use hm_sim::single::Sent;
 use serde_json::{Value, json};
 
 use super::table;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hm_proto::control::JobStatus;
+use hm_client::control::JobStatus;
 use hm_proto::mesh::{Edge, Position};
 use humantime::format_duration;
 
@@ -14,10 +14,10 @@ use crate::survey::{NOT_RUNNING, Survey};
 const MAX_TROUBLED: usize = 30;
 
 pub fn cluster(survey: &Survey, list_all: bool) -> String {
-    let count = survey.sightings.len();
+    let count = survey.replies.len();
     let mut parts = vec![headline(survey)];
     if survey.statuses().next().is_none() {
-        let stopped = survey.sightings[0].status.as_ref().is_err_and(|why| why == NOT_RUNNING);
+        let stopped = survey.replies[0].status.as_ref().is_err_and(|why| why == NOT_RUNNING);
         parts.push(match stopped {
             true => "Start a local cluster with `hmctl up`.\n".into(),
             false => {
@@ -42,7 +42,7 @@ pub fn cluster(survey: &Survey, list_all: bool) -> String {
 
 /// How many nodes are in each state, and the rows of those in trouble.
 fn overview(survey: &Survey) -> String {
-    let (all, mesh) = (0..survey.sightings.len(), &survey.topology.settings.mesh);
+    let (all, mesh) = (0..survey.replies.len(), &survey.topology.settings.mesh);
     let states = ["leader", "normal", "candidate", "unreachable"].into_iter().filter_map(|state| {
         let count =
             all.clone().filter(|&index| table::state(survey.status(index)) == state).count();
@@ -60,8 +60,8 @@ fn overview(survey: &Survey) -> String {
         })
     };
     let in_trouble = |&index: &usize| {
-        let barred = survey.status(index).is_none_or(|status| status.bar.is_some());
-        barred || survey.is_cut_off(index) || has_broken_link(survey.node(index).position)
+        let ineligible = survey.status(index).is_none_or(|status| status.bar.is_some());
+        ineligible || survey.is_cut_off(index) || has_broken_link(survey.node(index).position)
     };
     let troubled: Vec<usize> = all.filter(in_trouble).collect();
     let shown = troubled.iter().copied().take(MAX_TROUBLED);
@@ -76,7 +76,7 @@ fn overview(survey: &Survey) -> String {
 }
 
 pub fn node(survey: &Survey, index: usize) -> String {
-    let (node, sighting) = (survey.node(index), &survey.sightings[index]);
+    let (node, reply) = (survey.node(index), &survey.replies[index]);
     let mut rows = vec![
         ("node", format!("{}, ID {}, at {}", node.name, survey.id(index), node.position)),
         (
@@ -87,8 +87,8 @@ pub fn node(survey: &Survey, index: usize) -> String {
         ("address", node.address.to_string()),
         ("state", table::state(survey.status(index)).into()),
     ];
-    rows.extend(sighting.pid.map(|pid| ("pid", pid.to_string())));
-    if let Ok(status) = &sighting.status {
+    rows.extend(reply.pid.map(|pid| ("pid", pid.to_string())));
+    if let Ok(status) = &reply.status {
         let leader = status.leader.as_ref().map_or("none", |leader| &leader.name);
         let uptime = format_duration(Duration::from_secs(status.uptime.as_secs()));
         rows.push(("leader", format!("{leader}, term {}", status.term)));
@@ -116,7 +116,7 @@ fn describe_job(job: &JobStatus) -> String {
 }
 
 fn headline(survey: &Survey) -> String {
-    let (term, count) = (survey.term, survey.sightings.len());
+    let (term, count) = (survey.term, survey.replies.len());
     match (survey.agreed_leader(), survey.trouble()) {
         (Some(leader), _) => format!(
             "{GOOD}Leader {}{GOOD:#}, term {term}. {} of {count} nodes agree; a majority is {}.\n{}",
@@ -136,7 +136,7 @@ fn headline(survey: &Survey) -> String {
 }
 
 fn summary(survey: &Survey) -> String {
-    let all = 0..survey.sightings.len();
+    let all = 0..survey.replies.len();
     let lists = [
         ("Unreachable", all.clone().filter(|&index| survey.status(index).is_none()).collect()),
         ("Cut off", all.filter(|&index| survey.is_cut_off(index)).collect()),

@@ -1,7 +1,8 @@
 //! Plain tables, and a node's row in one.
 
 use comfy_table::{Table, presets};
-use hm_proto::control::Status;
+use hm_client::control::Status;
+use hm_client::json::NodeJson;
 use hm_proto::mesh::{Mesh, Position};
 
 use crate::survey::Survey;
@@ -42,7 +43,7 @@ pub fn nodes(survey: &Survey, indices: impl Iterator<Item = usize>) -> String {
 }
 
 pub fn state(status: Option<&Status>) -> &'static str {
-    status.map_or("unreachable", |status| status.state.name())
+    status.map_or(NodeJson::UNREACHABLE, |status| status.state.name())
 }
 
 pub fn rings(mesh: &Mesh, position: Position) -> Vec<u16> {
@@ -53,15 +54,15 @@ pub fn rings(mesh: &Mesh, position: Position) -> Vec<u16> {
 }
 
 /// Why the node is ineligible, if it is.
-pub fn bar(status: &Status) -> Option<String> {
+pub fn ineligibility(status: &Status) -> Option<String> {
     let detail = status.bar_detail.as_ref().map(|detail| format!(" ({detail})"));
-    status.bar.map(|bar| format!("{bar}{}", detail.unwrap_or_default()))
+    status.bar.map(|why| format!("{why}{}", detail.unwrap_or_default()))
 }
 
 /// All that is out of the ordinary about a node.
 pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
-    let sighting = &survey.sightings[index];
-    let status = match &sighting.status {
+    let reply = &survey.replies[index];
+    let status = match &reply.status {
         Ok(status) => status,
         Err(why) => return vec![why.clone()],
     };
@@ -69,17 +70,14 @@ pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
     let own = [
         job.filter(|job| job.running).map(|_| "job running".into()),
         survey.lacks_job(index).map(|others| format!("has no job, unlike {others} other nodes")),
-        status.office.filter(|office| office.leaving).map(|_| "handing over".into()),
+        status.office.filter(|it| it.leaving).map(|_| "handing over".into()),
         survey.is_cut_off(index).then(|| "cut off".into()),
-        bar(status).map(|bar| format!("ineligible: {bar}")),
+        ineligibility(status).map(|why| format!("ineligible: {why}")),
         status.preempts_in.map(|wait| format!("takes over in {:.1} s", wait.as_secs_f64())),
         job.filter(|_| status.bar.is_some())
             .and_then(|job| Some(format!("job: {}", job.last_exit.as_ref()?))),
         (status.id != filed_id).then(|| format!("a restart will give it ID {filed_id}")),
-        sighting
-            .difference
-            .as_ref()
-            .map(|difference| format!("its topology differs: {difference}")),
+        reply.difference.as_ref().map(|difference| format!("its topology differs: {difference}")),
     ];
     let refusals = status.links.iter().filter_map(|link| {
         let problem = link.problem.as_ref().filter(|problem| problem.refused)?;

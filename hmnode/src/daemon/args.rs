@@ -7,22 +7,22 @@ use std::time::Duration;
 
 use clap::Parser;
 use clap::builder::BoolishValueParser;
+use hm_cli::Manual;
+use hm_cli::flags::{ip_and_port, positive};
+use hm_client::BadFile;
 use hm_proto::topology::parse_duration;
 use tracing::Level;
 
 use super::logging::Format;
-use super::manual::Manual;
 use super::supervise::check::Check;
-use crate::files::read_topology;
-use crate::{Config, Error};
-
-/// The default of `--stop-grace`.
-pub const STOP_GRACE: Duration = Duration::from_secs(10);
+use crate::error::Error;
+use crate::node::Config;
+use hm_client::files::read_topology;
 
 /// Run one node of a leader-election cluster, in the foreground
 ///
 /// The node links to its neighbours in the topology, and together the nodes keep exactly one
-/// leader. SIGTERM and SIGINT hand office over in order before the node exits.
+/// leader. SIGTERM and SIGINT hand over in order before the node exits.
 #[derive(Debug, Parser)]
 #[command(name = "hmnode", version, subcommand_negates_reqs = true, disable_help_subcommand = true)]
 pub struct Args {
@@ -129,7 +129,7 @@ impl Args {
         let [node] = &nodes[..] else {
             let problem = format!("{} nodes are at {host:?}", nodes.len());
             let remedy = "give the host of one node's address, or name the node with --node";
-            return Err(Error::file(&self.topology, problem, remedy));
+            return Err(BadFile::new(&self.topology, problem, remedy).into());
         };
         Ok(node.name.clone())
     }
@@ -142,14 +142,4 @@ impl Args {
             failures: self.check_failures,
         })
     }
-}
-
-pub fn positive(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?)
-        .filter(|span| !span.is_zero())
-        .ok_or("it must be longer than zero".into())
-}
-
-pub fn ip_and_port(text: &str) -> Result<SocketAddr, &'static str> {
-    text.parse().map_err(|_| "write an IP address and a port, such as 127.0.0.1:8400 or [::]:8400")
 }

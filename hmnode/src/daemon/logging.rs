@@ -4,17 +4,19 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded, select_biased};
+use hm_client::BadFile;
 use rustix::event::{PollFd, PollFlags, poll};
 use tracing::{Level, Metadata};
 use tracing_subscriber::fmt::writer::MakeWriterExt;
 
-use crate::Error;
+use crate::error::Error;
 
 /// The target of the job's own lines, which are logged at any level.
 pub const JOB_OUTPUT: &str = "job";
@@ -142,12 +144,16 @@ struct Sink {
 
 impl Sink {
     fn open(path: Option<&Path>) -> Result<Self, Error> {
-        let file = match path {
-            Some(path) => append_to(path)
-                .map_err(|error| Error::file(path, error, "name a log file that can be written"))?,
-            None => io::stderr().as_fd().try_clone_to_owned()?.into(),
+        let Some(path) = path else {
+            return Ok(Self {
+                file: io::stderr().as_fd().try_clone_to_owned()?.into(),
+                path: None,
+            });
         };
-        Ok(Self { file, path: path.map(Path::to_owned) })
+        // It is the file that is rotated, not a link to it. A pipe has no such name, and no size.
+        let opened = append_to(path).map(|file| Self { file, path: path.canonicalize().ok() });
+        Ok(opened
+            .map_err(|error| BadFile::new(path, error, "name a log file that can be written"))?)
     }
 
     fn write(&mut self, mut line: &[u8]) -> io::Result<()> {
@@ -168,12 +174,15 @@ impl Sink {
 
     fn rotate_if_full(&mut self) -> io::Result<()> {
         let Some(path) = &self.path else { return Ok(()) };
-        if self.file.metadata()?.len() >= MAX_FILE_BYTES {
+        let ours = self.file.metadata()?;
+        if ours.len() >= MAX_FILE_BYTES {
             let mut older = path.clone().into_os_string();
             older.push(".1");
-            // Somebody may have moved or deleted it already.
-            fs::rename(path, older)
-                .or_else(|error| if path.exists() { Err(error) } else { Ok(()) })?;
+            // Another rotator may have moved it already. In a folder that is not ours it cannot move.
+            let is_in_place = fs::metadata(path).is_ok_and(|there| there.ino() == ours.ino());
+            if is_in_place && fs::rename(path, older).is_err() {
+                return self.file.set_len(0);
+            }
             self.file = append_to(path)?;
             // Standard error may be the old file too, and a panic's message must not go with it.
             rustix::stdio::dup2_stderr(&self.file)?;
@@ -183,5 +192,6 @@ impl Sink {
 }
 
 fn append_to(path: &Path) -> io::Result<File> {
-    File::options().append(true).create(true).open(path)
+    // A pipe with no reader is then an error, not a wait.
+    File::options().append(true).create(true).custom_flags(libc::O_NONBLOCK).open(path)
 }

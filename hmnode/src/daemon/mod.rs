@@ -1,10 +1,9 @@
 //! The `hmnode` program: a [`Node`] with a command line, a job, a health check, HTTP and a log.
 
 mod args;
-pub mod http;
-pub mod inherited;
+mod http;
 mod logging;
-mod manual;
+mod metrics;
 mod probe;
 mod signals;
 mod supervise;
@@ -13,16 +12,21 @@ use std::ffi::{OsStr, OsString};
 use std::future::pending;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{CommandFactory, FromArgMatches};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::node::bind;
-use crate::{Error, Node};
+use hm_cli::{Manual, inherited};
+use hm_client::BadFile;
+
+use crate::engine::Meter;
+use crate::error::Error;
+use crate::net::listen::bind;
+use crate::node::Node;
 use args::Args;
-pub use args::{STOP_GRACE, ip_and_port, positive};
 use logging::Log;
-pub use manual::Manual;
+use metrics::Metrics;
 use signals::Signals;
 use supervise::{Children, Supervisor, check, job, watchdog};
 
@@ -30,7 +34,7 @@ use supervise::{Children, Supervisor, check, job, watchdog};
 const WANTED_FILES: u64 = 1024;
 const LEAST_FILES: u64 = 48;
 
-/// Exits with 0 after an orderly stop, 2 for wrong usage or a bad file, and 1 otherwise.
+/// The whole `hmnode` program. It exits with 0 after an orderly stop, 2 for wrong usage or a bad file, and 1 otherwise.
 pub fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
     if words.first().is_some_and(|name| name == watchdog::NAME) {
@@ -39,7 +43,9 @@ pub fn main() -> ExitCode {
     inherited::reset_process();
     let matches = inherited::parse_arguments(Args::command(), words);
     if let Ok(manual) = Manual::from_arg_matches(&matches) {
-        return manual.write(Args::command()).map_or_else(report, |()| ExitCode::SUCCESS);
+        return manual
+            .write(Args::command())
+            .map_or_else(|bad| report(bad.into()), |()| ExitCode::SUCCESS);
     }
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = raise_file_limit().and_then(|()| {
@@ -82,7 +88,9 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     let state_dir = config.state_dir.clone();
     // It must not lead beside what is left of its own last job.
     config.healthy &= !supervise::may_have_leftovers(&state_dir);
-    let node = Node::start(config)?;
+    let metrics = Arc::new(Metrics::new());
+    let recorder = metrics.clone();
+    let node = Node::start_metered(config, Meter::new(move |it| recorder.record(it)))?;
     return_free_memory();
     let supervisor = tokio::select! {
         supervisor = Supervisor::new(node.name(), &state_dir, children) => supervisor?,
@@ -92,7 +100,7 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
         node.set_healthy(Ok(()));
     }
     if let Some(listener) = http {
-        tokio::spawn(http::serve(listener, http::router(node.engine.clone())));
+        tokio::spawn(hm_cli::http::serve(listener, http::router(&node, metrics)));
     }
     if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
         tracing::warn!("cannot tell systemd that the node is ready: {error}");
@@ -127,10 +135,10 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn find(what: &str, program: &OsStr) -> Result<(), Error> {
+fn find(what: &str, program: &OsStr) -> Result<(), BadFile> {
     which::which(program).map(drop).map_err(|_| {
         let remedy = "give a program on the PATH or an executable file, with its arguments as separate words";
-        Error::file(program.as_ref(), format!("{what} cannot be found, or is not executable"), remedy)
+        BadFile::new(program.as_ref(), format!("{what} cannot be found, or is not executable"), remedy)
     })
 }
 

@@ -5,16 +5,16 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use hm_proto::control::Request;
-use hm_proto::hello::Terms;
+use hm_client::control::Request;
+use hm_client::{Client, Key};
 use hm_proto::topology::Address;
 
-use crate::files::{KEY_FILE, read_topology};
-use crate::net::Client;
-use crate::{Config, Error, Key};
+use crate::error::Error;
+use crate::node::Config;
+use hm_client::files::{KEY_FILE, read_topology};
 
 /// For each of two steps, within the five seconds that the image gives its check.
-const PATIENCE: Duration = Duration::from_secs(2);
+const STEP_LIMIT: Duration = Duration::from_secs(2);
 
 /// Succeeds if the node answers, with or without a leader: a restart would not bring one back.
 pub async fn run(config: Config) -> Result<ExitCode, Error> {
@@ -33,11 +33,11 @@ pub async fn run(config: Config) -> Result<ExitCode, Error> {
     };
     let here = Address { host: ip.to_string(), port };
     let answer = async {
-        let terms = Terms::new(&topology.settings);
+        let parameters = topology.settings.parameters();
         let found = [(ip, port).into()];
-        Client::connect(me, &found, &terms, &key, PATIENCE)
+        Client::connect(me, &found, &parameters, &key, STEP_LIMIT)
             .await?
-            .ask(Request::Status, PATIENCE)
+            .ask(Request::Status, STEP_LIMIT)
             .await
     };
     match answer.await {

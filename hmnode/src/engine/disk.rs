@@ -2,22 +2,22 @@
 
 use std::io;
 
-use hm_proto::lease::Stored;
+use hm_proto::node::DiskState;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Command, Handle};
 use crate::clock;
+use crate::handle::{Command, Handle};
 use crate::state_file::StateFile;
 
 /// The thread ends, and frees the state folder, when this is dropped.
 pub(super) struct Disk {
-    writes: mpsc::Sender<Stored>,
+    writes: mpsc::Sender<DiskState>,
     ended: oneshot::Receiver<()>,
 }
 
 impl Disk {
     pub fn start(mut file: StateFile, engine: Handle) -> io::Result<Self> {
-        let (writes, mut queue) = mpsc::channel::<Stored>(1);
+        let (writes, mut queue) = mpsc::channel::<DiskState>(1);
         let (alive, ended) = oneshot::channel();
         std::thread::Builder::new().name("disk".into()).spawn(move || {
             while let Some(stored) = queue.blocking_recv() {
@@ -32,12 +32,12 @@ impl Disk {
         Ok(Self { writes, ended })
     }
 
-    pub fn write(&self, stored: Stored) {
+    pub fn write(&self, stored: DiskState) {
         self.writes.try_send(stored).expect("the node asks for one write at a time");
     }
 
     /// Writes `last` after any write under way, and waits for the thread to end.
-    pub async fn finish(self, last: Option<Stored>) {
+    pub async fn finish(self, last: Option<DiskState>) {
         if let Some(stored) = last {
             _ = self.writes.send(stored).await;
         }

@@ -1,13 +1,15 @@
 //! The node's log: what happened, in words, and once only.
 
-use hm_proto::control::LinkProblem;
-use hm_proto::election::Ballot;
-use hm_proto::mesh::Link;
-use hm_proto::node::{Bar, Cause, Ending, Notice, Withdrawal};
+use hm_client::NetError;
+use hm_proto::config::MemberId;
+use hm_proto::election::Aggregate;
+use hm_proto::mesh::Mesh;
+use hm_proto::node::StateMachine;
+use hm_proto::policy::{Cause, Ending, Event, Ineligibility, Withdrawal};
 use tracing::{debug, info, warn};
 
-use super::Engine;
-use crate::net::NetError;
+use super::status::Facts;
+use crate::clock;
 
 /// A group with no majority goes on trying. Only its first few rounds are worth a line.
 const ROUNDS_LOGGED: u32 = 3;
@@ -18,81 +20,75 @@ macro_rules! of_round {
     };
 }
 
-impl Engine {
-    pub(super) fn neighbour(&self, link: Link) -> &str {
-        self.names.of(self.node.config().rank.position.across(link))
-    }
+pub(super) struct Journal<'a> {
+    pub node: &'a StateMachine,
+    pub facts: &'a Facts,
+}
 
-    /// A neighbour that stays down gets one line, and so does each new disagreement or failed lookup.
-    pub(super) fn note_problem(&mut self, link: Link, error: &NetError) {
-        let problem = LinkProblem { text: error.to_string(), refused: error.is_refusal() };
-        let (name, known) = (self.neighbour(link), self.problems[link.index()].as_ref());
-        let is_new = known != Some(&problem);
-        if problem.refused && is_new {
-            warn!("link to {name} is refused: {}", problem.text);
-        } else if self.wires[link.index()].is_some() {
-            return;
+impl Journal<'_> {
+    /// A peer that stays down gets one line, and so does each new disagreement or failed lookup.
+    pub fn failed_dial(&self, peer: MemberId, error: &NetError) {
+        let (name, known) = (self.name(peer), self.facts.problems.get(&peer));
+        let is_new = known.is_none_or(|known| known.text != error.to_string());
+        if is_new && error.is_refusal() {
+            warn!("link to {name} is refused: {error}");
         } else if is_new && matches!(error, NetError::Lookup { .. }) {
-            warn!("cannot reach {name}, and will keep trying: {}", problem.text);
+            warn!("cannot reach {name}, and will keep trying: {error}");
         } else if known.is_none() {
-            info!("cannot reach {name}, and will keep trying: {}", problem.text);
+            info!("cannot reach {name}, and will keep trying: {error}");
         }
-        self.problems[link.index()] = Some(problem);
     }
 
-    pub(super) fn log(&self, notice: Notice) {
-        match notice {
-            Notice::Link { link, up: true } => info!("link to {} is up", self.neighbour(link)),
-            Notice::Link { link, up: false } => {
-                let problem = self.problems[link.index()].as_ref();
+    pub fn event(&self, event: Event) {
+        match event {
+            Event::Link { peer, up: true } => info!("link to {} is up", self.name(peer)),
+            Event::Link { peer, up: false } => {
+                let problem = self.facts.problems.get(&peer);
                 let why = problem.map_or("it is silent in one direction or both", |p| &p.text);
-                warn!("link to {} is down: {why}", self.neighbour(link));
+                warn!("link to {} is down: {why}", self.name(peer));
             }
-            Notice::Detected { round, attempt, cause } => {
-                of_round!(
-                    attempt,
-                    round = round.0,
-                    "starting an election: {}",
-                    self.describe(cause)
-                );
+            Event::Detected { round, attempt, cause } => {
+                of_round!(attempt, round = round.0, "starting an election: {}", self.cause(cause));
             }
-            Notice::Gathered { round, attempt, ring, ballot } => {
-                of_round!(attempt, round = round.0, "ring {ring} gathered: {}", self.best(ballot));
+            Event::Gathered { round, attempt, ring, aggregate: it } => {
+                of_round!(attempt, round = round.0, "ring {ring} gathered: {}", self.best(it));
             }
-            Notice::Announced { round, attempt, ballot } => {
-                of_round!(attempt, round = round.0, "election over: {}", self.verdict(ballot));
+            Event::Announced { round, attempt, aggregate } => {
+                of_round!(attempt, round = round.0, "election over: {}", self.verdict(aggregate));
             }
-            Notice::Claiming(term) => {
+            Event::Claiming(term) => {
                 info!(term = term.0, "nominated; asking a majority for the lease")
             }
-            Notice::Withdrew(term, reason) => {
-                info!(term = term.0, "withdrawing: {}", withdrawal(reason))
+            Event::Withdrew(term, why) => info!(term = term.0, "withdrawing: {}", withdrawal(why)),
+            Event::Elected(term) => info!(term = term.0, "became leader"),
+            Event::Leaving(term, Some(why)) => info!(term = term.0, "handing over: {why}"),
+            Event::Leaving(term, None) => info!(term = term.0, "handing over to a higher ID"),
+            Event::SteppedDown(term, Ending::HandedOver) => info!(term = term.0, "stepped down"),
+            Event::SteppedDown(term, Ending::Failed) => {
+                warn!(term = term.0, "stepped down: its work ended")
             }
-            Notice::TookOffice(term) => info!(term = term.0, "took office"),
-            Notice::Leaving(term, Some(bar)) => info!(term = term.0, "handing over: {bar}"),
-            Notice::Leaving(term, None) => info!(term = term.0, "handing over to a higher ID"),
-            Notice::LeftOffice(term, Ending::HandedOver) => info!(term = term.0, "released office"),
-            Notice::LeftOffice(term, Ending::Failed) => {
-                warn!(term = term.0, "released office: its work ended")
+            Event::SteppedDown(term, Ending::Expired) => {
+                warn!(term = term.0, "lost the lease: no majority renewed it");
             }
-            Notice::LeftOffice(term, Ending::Lapsed) => {
-                warn!(term = term.0, "lost office: no majority renewed the lease");
+            Event::Leader(Some((leader, term))) => {
+                info!(term = term.0, "{} leads", self.name(leader))
             }
-            Notice::Leader(Some((leader, term))) => {
-                info!(term = term.0, "{} leads", self.names.of(leader))
-            }
-            Notice::Leader(None) => debug!("no leader"),
-            Notice::Eligibility(None) => info!("eligible for office"),
-            Notice::Eligibility(Some(Bar::Stopping)) => info!("stopping"),
-            Notice::Eligibility(Some(bar)) => {
-                warn!(detail = self.detail_of(bar), "ineligible: {bar}")
+            Event::Leader(None) => debug!("no leader"),
+            Event::Eligibility(None) => info!("eligible to lead"),
+            Event::Eligibility(Some(Ineligibility::Stopping)) => info!("stopping"),
+            Event::Eligibility(Some(why)) => {
+                warn!(detail = self.facts.detail(self.node, why, clock::now()), "ineligible: {why}")
             }
         }
     }
 
-    fn describe(&self, cause: Cause) -> String {
+    fn name(&self, member: MemberId) -> &str {
+        self.facts.names.of(member)
+    }
+
+    fn cause(&self, cause: Cause) -> String {
         match cause {
-            Cause::Lost(position) => format!("lost the link to {}", self.names.of(position)),
+            Cause::Lost(peer) => format!("lost the link to {}", self.name(peer)),
             Cause::Interrupted => "a link failed in the last round".into(),
             Cause::NoLeader => "no leader is heard".into(),
             Cause::Handover => "this node is handing over".into(),
@@ -100,20 +96,17 @@ impl Engine {
         }
     }
 
-    fn best(&self, ballot: Ballot) -> String {
-        match ballot.best {
-            Some(best) => {
-                format!("{} has the highest ID, {}", self.names.of(best.position), best.id)
-            }
-            None => "no node is eligible".into(),
-        }
+    fn best(&self, aggregate: Aggregate) -> String {
+        let Some(best) = aggregate.best else { return "no node is eligible".into() };
+        let member = Mesh::member_at(best.position);
+        format!("{} has the highest ID, {}", self.name(member), best.id)
     }
 
-    fn verdict(&self, ballot: Ballot) -> String {
-        let (voters, quorum) = (ballot.voters as usize, self.node.config().mesh.quorum());
+    fn verdict(&self, aggregate: Aggregate) -> String {
+        let (voters, quorum) = (aggregate.voters as usize, self.node.options().members.quorum());
         match voters < quorum {
             true => format!("it reached {voters} of the {quorum} nodes that a leader needs"),
-            false => format!("of {voters} nodes, {}", self.best(ballot)),
+            false => format!("of {voters} nodes, {}", self.best(aggregate)),
         }
     }
 }
@@ -122,7 +115,7 @@ fn withdrawal(reason: Withdrawal) -> &'static str {
     match reason {
         Withdrawal::Outvoted => "a later election ended otherwise",
         Withdrawal::HigherClaim => "a higher ID is claiming",
-        Withdrawal::LeaderAlive => "the leader is still in office",
+        Withdrawal::LeaderAlive => "the leader is still renewing its lease",
         Withdrawal::NoMajority => "no majority granted the lease in time",
         Withdrawal::Ineligible => "this node is no longer eligible",
     }

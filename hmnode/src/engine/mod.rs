@@ -1,107 +1,84 @@
 //! The loop that drives the state machine. It never waits for a disk, a name, a log or a client.
 
 mod disk;
-mod handle;
 mod journal;
-mod metrics;
+mod meter;
 mod names;
-mod report;
+mod status;
 
 use std::future::poll_fn;
 use std::io;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::join_all;
-use hm_proto::codec;
-use hm_proto::control::{JobStatus, LinkProblem};
-use hm_proto::lease::Stored;
-use hm_proto::mesh::Link;
-use hm_proto::node::{self, Effect, Input, Node, Notice};
-use hm_proto::types::{BootId, Term, Time};
-use tokio::sync::{mpsc, oneshot, watch};
+use hm_client::control::LinkProblem;
+use hm_client::{Connection, NetError};
+use hm_proto::config::MemberId;
+use hm_proto::node::{Effect, StateMachine};
+use hm_proto::policy::{Event, Order};
+use hm_proto::wire::codec;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-pub(crate) use handle::{Command, Handle};
+pub(crate) use meter::{Measurement, Meter};
 pub(crate) use names::Names;
 
 use crate::clock::{self, Alarm};
-use crate::net::{Connection, NetError};
-use crate::office::Chair;
+use crate::handle::{Command, Handle};
 use crate::state_file::StateFile;
 use disk::Disk;
-use metrics::Metrics;
+use journal::Journal;
+use status::Facts;
 
 struct Wire {
+    peer: MemberId,
     connection: Box<Connection>,
     _guard: oneshot::Sender<()>,
 }
 
 pub(crate) struct Engine {
-    node: Node,
-    names: Names,
+    node: StateMachine,
     handle: Handle,
     commands: mpsc::UnboundedReceiver<Command>,
     alarm: Alarm,
     disk: Disk,
-    wires: [Option<Wire>; 3],
-    started: Time,
-    /// For the metrics: the last term seen in office, and when this node's own office was to end.
-    last_term: Option<Term>,
-    office_ends: Option<Time>,
-    /// What the node cannot know, kept for its status.
-    problems: [Option<LinkProblem>; 3],
-    disk_error: Option<String>,
-    health_error: Option<String>,
-    job: Option<JobStatus>,
+    wires: Vec<Wire>,
+    facts: Facts,
+    meter: Meter,
 }
 
 impl Engine {
     pub fn new(
-        config: node::Config,
-        boot: BootId,
-        stored: Stored,
+        node: StateMachine,
         state_file: StateFile,
         names: Names,
+        meter: Meter,
     ) -> io::Result<(Self, Handle)> {
-        let (sender, commands) = mpsc::unbounded_channel();
-        let handle = Handle {
-            commands: sender,
-            changes: watch::Sender::new(()),
-            chair: Chair::default(),
-            metrics: Arc::new(Metrics::new(config.plan.algorithm())),
-        };
-        let started = clock::now();
+        let (handle, commands) = Handle::new();
         let engine = Self {
-            node: Node::new(started, config, boot, stored),
-            names,
+            node,
             handle: handle.clone(),
             commands,
             alarm: Alarm::new()?,
             disk: Disk::start(state_file, handle.clone())?,
-            wires: [None, None, None],
-            started,
-            last_term: None,
-            office_ends: None,
-            problems: [None, None, None],
-            disk_error: None,
-            health_error: None,
-            job: None,
+            wires: Vec::new(),
+            facts: Facts::new(names, clock::now()),
+            meter,
         };
         Ok((engine, handle))
     }
 
-    /// Runs until told to stop, and office is given up. `tasks` are the listener and the diallers.
+    /// Runs until the node has been told to stop, and may. `tasks` are the listener and the diallers.
     pub async fn run(mut self, mut tasks: JoinSet<()>) {
         // A panic drops this too, so a program never waits on an engine that has gone.
-        let closing = self.handle.chair.close_on_drop();
+        let closing = self.handle.leadership.close_on_drop();
         poll_fn(|cx| self.poll(cx)).await;
         drop(closing);
         tasks.shutdown().await;
-        let (timing, store) = (self.node.config().timing, self.node.store());
-        let closing = self.wires.into_iter().flatten().map(|wire| wire.connection.close());
-        let last = (!store.is_saved()).then(|| *store.wanted());
+        let timing = self.node.options().timing;
+        let closing = self.wires.into_iter().map(|wire| wire.connection.close());
+        let last = (!self.node.is_saved()).then(|| self.node.disk_state());
         _ = tokio::join!(
             timeout(timing.renew, join_all(closing)),
             timeout(timing.lease, self.disk.finish(last))
@@ -114,7 +91,7 @@ impl Engine {
                 self.obey(command);
                 self.carry_out_effects();
             }
-            Link::ALL.into_iter().for_each(|link| self.read(cx, link));
+            (0..self.wires.len()).rev().for_each(|wire| self.read(cx, wire));
             self.carry_out_effects();
             while self.flush(cx).is_err() {
                 self.carry_out_effects();
@@ -131,107 +108,113 @@ impl Engine {
     fn obey(&mut self, command: Command) {
         let now = clock::now();
         match command {
-            Command::Input(input) => self.node.handle(now, input),
+            Command::Order(order) => self.node.obey(now, order),
             Command::Health(health) => {
-                self.health_error = health.err();
-                self.node.handle(now, Input::Health(self.health_error.is_none()));
+                self.facts.health_error = health.err();
+                self.node.obey(now, Order::Health(self.facts.health_error.is_none()));
             }
             Command::Job(job) => {
-                self.job = Some(job);
-                self.handle.changes.send_replace(());
+                self.facts.job = Some(job);
+                self.handle.note_change();
             }
             Command::Written(written) => {
-                match &written {
-                    Ok(took) => self.handle.metrics.disk_time.observe(took.as_secs_f64()),
-                    Err(_) => self.handle.metrics.disk_failures.inc(),
-                }
-                self.disk_error = written.err().map(|error| error.to_string());
-                self.node.handle(now, Input::Written { succeeded: self.disk_error.is_none() });
+                (self.meter.record)(Measurement::Write(written.as_ref().ok().copied()));
+                self.facts.disk_error = written.err().map(|error| error.to_string());
+                self.node.written(now, self.facts.disk_error.is_none());
             }
-            Command::Status(reply) => _ = reply.send(self.status(now)),
-            Command::Admits(link, boot, reply) => _ = reply.send(self.node.admits(now, link, boot)),
-            Command::Connected { link, boot, connection, guard } => {
-                if self.node.connect(now, link, boot).is_ok() {
-                    self.wires[link.index()] = Some(Wire { connection, _guard: guard });
-                    self.problems[link.index()] = None;
+            Command::Status(reply) => _ = reply.send(self.facts.status(&self.node, now)),
+            Command::Admits(peer, boot, reply) => {
+                _ = reply.send(self.node.peers().admits(now, peer, boot))
+            }
+            Command::Connected { peer, boot, connection, guard } => {
+                if self.node.connect(now, peer, boot).is_ok() {
+                    self.wires.retain(|wire| wire.peer != peer);
+                    self.wires.push(Wire { peer, connection, _guard: guard });
+                    self.facts.problems.remove(&peer);
                 }
             }
-            Command::Problem(link, error) => self.note_problem(link, &error),
+            Command::Problem(peer, error) => {
+                if error.is_refusal() || self.wires.iter().all(|wire| wire.peer != peer) {
+                    self.journal().failed_dial(peer, &error);
+                    self.facts.problems.insert(peer, LinkProblem::from(&error));
+                }
+            }
         }
     }
 
-    fn read(&mut self, cx: &mut Context, link: Link) {
-        while let Some(wire) = &mut self.wires[link.index()]
-            && let Poll::Ready(bytes) = wire.connection.poll_receive(cx)
-        {
+    /// Removes no wire but this one.
+    fn read(&mut self, cx: &mut Context, wire: usize) {
+        let peer = self.wires[wire].peer;
+        while let Poll::Ready(bytes) = self.wires[wire].connection.poll_receive(cx) {
             let handled = bytes.and_then(|bytes| Ok(codec::decode(&bytes)?)).and_then(|frame| {
-                let received = self.node.receive(clock::now(), link, frame);
+                let received = self.node.receive(clock::now(), peer, frame);
                 received.map_err(|invalid| NetError::Refused(invalid.to_string()))
             });
             if let Err(error) = handled {
-                self.lose(link, &error);
+                return self.lose(peer, &error);
             }
         }
     }
 
-    /// All that one turn has queued for a link leaves in one write. `Err` if a link was lost.
+    /// All that one turn has queued for a peer leaves in one write. `Err` if a peer was lost.
     fn flush(&mut self, cx: &mut Context) -> Result<(), ()> {
-        for link in Link::ALL {
-            if let Some(wire) = &mut self.wires[link.index()]
-                && let Poll::Ready(Err(error)) = wire.connection.poll_flush(cx)
-            {
-                self.lose(link, &error);
-                return Err(());
-            }
-        }
-        Ok(())
+        let failure = self.wires.iter_mut().find_map(|wire| match wire.connection.poll_flush(cx) {
+            Poll::Ready(Err(error)) => Some((wire.peer, error)),
+            _ => None,
+        });
+        let Some((peer, error)) = failure else { return Ok(()) };
+        self.lose(peer, &error);
+        Err(())
     }
 
-    fn lose(&mut self, link: Link, error: &NetError) {
-        self.wires[link.index()] = None;
-        let problem = LinkProblem { text: error.to_string(), refused: error.is_refusal() };
-        self.problems[link.index()] = Some(problem);
-        self.node.disconnect(clock::now(), link);
+    fn lose(&mut self, peer: MemberId, error: &NetError) {
+        self.wires.retain(|wire| wire.peer != peer);
+        self.facts.problems.insert(peer, error.into());
+        self.node.disconnect(clock::now(), peer);
     }
 
-    /// The chair is updated here and frames leave only at the next flush. So this process knows
-    /// that office is over before any other can.
+    /// Leadership is published here, and frames leave only at the next flush. So this process knows
+    /// that it has ended before any other can.
     fn carry_out_effects(&mut self) {
         loop {
             while let Some(effect) = self.node.effect() {
                 self.carry_out(effect);
             }
             let now = clock::now();
-            let office = self.node.office(now);
-            self.measure_margin(now, office.map(|office| office.until));
-            let Some(term) = self.handle.chair.publish(office) else { return };
-            self.node.handle(now, Input::Vacated(term));
+            let leadership = self.node.leadership(now);
+            self.meter.lease(now, leadership.map(|leadership| leadership.until));
+            let Some(term) = self.handle.leadership.publish(leadership) else { return };
+            self.node.obey(now, Order::WorkStopped(term));
         }
     }
 
     fn carry_out(&mut self, effect: Effect) {
         match effect {
-            Effect::Send(link, frame) => {
-                self.handle.metrics.count(link, &frame.message);
-                if let Some(wire) = &mut self.wires[link.index()]
+            Effect::Send(peer, frame) => {
+                (self.meter.record)(Measurement::Sent(&frame.message));
+                if let Some(wire) = self.wires.iter_mut().find(|wire| wire.peer == peer)
                     && let Err(error) = wire.connection.queue(&codec::encode(&frame))
                 {
-                    self.lose(link, &error);
+                    self.lose(peer, &error);
                 }
             }
             Effect::Write(stored) => self.disk.write(stored),
-            Effect::Hangup(link) => self.lose(link, &NetError::Timeout),
-            Effect::Notice(notice) => {
-                self.log(notice);
-                self.measure(notice);
-                if let Notice::Link { .. }
-                | Notice::Leader(_)
-                | Notice::Eligibility(_)
-                | Notice::Leaving(..) = notice
+            Effect::Hangup(peer) => self.lose(peer, &NetError::Timeout),
+            Effect::Report(event) => {
+                self.journal().event(event);
+                self.meter.event(&self.node, event);
+                if let Event::Link { .. }
+                | Event::Leader(_)
+                | Event::Eligibility(_)
+                | Event::Leaving(..) = event
                 {
-                    self.handle.changes.send_replace(());
+                    self.handle.note_change();
                 }
             }
         }
+    }
+
+    fn journal(&self) -> Journal<'_> {
+        Journal { node: &self.node, facts: &self.facts }
     }
 }

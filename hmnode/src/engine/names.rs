@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use hm_proto::mesh::{Mesh, Position, slots};
+use hm_proto::config::MemberId;
+use hm_proto::mesh::{Mesh, slots};
 use hm_proto::topology::Topology;
 
 pub(crate) struct Names {
@@ -24,8 +25,8 @@ impl Names {
         Self { mesh, text, starts }
     }
 
-    pub fn of(&self, position: Position) -> &str {
-        let slot = self.mesh.slot(position);
+    pub fn of(&self, member: MemberId) -> &str {
+        let slot = self.mesh.slot(Mesh::position_of(member));
         &self.text[self.starts[slot] as usize..self.starts[slot + 1] as usize]
     }
 }

@@ -3,17 +3,17 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use hm_proto::hello::{BadHello, Hello};
-use hm_proto::mesh::Link;
+use hm_proto::config::MemberId;
 use hm_proto::types::Time;
+use hm_proto::wire::{BadHello, Hello};
 use tokio::net::{TcpListener, TcpStream};
 use tracing::warn;
 
+use super::control;
 use super::peer::Host;
-use super::pool::{Pool, next_connection};
-use super::secure::within;
-use super::{Connection, NetError, control};
 use crate::clock;
+use hm_client::pool::{Pool, next_connection};
+use hm_client::{Connection, NetError, within};
 
 /// Connections that have not yet shown the key, and `hmctl` sessions. Each costs a few KiB.
 const MAX_HANDSHAKES: usize = 128;
@@ -36,7 +36,7 @@ pub(crate) async fn serve(listener: TcpListener, host: Arc<Host>) {
         handshakes.spawn(async move {
             let from = stream.peer_addr();
             if let (Err(error), Ok(from)) =
-                (within(port.host.patience(), port.greet(stream)).await, from)
+                (within(port.host.handshake_limit(), port.greet(stream)).await, from)
                 && error.is_refusal()
                 && port.may_warn()
             {
@@ -53,43 +53,40 @@ impl Port {
         let theirs = Hello::decode(&connection.receive_bytes().await?);
         // Ours goes out whatever theirs says, so that both ends can name a mismatch.
         connection.send_bytes(&host.hello.encode()).await?;
-        let (link, outcome) = match theirs {
+        let (peer, outcome) = match theirs {
             Err(error) => {
                 let name =
                     if let BadHello::Version { name, .. } = &error { name.as_str() } else { "" };
-                (self.link_named(name), Err(error.into()))
+                (self.neighbour(|_, known| known == name), Err(error.into()))
             }
             Ok(Hello { body, .. }) if body.node.is_none() => {
-                if body.terms.cluster_id == host.hello.body.terms.cluster_id {
+                if body.parameters.cluster_id == host.hello.body.parameters.cluster_id {
                     self.sessions.spawn(control::serve(connection, host.engine.clone()));
                 }
                 return Ok(());
             }
-            Ok(theirs) => match self.link_for(&theirs) {
-                Some(link) => (Some(link), host.link_up(link, theirs, connection).await.map(drop)),
+            Ok(theirs) => match self
+                .neighbour(|known, _| theirs.body.node.is_some_and(|it| it.0 == known))
+            {
+                Some(peer) => (Some(peer), host.link_up(peer, theirs, connection).await.map(drop)),
                 None => (None, Err(self.not_a_neighbour(&theirs))),
             },
         };
-        match (link, outcome) {
-            (Some(link), Err(error)) => {
-                host.report(link, error);
+        match (peer, outcome) {
+            (Some(peer), Err(error)) => {
+                host.report(peer, error);
                 Ok(())
             }
             (_, outcome) => outcome,
         }
     }
 
-    fn link_named(&self, name: &str) -> Option<Link> {
-        self.host.neighbours.iter().find(|(_, neighbour)| neighbour == name).map(|(link, _)| *link)
-    }
-
-    fn link_for(&self, theirs: &Hello) -> Option<Link> {
-        let link = self.host.position.link_to(theirs.body.node?.0)?;
-        self.host.neighbours.iter().any(|(known, _)| *known == link).then_some(link)
+    fn neighbour(&self, is_it: impl Fn(MemberId, &str) -> bool) -> Option<MemberId> {
+        self.host.neighbours.iter().find(|(member, name)| is_it(*member, name)).map(|found| found.0)
     }
 
     fn not_a_neighbour(&self, theirs: &Hello) -> NetError {
-        let difference = self.host.hello.body.terms.difference(&theirs.body.terms);
+        let difference = self.host.hello.body.parameters.difference(&theirs.body.parameters);
         let why = difference.unwrap_or("it has the wrong address for a neighbour".into());
         NetError::Refused(format!("{} is no neighbour of this node: {why}", theirs.name))
     }

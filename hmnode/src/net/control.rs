@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use hm_proto::control::{Request, WATCH_PULSE};
-use hm_proto::node::Input;
+use hm_client::control::{Request, WATCH_PULSE};
+use hm_proto::policy::Order;
 
-use super::secure::within;
-use super::{Connection, NetError};
-use crate::engine::{Command, Handle};
+use crate::handle::{Command, Handle};
+use hm_client::{Connection, NetError, within};
 
 /// A session that neither asks nor reads for this long is closed.
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
@@ -20,11 +19,11 @@ async fn answer(connection: &mut Connection, engine: &Handle) -> Result<(), NetE
     let request = within(IDLE_LIMIT, connection.receive()).await?;
     match request {
         Request::Status | Request::Replay | Request::Watch => {}
-        Request::Drain(drained) => engine.send(Command::Input(Input::Drain(drained))),
-        Request::Forgive => engine.send(Command::Input(Input::Forgive)),
-        Request::StandAside => engine.send(Command::Input(Input::StandAside)),
-        Request::AwaitOffice { above } => tokio::select! {
-            () = engine.chair.holds_above(above) => {}
+        Request::Drain(drained) => engine.send(Command::Order(Order::Drain(drained))),
+        Request::ResetBackOff => engine.send(Command::Order(Order::ResetBackOff)),
+        Request::StandAside => engine.send(Command::Order(Order::StandAside)),
+        Request::AwaitLeadership { above } => tokio::select! {
+            () = engine.leadership.leads_above(above) => {}
             _ = connection.receive_bytes() => return Err(NetError::Closed),
         },
     }

@@ -3,22 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hm_proto::hello::Hello;
-use hm_proto::mesh::{Link, Position};
+use hm_proto::config::MemberId;
+use hm_proto::wire::Hello;
 use tokio::sync::oneshot;
 
-use super::{Connection, NetError};
-use crate::Key;
-use crate::engine::{Command, Handle};
+use crate::handle::{Command, Handle};
+use hm_client::{Connection, Key, NetError};
 
 /// What every connection of one node needs.
 pub(crate) struct Host {
     pub key: Key,
     pub hello: Hello,
-    pub position: Position,
     pub lease: Duration,
-    /// Each link's neighbour, by name.
-    pub neighbours: Vec<(Link, String)>,
+    /// With their names.
+    pub neighbours: Vec<(MemberId, String)>,
     pub engine: Handle,
 }
 
@@ -27,27 +25,27 @@ pub(super) type Dropped = oneshot::Receiver<()>;
 
 impl Host {
     /// How long a handshake may take.
-    pub(super) fn patience(&self) -> Duration {
+    pub(super) fn handshake_limit(&self) -> Duration {
         self.lease.max(Duration::from_secs(2))
     }
 
-    pub(super) fn report(&self, link: Link, error: NetError) {
-        self.engine.send(Command::Problem(link, error));
+    pub(super) fn report(&self, peer: MemberId, error: NetError) {
+        self.engine.send(Command::Problem(peer, error));
     }
 
     /// After the hellos, each end tells the other whether it accepts, and if not, why.
     pub(super) async fn link_up(
         self: &Arc<Self>,
-        link: Link,
+        peer: MemberId,
         theirs: Hello,
         mut connection: Connection,
     ) -> Result<Dropped, NetError> {
-        if let Some(difference) = self.hello.body.terms.difference(&theirs.body.terms) {
+        if let Some(difference) = self.hello.body.parameters.difference(&theirs.body.parameters) {
             return Err(NetError::Refused(difference));
         }
         let verdict = match theirs.body.node {
-            Some((position, boot)) if position == self.position.across(link) => {
-                let admitted = self.engine.ask(|reply| Command::Admits(link, boot, reply)).await;
+            Some((member, boot)) if member == peer => {
+                let admitted = self.engine.ask(|reply| Command::Admits(peer, boot, reply)).await;
                 admitted.ok_or(NetError::Closed)?.map(|()| boot).map_err(|copy| copy.to_string())
             }
             _ => Err(format!("{} answers at its address", theirs.name)),
@@ -60,7 +58,7 @@ impl Host {
         }
         let (guard, dropped) = oneshot::channel();
         self.engine.send(Command::Connected {
-            link,
+            peer,
             boot,
             connection: Box::new(connection),
             guard,

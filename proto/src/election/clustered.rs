@@ -6,56 +6,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Ballot, Election, Groups, Note, Turn};
+use super::aggregate::Aggregate;
+use super::groups::Groups;
+use super::payload::{ClusteredStep as Step, Errand, Payload};
+use super::turn::{Election, Turn};
 use crate::mesh::Position;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Errand {
-    /// From a detector to the chief.
-    Summon,
-    /// From the chief to a head.
-    Wake,
-    /// Round one group, and home to its head.
-    Group,
-    /// Round the heads, and home to the chief.
-    Leaders,
-    /// The outcome, from the chief to a head, and on down its group.
-    Tell,
-}
-
-/// Its list: entries `from..to` of the groups' members, then `home`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Step {
-    errand: Errand,
-    from: u32,
-    to: u32,
-    home: Option<Position>,
-    ballot: Ballot,
-}
-
-impl Step {
-    fn new(errand: Errand, list: Range<usize>, home: Option<Position>, ballot: Ballot) -> Self {
-        Self { errand, from: list.start as u32, to: list.end as u32, home, ballot }
-    }
-
-    pub(super) fn summary(&self) -> (usize, Ballot) {
-        let phase = match self.errand {
-            Errand::Summon | Errand::Wake => 0,
-            Errand::Group => 1,
-            Errand::Leaders => 2,
-            Errand::Tell => 3,
-        };
-        (phase, self.ballot)
-    }
-}
-
-impl From<Step> for Note {
-    fn from(step: Step) -> Self {
-        Self::Clustered(step)
-    }
-}
 
 pub(super) struct Clustered {
     groups: Arc<Groups>,
@@ -67,9 +22,9 @@ pub(super) struct Clustered {
     stirred: bool,
     is_head: bool,
     is_chief: bool,
-    group_result: Option<Ballot>,
+    group_result: Option<Aggregate>,
     /// The chief, and the earlier groups' result, waiting here for this group's.
-    waiting: Option<(Option<Position>, Ballot)>,
+    waiting: Option<(Option<Position>, Aggregate)>,
 }
 
 impl Clustered {
@@ -103,13 +58,13 @@ impl Clustered {
 
     fn become_chief(&mut self, turn: &mut Turn) {
         if !std::mem::replace(&mut self.is_chief, true) {
-            self.send_to_heads(self.group + 1, Errand::Wake, Ballot::default(), turn);
-            self.speak_for_group(Some(self.me), Ballot::default(), turn);
+            self.send_to_heads(self.group + 1, Errand::Wake, Aggregate::default(), turn);
+            self.speak_for_group(Some(self.me), Aggregate::default(), turn);
         }
     }
 
     /// Adds this group's result to the earlier groups', as soon as there is one.
-    fn speak_for_group(&mut self, chief: Option<Position>, earlier: Ballot, turn: &mut Turn) {
+    fn speak_for_group(&mut self, chief: Option<Position>, earlier: Aggregate, turn: &mut Turn) {
         self.become_head(turn);
         match self.group_result {
             Some(own) => {
@@ -124,10 +79,10 @@ impl Clustered {
         }
     }
 
-    /// Sends one note to the head of each group from `first` on.
-    fn send_to_heads(&self, first: usize, errand: Errand, ballot: Ballot, turn: &mut Turn) {
+    /// Sends one payload to the head of each group from `first` on.
+    fn send_to_heads(&self, first: usize, errand: Errand, aggregate: Aggregate, turn: &mut Turn) {
         for group in first..self.groups.count() {
-            turn.send(Step::new(errand, self.groups.span(group), None, ballot));
+            turn.send(Step::new(errand, self.groups.span(group), None, aggregate));
         }
     }
 }
@@ -136,36 +91,40 @@ impl Election for Clustered {
     fn detect(&mut self, turn: &mut Turn) {
         if !std::mem::replace(&mut self.stirred, true) {
             let everyone = 0..self.groups.members.len();
-            turn.send(Step::new(Errand::Summon, everyone, None, Ballot::default()));
+            turn.send(Step::new(Errand::Summon, everyone, None, Aggregate::default()));
         }
     }
 
-    fn addressee(&self, note: &Note, cursor: u32) -> Option<Position> {
-        let Note::Clustered(step) = note else { return None };
+    fn addressee(&self, payload: &Payload, cursor: u32) -> Option<Position> {
+        let Payload::Clustered(step) = payload else { return None };
         let list = self.groups.members.get(step.from as usize..step.to as usize)?;
         let home = step.home.filter(|_| cursor as usize == list.len());
         list.get(cursor as usize).copied().or(home)
     }
 
-    fn arrive(&mut self, note: Note, cursor: u32, turn: &mut Turn) {
-        let Note::Clustered(step) = note else { return };
-        let (home, ballot) = (step.home == Some(self.me), step.ballot);
+    fn arrive(&mut self, payload: Payload, cursor: u32, turn: &mut Turn) {
+        let Payload::Clustered(step) = payload else { return };
+        let (home, aggregate) = (step.home == Some(self.me), step.aggregate);
         self.stirred = true;
         match step.errand {
             Errand::Summon => self.become_chief(turn),
             Errand::Wake => self.become_head(turn),
             Errand::Group if home => {
-                self.group_result = Some(ballot);
-                turn.gathered = Some((self.group as u32 + 1, ballot));
+                self.group_result = Some(aggregate);
+                turn.gathered = Some((self.group as u32 + 1, aggregate));
                 if let Some((chief, earlier)) = self.waiting.take() {
                     self.speak_for_group(chief, earlier, turn);
                 }
             }
-            Errand::Group => turn.pass_on(Step { ballot: ballot.merge(turn.own), ..step }, cursor),
-            Errand::Leaders if home => self.send_to_heads(self.group, Errand::Tell, ballot, turn),
-            Errand::Leaders => self.speak_for_group(step.home, ballot, turn),
+            Errand::Group => {
+                turn.pass_on(Step { aggregate: aggregate.merge(turn.own), ..step }, cursor)
+            }
+            Errand::Leaders if home => {
+                self.send_to_heads(self.group, Errand::Tell, aggregate, turn)
+            }
+            Errand::Leaders => self.speak_for_group(step.home, aggregate, turn),
             Errand::Tell => {
-                turn.outcome = Some(ballot);
+                turn.outcome = Some(aggregate);
                 if !self.rest_of_group.is_empty() {
                     turn.pass_on(step, cursor);
                 }

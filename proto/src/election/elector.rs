@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Ballot, Election, Note, Plan, Turn};
+use super::aggregate::{Aggregate, Rank};
+use super::payload::Payload;
+use super::plan::Plan;
+use super::turn::{Election, Turn};
 use crate::mesh::route::{DeadLinks, Planner};
 use crate::mesh::{Edge, Link, LinkSet, Mesh, Position};
-use crate::message::Invalid;
-use crate::types::{Rank, Round, Time};
+use crate::types::{Invalid, Round, Time};
 
-/// With more dead links or a longer path than these a parcel could overflow its frame. It is
+/// With more dead links or a longer path than these an envelope could overflow its frame. It is
 /// dropped, and the round is retried.
 const MAX_DEAD_LINKS: usize = 8_000;
 const MAX_PATH: usize = 16_000;
@@ -21,45 +23,50 @@ const MAX_HOPS_KEPT: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ElectionMessage {
-    Parcel(Box<Parcel>),
+    Envelope(Box<Envelope>),
     /// The flooded outcome.
     Announce {
-        ballot: Ballot,
+        aggregate: Aggregate,
         step: u32,
     },
 }
 
 impl ElectionMessage {
-    /// The message as an entry of its sender's record.
+    /// From 0 to 3.
+    pub fn phase(&self) -> usize {
+        self.hop(Link::X).phase.into()
+    }
+
+    /// The message as an entry of its sender's summary.
     pub fn hop(&self, link: Link) -> Hop {
-        let ((phase, ballot), step) = match self {
-            Self::Parcel(parcel) => (parcel.note.summary(), parcel.step),
-            Self::Announce { ballot, step } => ((3, *ballot), *step),
+        let ((phase, aggregate), step) = match self {
+            Self::Envelope(envelope) => (envelope.payload.summary(), envelope.step),
+            Self::Announce { aggregate, step } => ((3, *aggregate), *step),
         };
-        Hop { link, phase: phase as u8, step, best: ballot.best.map(|rank| rank.id) }
+        Hop { link, phase: phase as u8, step, best: aggregate.best.map(|rank| rank.id) }
     }
 }
 
-/// A note on its way to entry `cursor` of its list.
+/// A payload on its way to entry `cursor` of its list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Parcel {
-    note: Note,
+pub struct Envelope {
+    payload: Payload,
     cursor: u32,
     dead: DeadLinks,
     /// The links still to take, last first. It is planned again only when `dead` grows.
     path: Vec<Link>,
     /// Hops since the detector.
     step: u32,
-    /// The round challenges a leader in office, so nodes in their hold-down do not bid.
+    /// The round challenges a sitting leader, so nodes in their hold-down do not bid.
     challenge: bool,
 }
 
 /// What a node brings to an election at this moment.
 #[derive(Clone, Copy, Debug)]
-pub struct Voice {
+pub struct LocalInput {
     pub up: LinkSet,
-    pub own: Ballot,
-    /// Whether its bid also stands against a leader in office.
+    pub own: Aggregate,
+    /// Whether its bid also stands against a sitting leader.
     pub may_challenge: bool,
 }
 
@@ -68,9 +75,9 @@ pub struct Voice {
 pub struct Progress {
     pub sends: Vec<(Link, ElectionMessage)>,
     /// The outcome, when this node has just learnt it or a better one.
-    pub outcome: Option<Ballot>,
+    pub outcome: Option<Aggregate>,
     /// A ring or group that this node has just gathered, and its result.
-    pub gathered: Option<(u32, Ballot)>,
+    pub gathered: Option<(u32, Aggregate)>,
 }
 
 /// One message over one link.
@@ -87,14 +94,14 @@ pub struct Hop {
 
 /// This node's share of one round.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Record {
+pub struct RoundSummary {
     pub round: Round,
     pub detector: bool,
     /// Messages sent over links, by phase.
     pub sent: [u32; 4],
-    /// Notes sent, by phase: one each, however many links it crossed.
-    pub notes: [u32; 4],
-    pub outcome: Option<Ballot>,
+    /// Payloads sent, by phase: one each, however many links it crossed.
+    pub payloads: [u32; 4],
+    pub outcome: Option<Aggregate>,
     /// From this node's first part in the round until it knew the outcome.
     pub took: Duration,
     pub hops: Vec<Hop>,
@@ -104,7 +111,7 @@ pub struct Record {
 struct Underway {
     election: Box<dyn Election>,
     began: Time,
-    record: Record,
+    summary: RoundSummary,
     /// This node's links that the round has used, and that it knows to be dead.
     used: LinkSet,
     avoided: LinkSet,
@@ -117,7 +124,7 @@ pub struct Elector {
     round: Round,
     underway: Option<Underway>,
     /// The last earlier round that had an outcome.
-    previous: Option<Record>,
+    previous: Option<RoundSummary>,
 }
 
 impl Elector {
@@ -145,24 +152,24 @@ impl Elector {
     }
 
     /// The last round that had an outcome.
-    pub fn record(&self) -> Option<&Record> {
-        let current = self.underway.as_ref().map(|round| &round.record);
-        current.filter(|record| record.outcome.is_some()).or(self.previous.as_ref())
+    pub fn summary(&self) -> Option<&RoundSummary> {
+        let current = self.underway.as_ref().map(|round| &round.summary);
+        current.filter(|summary| summary.outcome.is_some()).or(self.previous.as_ref())
     }
 
     /// Drops the current round for a higher one.
     pub fn adopt(&mut self, round: Round) {
         assert!(round > self.round, "rounds only rise");
         self.round = round;
-        let ended = self.underway.take().map(|round| round.record);
-        self.previous = ended.filter(|record| record.outcome.is_some()).or(self.previous.take());
+        let ended = self.underway.take().map(|round| round.summary);
+        self.previous = ended.filter(|summary| summary.outcome.is_some()).or(self.previous.take());
     }
 
     /// Acts as a detector in the current round. The links of `failed` are dead from the start.
     pub fn detect(
         &mut self,
         now: Time,
-        voice: Voice,
+        input: LocalInput,
         failed: Option<Position>,
         challenge: bool,
     ) -> Progress {
@@ -173,25 +180,25 @@ impl Elector {
                 .iter()
                 .for_each(|link| _ = dead.insert(Edge::new(failed, link)));
         }
-        let mut call = self.call(now, voice);
+        let mut call = self.call(now, input);
         let mut turn = call.turn(challenge);
-        call.round.record.detector = true;
+        call.round.summary.detector = true;
         call.round.election.detect(&mut turn);
         call.follow_up(turn, &dead, 0, challenge);
         call.finish()
     }
 
     pub fn validate(&self, message: &ElectionMessage) -> Result<(), Invalid> {
-        let ballot = match message {
-            ElectionMessage::Announce { ballot, .. } => *ballot,
-            ElectionMessage::Parcel(parcel) => {
-                let edges = parcel.dead.edges();
+        let aggregate = match message {
+            ElectionMessage::Announce { aggregate, .. } => *aggregate,
+            ElectionMessage::Envelope(envelope) => {
+                let edges = envelope.dead.edges();
                 let real = edges.iter().all(|edge| self.mesh.contains(edge.black));
                 Invalid::unless(real && edges.is_sorted(), "a bad list of dead links")?;
-                parcel.note.summary().1
+                envelope.payload.summary().1
             }
         };
-        let known = ballot.best.is_none_or(|best| self.mesh.contains(best.position));
+        let known = aggregate.best.is_none_or(|best| self.mesh.contains(best.position));
         Invalid::unless(known, "a nominee that is not in the mesh")
     }
 
@@ -199,30 +206,30 @@ impl Elector {
     pub fn receive(
         &mut self,
         now: Time,
-        voice: Voice,
+        input: LocalInput,
         from: Link,
         message: ElectionMessage,
     ) -> Progress {
-        let mut call = self.call(now, voice);
+        let mut call = self.call(now, input);
         match message {
-            ElectionMessage::Parcel(parcel) => call.in_hand.push(*parcel),
-            ElectionMessage::Announce { ballot, step } => {
-                call.conclude(ballot, voice.up.without(from), step);
+            ElectionMessage::Envelope(envelope) => call.in_hand.push(*envelope),
+            ElectionMessage::Announce { aggregate, step } => {
+                call.conclude(aggregate, input.up.without(from), step);
             }
         }
         call.finish()
     }
 
-    fn call(&mut self, now: Time, voice: Voice) -> Call<'_> {
+    fn call(&mut self, now: Time, input: LocalInput) -> Call<'_> {
         let round = self.underway.get_or_insert_with(|| Underway {
             election: self.plan.begin(&self.mesh, self.rank.position),
             began: now,
-            record: Record { round: self.round, ..Record::default() },
+            summary: RoundSummary { round: self.round, ..RoundSummary::default() },
             used: LinkSet::default(),
             avoided: LinkSet::default(),
         });
         let (mesh, rank) = (&*self.mesh, self.rank);
-        Call { mesh, rank, now, voice, round, in_hand: Vec::new(), progress: Progress::default() }
+        Call { mesh, rank, now, input, round, in_hand: Vec::new(), progress: Progress::default() }
     }
 }
 
@@ -231,104 +238,106 @@ struct Call<'a> {
     mesh: &'a Mesh,
     rank: Rank,
     now: Time,
-    voice: Voice,
+    input: LocalInput,
     round: &'a mut Underway,
-    in_hand: Vec<Parcel>,
+    in_hand: Vec<Envelope>,
     progress: Progress,
 }
 
 impl Call<'_> {
     fn finish(mut self) -> Progress {
-        while let Some(parcel) = self.in_hand.pop() {
-            self.carry(parcel);
+        while let Some(envelope) = self.in_hand.pop() {
+            self.carry(envelope);
         }
         self.progress
     }
 
     fn turn(&self, challenge: bool) -> Turn {
-        let best = self.voice.own.best.filter(|_| !challenge || self.voice.may_challenge);
-        Turn::new(self.rank, Ballot { best, ..self.voice.own })
+        let best = self.input.own.best.filter(|_| !challenge || self.input.may_challenge);
+        Turn::new(self.rank, Aggregate { best, ..self.input.own })
     }
 
-    /// Sends the parcel one hop on, or hands its note to the algorithm here.
-    fn carry(&mut self, mut parcel: Parcel) {
+    /// Sends the envelope one hop on, or hands its payload to the algorithm here.
+    fn carry(&mut self, mut envelope: Envelope) {
         let me = self.rank.position;
         for link in self.mesh.links(me).iter() {
             let edge = Edge::new(me, link);
-            if !self.voice.up.contains(link) && parcel.dead.insert(edge) {
-                parcel.path.clear();
+            if !self.input.up.contains(link) && envelope.dead.insert(edge) {
+                envelope.path.clear();
             }
-            if parcel.dead.contains(edge) {
+            if envelope.dead.contains(edge) {
                 self.round.avoided = self.round.avoided.with(link);
             }
         }
         let mut addressee = None;
-        if !parcel.path.last().is_some_and(|&link| self.voice.up.contains(link)) {
-            addressee = self.plan_path(&mut parcel);
+        if !envelope.path.last().is_some_and(|&link| self.input.up.contains(link)) {
+            addressee = self.plan_path(&mut envelope);
         }
-        if let Some(link) = parcel.path.pop() {
-            if parcel.dead.edges().len() <= MAX_DEAD_LINKS && parcel.path.len() <= MAX_PATH {
-                parcel.step = parcel.step.saturating_add(1);
-                self.send(link, ElectionMessage::Parcel(Box::new(parcel)));
+        if let Some(link) = envelope.path.pop() {
+            if envelope.dead.edges().len() <= MAX_DEAD_LINKS && envelope.path.len() <= MAX_PATH {
+                envelope.step = envelope.step.saturating_add(1);
+                self.send(link, ElectionMessage::Envelope(Box::new(envelope)));
             }
             return;
         }
-        let mut turn = self.turn(parcel.challenge);
+        let mut turn = self.turn(envelope.challenge);
         match addressee {
-            Some(_) => self.round.election.arrive(parcel.note, parcel.cursor, &mut turn),
-            None => self.round.election.stranded(parcel.note, &mut turn),
+            Some(_) => self.round.election.arrive(envelope.payload, envelope.cursor, &mut turn),
+            None => self.round.election.stranded(envelope.payload, &mut turn),
         }
-        self.follow_up(turn, &parcel.dead, parcel.step, parcel.challenge);
+        self.follow_up(turn, &envelope.dead, envelope.step, envelope.challenge);
     }
 
     /// Moves the cursor to the first reachable entry, and returns that with the path set.
-    fn plan_path(&self, parcel: &mut Parcel) -> Option<Position> {
-        let mut planner = Planner::new(self.mesh, &parcel.dead, self.rank.position);
-        parcel.path.clear();
+    fn plan_path(&self, envelope: &mut Envelope) -> Option<Position> {
+        let mut planner = Planner::new(self.mesh, &envelope.dead, self.rank.position);
+        envelope.path.clear();
         loop {
-            let addressee = self.round.election.addressee(&parcel.note, parcel.cursor)?;
+            let addressee = self.round.election.addressee(&envelope.payload, envelope.cursor)?;
             if let Some(path) = planner.path(addressee) {
-                parcel.path = path;
+                envelope.path = path;
                 return Some(addressee);
             }
-            parcel.cursor += 1;
+            envelope.cursor += 1;
         }
     }
 
     fn follow_up(&mut self, turn: Turn, dead: &DeadLinks, step: u32, challenge: bool) {
-        for (note, cursor) in turn.sends.into_iter().rev() {
-            self.round.record.notes[note.summary().0] += 1;
+        for (payload, cursor) in turn.sends.into_iter().rev() {
+            self.round.summary.payloads[payload.summary().0] += 1;
             let (dead, path) = (dead.clone(), Vec::new());
-            self.in_hand.push(Parcel { note, cursor, dead, path, step, challenge });
+            self.in_hand.push(Envelope { payload, cursor, dead, path, step, challenge });
         }
         self.progress.gathered = turn.gathered.or(self.progress.gathered);
-        if let Some(ballot) = turn.outcome {
+        if let Some(aggregate) = turn.outcome {
             self.conclude(
-                ballot,
-                if turn.flood { self.voice.up } else { LinkSet::default() },
+                aggregate,
+                if turn.flood { self.input.up } else { LinkSet::default() },
                 step,
             );
         }
     }
 
     /// Changing damage can give one round two outcomes. The higher nominee wins.
-    fn conclude(&mut self, ballot: Ballot, onward: LinkSet, step: u32) {
-        let record = &mut self.round.record;
-        if record.outcome.is_some_and(|old| old.nominee(self.mesh) >= ballot.nominee(self.mesh)) {
+    fn conclude(&mut self, aggregate: Aggregate, onward: LinkSet, step: u32) {
+        let summary = &mut self.round.summary;
+        if summary.outcome.is_some_and(|old| {
+            old.nominee(self.mesh.quorum()) >= aggregate.nominee(self.mesh.quorum())
+        }) {
             return;
         }
-        (record.outcome, record.took) = (Some(ballot), self.now - self.round.began);
-        self.progress.outcome = Some(ballot);
+        (summary.outcome, summary.took) = (Some(aggregate), self.now - self.round.began);
+        self.progress.outcome = Some(aggregate);
         for link in onward.iter() {
-            self.send(link, ElectionMessage::Announce { ballot, step: step.saturating_add(1) });
+            self.send(link, ElectionMessage::Announce { aggregate, step: step.saturating_add(1) });
         }
     }
 
     fn send(&mut self, link: Link, message: ElectionMessage) {
-        let (record, hop) = (&mut self.round.record, message.hop(link));
-        record.sent[usize::from(hop.phase)] += 1;
-        if record.hops.len() < MAX_HOPS_KEPT {
-            record.hops.push(hop);
+        let (summary, hop) = (&mut self.round.summary, message.hop(link));
+        summary.sent[usize::from(hop.phase)] += 1;
+        if summary.hops.len() < MAX_HOPS_KEPT {
+            summary.hops.push(hop);
         }
         self.round.used = self.round.used.with(link);
         self.progress.sends.push((link, message));

@@ -1,13 +1,10 @@
 //! The groups of the clustered ring election. Every node derives the same ones, so the arithmetic
 //! is in whole numbers and the seed comes from the topology.
 
-use std::fmt;
 use std::ops::Range;
-use std::str::FromStr;
-
-use serde::{Deserialize, Serialize};
 
 use super::ring::snake;
+use crate::config::Grouping;
 use crate::mesh::{Mesh, Position};
 use crate::random::Random;
 
@@ -15,29 +12,6 @@ use crate::random::Random;
 const MAX_ITERATIONS: usize = 20;
 /// Centres are kept in this fraction of a hop.
 const PRECISION: i64 = 256;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Grouping {
-    #[default]
-    KMeans,
-    Random,
-}
-
-impl fmt::Display for Grouping {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(if *self == Self::KMeans { "k-means" } else { "random" })
-    }
-}
-
-impl FromStr for Grouping {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let named = |grouping: &Self| grouping.to_string().eq_ignore_ascii_case(text.trim());
-        [Self::KMeans, Self::Random].into_iter().find(named).ok_or("groups are k-means or random")
-    }
-}
 
 #[derive(Debug)]
 pub struct Groups {

@@ -1,37 +1,9 @@
 //! The four-phase election of Al-Refai and others, with lists that survive holes.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Ballot, Election, Note, Turn};
+use super::aggregate::{Aggregate, Rank};
+use super::payload::{HoneycombStep as Step, Payload};
+use super::turn::{Election, Turn};
 use crate::mesh::{Position, Rings, Seat};
-use crate::types::Rank;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Step {
-    /// Phase 1. Its list: seat `index` of `ring`, the rest of that ring, then the rings beyond.
-    Inform { ring: u16, index: u16, outward: bool },
-    /// Phase 2. Its list: the seats after `origin` in its direction, as members; then the ring
-    /// from its start, as accumulator. So a ring's accumulator is its first reachable node.
-    Ring { ring: u16, origin: u16, forward: bool, initiator: Rank, ballot: Ballot },
-    /// Phase 3. Its list: `ring` from its start, then the rings inside it.
-    Result { ring: u16, ballot: Ballot },
-}
-
-impl Step {
-    pub(super) fn summary(&self) -> (usize, Ballot) {
-        match *self {
-            Self::Inform { .. } => (0, Ballot::default()),
-            Self::Ring { ballot, .. } => (1, ballot),
-            Self::Result { ballot, .. } => (2, ballot),
-        }
-    }
-}
-
-impl From<Step> for Note {
-    fn from(step: Step) -> Self {
-        Self::Honeycomb(step)
-    }
-}
 
 /// What a node knows on one of its rings.
 struct Part {
@@ -41,15 +13,15 @@ struct Part {
     /// The highest initiator seen here. Lower ones' messages die.
     initiator: Option<Rank>,
     /// As accumulator: that initiator's backward and forward messages.
-    halves: [Option<Ballot>; 2],
-    own_result: Option<Ballot>,
-    outer_result: Option<Ballot>,
+    halves: [Option<Aggregate>; 2],
+    own_result: Option<Aggregate>,
+    outer_result: Option<Aggregate>,
     passed_inward: bool,
 }
 
 impl Part {
-    fn bid(&self, turn: &Turn) -> Ballot {
-        Ballot { voters: turn.own.voters * u32::from(self.counts), ..turn.own }
+    fn bid(&self, turn: &Turn) -> Aggregate {
+        Aggregate { voters: turn.own.voters * u32::from(self.counts), ..turn.own }
     }
 
     /// Starts phase 2 on this ring and informs the next ones, unless the ring is under way. Then
@@ -66,8 +38,8 @@ impl Part {
                 turn.send(Step::Inform { ring: next, index, outward });
             }
         }
-        for (forward, ballot) in [(true, self.bid(turn)), (false, Ballot::default())] {
-            turn.send(Step::Ring { ring, origin: index, forward, initiator, ballot });
+        for (forward, aggregate) in [(true, self.bid(turn)), (false, Aggregate::default())] {
+            turn.send(Step::Ring { ring, origin: index, forward, initiator, aggregate });
         }
     }
 
@@ -80,7 +52,7 @@ impl Part {
         Some(initiator) == self.initiator
     }
 
-    fn accumulate(&mut self, forward: bool, half: Ballot, turn: &mut Turn) {
+    fn accumulate(&mut self, forward: bool, half: Aggregate, turn: &mut Turn) {
         self.halves[usize::from(forward)] = Some(half);
         if let ([Some(one), Some(other)], None) = (self.halves, self.own_result) {
             self.own_result = Some(one.merge(other));
@@ -94,7 +66,7 @@ impl Part {
             (self.own_result, self.outer_result, self.passed_inward)
         {
             self.passed_inward = true;
-            turn.send(Step::Result { ring: self.seat.ring - 1, ballot: own.merge(outer) });
+            turn.send(Step::Result { ring: self.seat.ring - 1, aggregate: own.merge(outer) });
         }
     }
 }
@@ -112,7 +84,7 @@ impl Honeycomb {
             initiator: None,
             halves: [None; 2],
             own_result: None,
-            outer_result: (seat.ring == rings.count()).then(Ballot::default),
+            outer_result: (seat.ring == rings.count()).then(Aggregate::default),
             passed_inward: false,
         };
         Self { rings, parts: rings.seats(me).enumerate().map(part).collect() }
@@ -149,43 +121,43 @@ impl Election for Honeycomb {
         self.parts[0].initiate(&[true, false], self.rings.count(), turn);
     }
 
-    fn addressee(&self, note: &Note, cursor: u32) -> Option<Position> {
-        let Note::Honeycomb(step) = *note else { return None };
+    fn addressee(&self, payload: &Payload, cursor: u32) -> Option<Position> {
+        let Payload::Honeycomb(step) = *payload else { return None };
         self.listed_seat(step, cursor).map(|seat| self.rings.position(seat))
     }
 
-    fn arrive(&mut self, note: Note, cursor: u32, turn: &mut Turn) {
-        let Note::Honeycomb(step) = note else { return };
+    fn arrive(&mut self, payload: Payload, cursor: u32, turn: &mut Turn) {
+        let Payload::Honeycomb(step) = payload else { return };
         let seat = self.listed_seat(step, cursor);
         let as_member = matches!(step, Step::Ring { origin, forward, .. }
             if i64::from(cursor) < self.members_ahead(origin, forward));
         let part = self.parts.iter_mut().find(|part| Some(part.seat) == seat);
-        let part = part.expect("a note arrives only at a node on its list");
+        let part = part.expect("a payload arrives only at a node on its list");
         match step {
             Step::Inform { outward, .. } => part.initiate(&[outward], self.rings.count(), turn),
             Step::Ring { initiator, .. } if !part.admits(initiator) => {}
-            Step::Ring { ring, origin, forward, initiator, ballot } if as_member => {
-                let ballot = ballot.merge(part.bid(turn));
-                turn.pass_on(Step::Ring { ring, origin, forward, initiator, ballot }, cursor);
+            Step::Ring { ring, origin, forward, initiator, aggregate } if as_member => {
+                let aggregate = aggregate.merge(part.bid(turn));
+                turn.pass_on(Step::Ring { ring, origin, forward, initiator, aggregate }, cursor);
             }
-            Step::Ring { forward, ballot, .. } => part.accumulate(forward, ballot, turn),
-            Step::Result { ballot, .. } => {
-                part.outer_result = Some(ballot);
+            Step::Ring { forward, aggregate, .. } => part.accumulate(forward, aggregate, turn),
+            Step::Result { aggregate, .. } => {
+                part.outer_result = Some(aggregate);
                 part.pass_inward(turn);
             }
         }
     }
 
-    fn stranded(&mut self, note: Note, turn: &mut Turn) {
-        match note {
+    fn stranded(&mut self, payload: Payload, turn: &mut Turn) {
+        match payload {
             // No outer ring can be reached, so none will start phase 3.
-            Note::Honeycomb(Step::Inform { ring, outward: true, .. }) => {
+            Payload::Honeycomb(Step::Inform { ring, outward: true, .. }) => {
                 let ring = ring.saturating_sub(1);
-                turn.send(Step::Result { ring, ballot: Ballot::default() });
+                turn.send(Step::Result { ring, aggregate: Aggregate::default() });
             }
             // Phase 4: no ring is left inside this one.
-            Note::Honeycomb(Step::Result { ballot, .. }) => {
-                (turn.outcome, turn.flood) = (Some(ballot), true);
+            Payload::Honeycomb(Step::Result { aggregate, .. }) => {
+                (turn.outcome, turn.flood) = (Some(aggregate), true);
             }
             _ => {}
         }

@@ -2,32 +2,10 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Ballot, Election, Note, Turn};
+use super::aggregate::Rank;
+use super::payload::{Payload, RingStep as Step};
+use super::turn::{Election, Turn};
 use crate::mesh::{Mesh, Position, slots};
-use crate::types::Rank;
-
-/// Its list: every position after the initiator's on the ring, and lastly the initiator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Step {
-    initiator: Rank,
-    ballot: Ballot,
-    /// False on the first lap, true on the second.
-    decided: bool,
-}
-
-impl Step {
-    pub(super) fn summary(&self) -> (usize, Ballot) {
-        (if self.decided { 3 } else { 1 }, self.ballot)
-    }
-}
-
-impl From<Step> for Note {
-    fn from(step: Step) -> Self {
-        Self::Ring(step)
-    }
-}
 
 /// Mirrors every other row. Row order then snakes through the mesh, so that the next node of a
 /// logical ring is nearly always a neighbour.
@@ -53,12 +31,12 @@ impl Election for Ring {
     fn detect(&mut self, turn: &mut Turn) {
         if self.initiator.is_none() {
             self.initiator = Some(turn.rank);
-            turn.send(Step { initiator: turn.rank, ballot: turn.own, decided: false });
+            turn.send(Step { initiator: turn.rank, aggregate: turn.own, decided: false });
         }
     }
 
-    fn addressee(&self, note: &Note, cursor: u32) -> Option<Position> {
-        let Note::Ring(Step { initiator, .. }) = *note else { return None };
+    fn addressee(&self, payload: &Payload, cursor: u32) -> Option<Position> {
+        let Payload::Ring(Step { initiator, .. }) = *payload else { return None };
         let (length, cursor) = (slots(self.mesh.size()), cursor as usize);
         (cursor < length && self.mesh.contains(initiator.position)).then(|| {
             let start = self.mesh.slot(snake(initiator.position));
@@ -66,21 +44,21 @@ impl Election for Ring {
         })
     }
 
-    fn arrive(&mut self, note: Note, cursor: u32, turn: &mut Turn) {
-        let Note::Ring(step) = note else { return };
+    fn arrive(&mut self, payload: Payload, cursor: u32, turn: &mut Turn) {
+        let Payload::Ring(step) = payload else { return };
         let home = step.initiator.position == self.me;
         if step.decided {
-            turn.outcome = Some(step.ballot);
+            turn.outcome = Some(step.aggregate);
             if !home {
                 turn.pass_on(step, cursor);
             }
         } else if Some(step.initiator) >= self.initiator {
             self.initiator = Some(step.initiator);
             if home {
-                (turn.outcome, turn.gathered) = (Some(step.ballot), Some((1, step.ballot)));
+                (turn.outcome, turn.gathered) = (Some(step.aggregate), Some((1, step.aggregate)));
                 turn.send(Step { decided: true, ..step });
             } else {
-                turn.pass_on(Step { ballot: step.ballot.merge(turn.own), ..step }, cursor);
+                turn.pass_on(Step { aggregate: step.aggregate.merge(turn.own), ..step }, cursor);
             }
         }
     }

@@ -1,334 +1,260 @@
-//! The lease: how a nominee takes office and keeps it. All of safety is in this module.
+//! The lease: how a candidate becomes the leader and stays it. All of safety is in this module.
 //!
-//! A claimant floods a [`Claim`]. Every node votes on it (`voter.rs`) and sends the set of grants
-//! back up the flood's own tree (`wave.rs`). A majority for one wave gives office until that
-//! wave's send time plus the lease, less the drift margin (`role.rs`). Two majorities share a
-//! node, and a node promises one claimant at a time, so two spells in office cannot overlap.
+//! A claimant broadcasts a [`Claim`], and every member votes on it (`voter.rs`). A quorum for one
+//! wave makes it the leader until that wave's send time plus the lease, less the drift margin
+//! (`role.rs`). Two quorums share a member, and a member promises one claimant at a time, so two
+//! leaderships cannot overlap. Policy decides *when* to claim, renew and release, and no choice
+//! that it makes can break this.
 
-mod memory;
+mod hard_state;
 mod role;
-mod store;
 mod voter;
-mod wave;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+pub use hard_state::{HardState, Promisee};
+pub use role::{Leadership, Role};
 
-pub use role::Office;
-pub use store::{DiskFault, Promisee, Store, Stored};
-
-use crate::mesh::{Link, LinkSet, Mesh, NodeSet, Position};
-use crate::message::Invalid;
-use crate::rules::Rule;
-use crate::timing::{MAX_SPAN, Timing};
-use crate::types::{BootId, MAX_COUNTER, Rank, Term, Time};
-use memory::Memory;
-use role::Role;
+use crate::broadcast::{Broadcast, Peer, PeerSet};
+use crate::config::Members;
+use crate::storage::{Durable, Revision};
+use crate::timing::Timing;
+use crate::types::{Term, Time};
+use crate::wire::{Claim, Claimant, LeaseMessage, Purpose, Release, WaveId};
 use voter::{Vote, Voter};
-use wave::Wave;
 
-/// A healthy mesh has about five waves a lease, and a struggling one about twenty. Past this many
-/// a new claim is ignored: forgetting a live wave instead would flood it again.
-const MAX_WAVES: usize = 256;
-
-/// The ID in the renewals of a leader that keeps its place. No node has one as high, so none
-/// challenges it.
-pub const KEEPS_PLACE: u64 = u64::MAX;
-
-/// A node *in one of its lives*. A restarted node is a stranger to the promises made to it before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Claimant {
-    pub position: Position,
-    pub boot: BootId,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct WaveId {
-    pub claimant: Claimant,
-    pub term: Term,
-    pub seq: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Purpose {
-    /// The sender is not yet in office.
-    First,
-    /// A first claim that also asks a lower leader to step down.
-    Preempt,
-    Renew,
-    /// A renewal from a leader that is stopping its job, and will release.
-    Leaving,
-}
-
-impl Purpose {
-    pub fn is_renewal(self) -> bool {
-        matches!(self, Self::Renew | Self::Leaving)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Claim {
-    pub wave: WaveId,
-    pub id: u64,
-    pub purpose: Purpose,
-}
-
-impl Claim {
-    pub fn rank(&self) -> Rank {
-        Rank { id: self.id, position: self.wave.claimant.position }
-    }
-}
-
-/// Why some nodes did not grant.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Refusal {
-    /// The highest stored term that stood in the way.
-    pub term: Option<Term>,
-    /// The shortest time for which a promise to another claimant still ran.
-    pub wait: Option<Duration>,
-}
-
-impl Refusal {
-    fn merge(self, other: Self) -> Self {
-        Self {
-            term: self.term.max(other.term),
-            wait: self.wait.into_iter().chain(other.wait).min(),
-        }
-    }
-}
-
-/// The votes of a subtree so far. It is a set, so a node that is reported twice counts once.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Tally {
-    pub wave: WaveId,
-    pub granted: NodeSet,
-    pub refusal: Refusal,
-    /// False while the sender still expects more.
-    pub settled: bool,
-}
-
-/// The claimant will never again hold office with this term or a lower one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Release {
-    pub claimant: Claimant,
-    pub term: Term,
-}
-
-impl Release {
-    fn covers(&self, claimant: Claimant, term: Term) -> bool {
-        self.claimant == claimant && term <= self.term
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum LeaseMessage {
-    Claim(Claim),
-    Tally(Tally),
-    Release(Release),
-}
-
-/// What the rest of the node should know.
+/// What policy should know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LeaseEvent {
     /// A new wave has passed, this node's own included.
     Claim(Claim),
     /// A new release has passed, this node's own included.
     Release(Release),
+    /// The term is on disk, and waves may be sent.
     Claiming(Term),
-    TookOffice(Term),
-    /// Office has run out for want of a majority.
-    Lapsed(Term),
+    Elected(Term),
+    /// A quorum has granted the wave that was sent at this time.
+    Renewed(Time),
+    /// No quorum renewed the lease in time.
+    Expired(Term),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Outbox {
-    pub sends: Vec<(Link, LeaseMessage)>,
-    pub events: Vec<LeaseEvent>,
+/// What stood in the way of a candidate's newest wave.
+#[derive(Clone, Copy, Debug)]
+pub struct Obstacle {
+    pub sent: Time,
+    /// When this node's own promise to another ends, if it was running then.
+    pub own_promise: Option<Time>,
+    /// The shortest time for which any refuser's promise still ran.
+    pub wait: Option<Duration>,
 }
 
-/// One node's side of the lease. After any call that takes `&mut self`, call [`Lease::advance`],
-/// then empty [`Lease::outbox`] and start the write that [`Store::next_write`] asks for.
+/// One member's side of the lease. After any call that takes `&mut self`, call [`Lease::advance`],
+/// take its sends and events, and write its [`state`](Lease::state) if that is not saved. No grant
+/// is among the sends until [`Lease::note_saved`] has said that what it rests on is on disk.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Lease {
-    mesh: Arc<Mesh>,
+    members: Arc<Members>,
     timing: Timing,
     me: Claimant,
-    id: u64,
-    keeps_place: bool,
-    up: LinkSet,
-    /// Links that have left a claim unanswered. They get the next one last, so that a neighbour
-    /// whose replies are being lost does not become the parent of half the mesh.
-    suspects: LinkSet,
     voter: Voter,
-    /// Every wave of the last lease.
-    waves: Vec<Wave>,
-    memory: Memory,
     role: Role,
-    seq: u64,
-    /// How long this node's waves have lately taken to gather their majority.
-    usual: Duration,
-    pub store: Store,
-    pub outbox: Outbox,
+    broadcast: Broadcast,
+    /// This node's votes that are not yet in their tallies.
+    votes: Vec<(Claim, Vote)>,
+    waves_sent: u64,
+    events: Vec<LeaseEvent>,
 }
 
 impl Lease {
     pub fn new(
         now: Time,
-        mesh: Arc<Mesh>,
+        members: Arc<Members>,
         timing: Timing,
-        rank: Rank,
-        boot: BootId,
-        stored: Stored,
+        me: Claimant,
+        stored: HardState,
     ) -> Self {
-        let boot = if Rule::BootId.holds() { boot } else { BootId(0) };
         Self {
-            mesh,
+            members,
             timing,
-            me: Claimant { position: rank.position, boot },
-            id: rank.id,
-            keeps_place: false,
-            up: LinkSet::default(),
-            suspects: LinkSet::default(),
-            voter: Voter::new(now, &stored, timing.lease),
-            waves: Vec::new(),
-            memory: Memory::default(),
+            me,
+            voter: Voter::new(now, stored, timing.lease),
             role: Role::Follower,
-            seq: 0,
-            usual: timing.overdue,
-            store: Store::new(stored, timing.lease),
-            outbox: Outbox::default(),
+            broadcast: Broadcast::new(me, timing),
+            votes: Vec::new(),
+            waves_sent: 0,
+            events: Vec::new(),
         }
     }
 
-    /// From now on this node's renewals outrank every challenger.
-    pub fn keep_place(&mut self) {
-        self.keeps_place = true;
+    pub fn role(&self) -> Role {
+        self.role
     }
 
-    pub fn keeps_place(&self) -> bool {
-        self.keeps_place
+    /// Ask again each time: a pause can end a leadership unseen.
+    pub fn leadership(&self, now: Time) -> Option<Leadership> {
+        match self.role {
+            Role::Leader(leadership) if now < leadership.until => Some(leadership),
+            _ => None,
+        }
     }
 
-    pub fn set_links(&mut self, up: LinkSet) {
-        self.up = up;
-        self.suspects = self.suspects.intersection(up);
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        let newest = self.broadcast.own_waves(self.role.term()?).next()?;
+        let own_promise =
+            self.voter.promise_to_another(self.me).filter(|&ends| ends > newest.heard);
+        Some(Obstacle { sent: newest.heard, own_promise, wait: newest.refusal.wait })
     }
 
-    pub fn validate(&self, message: &LeaseMessage) -> Result<(), Invalid> {
-        let (claimant, term) = match message {
-            LeaseMessage::Claim(claim) => (claim.wave.claimant, claim.wave.term),
-            LeaseMessage::Release(release) => (release.claimant, release.term),
-            LeaseMessage::Tally(tally) => {
-                Invalid::unless(
-                    self.mesh.covers(&tally.granted),
-                    "a grant from a vacant position",
-                )?;
-                Invalid::unless(tally.refusal.wait <= Some(MAX_SPAN), "an endless promise")?;
-                (tally.wave.claimant, tally.refusal.term.unwrap_or_default())
+    pub fn state(&self) -> &Durable<HardState> {
+        &self.voter.state
+    }
+
+    pub fn note_saved(&mut self, revision: Revision) {
+        self.voter.state.note_saved(revision);
+    }
+
+    pub fn set_peers(&mut self, up: PeerSet) {
+        self.broadcast.set_peers(up);
+    }
+
+    pub fn take_sends(&mut self) -> impl Iterator<Item = (Peer, LeaseMessage)> {
+        self.broadcast.sends.drain(..)
+    }
+
+    pub fn next_event(&mut self) -> Option<LeaseEvent> {
+        (!self.events.is_empty()).then(|| self.events.remove(0))
+    }
+
+    /// Follower to candidate. In any other role there is nothing to do.
+    pub fn nominate(&mut self) {
+        if self.role == Role::Follower {
+            self.choose_term(Term::default());
+        }
+    }
+
+    /// Sends a wave, if this node is a candidate or the leader. A first claim may ask to `preempt`.
+    pub fn claim(&mut self, now: Time, priority: u64, preempt: bool) {
+        let (term, purpose) = match (self.role, self.leadership(now)) {
+            (Role::Candidate(term), _) => {
+                (term, if preempt { Purpose::Preempt } else { Purpose::First })
             }
+            (_, Some(Leadership { term, leaving, .. })) => {
+                (term, if leaving { Purpose::Leaving } else { Purpose::Renew })
+            }
+            _ => return,
         };
-        Invalid::unless(self.mesh.contains(claimant.position), "a claimant from outside the mesh")?;
-        Invalid::unless(term.0 <= MAX_COUNTER, "a term that is out of range")
+        self.waves_sent += 1;
+        let wave = WaveId { claimant: self.me, term, seq: self.waves_sent };
+        self.hear_claim(now, None, Claim { wave, priority, purpose });
+    }
+
+    /// Marks the leader's renewals as leaving, so that a candidate waits for the release.
+    pub fn begin_leaving(&mut self) {
+        if let Role::Leader(leadership) = &mut self.role {
+            leadership.leaving = true;
+        }
+    }
+
+    /// Candidate or leader to follower. The role ends first, and only then is the release sent.
+    /// The hard state has the term already, so the next one will be higher.
+    pub fn release(&mut self) {
+        if let Some(term) = std::mem::replace(&mut self.role, Role::Follower).term() {
+            self.hear_release(None, Release { claimant: self.me, term });
+        }
     }
 
     /// Handles a valid message.
-    pub fn receive(&mut self, now: Time, from: Link, message: LeaseMessage) {
-        self.suspects = self.suspects.without(from);
+    pub fn receive(&mut self, now: Time, from: Peer, message: LeaseMessage) {
         match message {
-            LeaseMessage::Claim(claim) => self.hear_claim(now, from, claim),
-            LeaseMessage::Release(release) => self.spread_release(now, Some(from), release),
-            LeaseMessage::Tally(tally) => {
-                if let Some(wave) = self.wave(tally.wave) {
-                    wave.add_tally(from, &tally);
-                }
-            }
+            LeaseMessage::Claim(claim) => self.hear_claim(now, Some(from), claim),
+            LeaseMessage::Tally(tally) => self.broadcast.tally(from, &tally),
+            LeaseMessage::Release(release) => self.hear_release(Some(from), release),
         }
     }
 
     /// Does all that is due at `now`.
     pub fn advance(&mut self, now: Time) {
-        self.end_lapsed_office(now);
-        self.claim_if_due(now);
-        let slot = self.mesh.slot(self.me.position);
-        for wave in self.waves.iter_mut().filter(|wave| wave.is_active()) {
-            if matches!(wave.vote, Vote::Held(until) if until <= now) {
-                wave.vote = self.voter.vote(now, &wave.claim, &mut self.store, &self.timing);
-            }
-            wave.count_own_vote(slot, &self.store);
-            let put_off = wave.take_put_off(now, self.suspects, &self.timing).iter();
-            self.outbox.sends.extend(put_off.map(|link| (link, LeaseMessage::Claim(wave.claim))));
-            self.suspects = self.suspects.union(wave.stop_waiting(now, self.up, &self.timing));
-            if let Some((parent, tally)) = wave.report(now, &self.timing) {
-                self.outbox.sends.push((parent, LeaseMessage::Tally(tally)));
-            }
+        self.events.extend(self.role.expire(now).map(LeaseEvent::Expired));
+        if let Role::Storing(term, revision) = self.role
+            && self.state().has_saved(revision)
+        {
+            self.role = Role::Candidate(term);
+            self.events.push(LeaseEvent::Claiming(term));
         }
-        self.count_grants(now);
+        self.cast_votes(now);
+        self.broadcast.advance(now);
+        self.count_votes(now);
     }
 
     /// When [`Lease::advance`] is next due, if nothing arrives before.
     pub fn deadline(&self) -> Time {
-        let waves = self.waves.iter().filter(|wave| wave.is_active());
-        let own = self.role.deadline().min(self.store.deadline());
-        waves.map(|wave| wave.deadline(&self.timing)).fold(own, Time::min)
+        let held = self.votes.iter().filter_map(|&(_, vote)| match vote {
+            Vote::Held(until) => Some(until),
+            Vote::Grant(_) | Vote::Refuse(_) => None,
+        });
+        let expiry = self.leadership(Time::default()).map(|leadership| leadership.until);
+        held.chain(expiry).fold(self.broadcast.deadline(), Time::min)
     }
 
-    fn wave(&mut self, id: WaveId) -> Option<&mut Wave> {
-        self.waves.iter_mut().rev().find(|wave| wave.claim.wave == id)
+    fn choose_term(&mut self, above: Term) {
+        let term = self.state().value().term.max(above).next();
+        self.role = Role::Storing(term, self.voter.raise_term(term, self.me));
     }
 
-    fn hear_claim(&mut self, now: Time, from: Link, claim: Claim) {
-        if let Some(wave) = self.wave(claim.wave) {
-            wave.is_no_child(from);
-        } else if claim.wave.claimant != self.me
-            // A tally could not go back over a link that works one way only.
-            && self.up.contains(from)
-            && !self.memory.is_stale(claim.wave)
-        {
-            self.join_wave(now, Some(from), claim);
+    fn hear_claim(&mut self, now: Time, from: Option<Peer>, claim: Claim) {
+        if self.broadcast.claim(now, from, claim) {
+            self.votes.push((claim, self.voter.vote(now, &claim, &self.timing)));
+            self.events.push(LeaseEvent::Claim(claim));
         }
     }
 
-    fn join_wave(&mut self, now: Time, parent: Option<Link>, claim: Claim) {
-        self.forget(now);
-        if self.waves.len() < MAX_WAVES {
-            let onward = self.onward(parent);
-            let put_off = onward.intersection(self.suspects);
-            self.flood(onward.difference(put_off), LeaseMessage::Claim(claim));
-            let vote = self.voter.vote(now, &claim, &mut self.store, &self.timing);
-            self.waves.push(Wave::new(now, claim, parent, onward, put_off, vote, &self.timing));
-            self.outbox.events.push(LeaseEvent::Claim(claim));
+    fn hear_release(&mut self, from: Option<Peer>, release: Release) {
+        if self.broadcast.release(from, release) {
+            self.voter.release(release);
+            self.events.push(LeaseEvent::Release(release));
         }
     }
 
-    fn spread_release(&mut self, now: Time, from: Option<Link>, release: Release) {
-        if !self.memory.release(release) {
-            return;
-        }
-        self.voter.release(release);
-        for wave in &mut self.waves {
-            if release.covers(wave.claim.wave.claimant, wave.claim.wave.term) {
-                wave.abandon();
+    /// Puts into its tally each vote that is ready.
+    fn cast_votes(&mut self, now: Time) {
+        self.votes.retain_mut(|(claim, vote)| {
+            if !self.broadcast.awaits_vote(claim.wave) {
+                return false;
             }
+            if matches!(*vote, Vote::Held(until) if until <= now) {
+                *vote = self.voter.vote(now, claim, &self.timing);
+            }
+            let ready = match *vote {
+                Vote::Grant(revision) if self.voter.state.has_saved(revision) => {
+                    Ok(self.members.index_of(self.me.member).expect("this node is a member"))
+                }
+                Vote::Refuse(refusal) => Err(refusal),
+                Vote::Grant(_) | Vote::Held(_) => return true,
+            };
+            self.broadcast.vote(claim.wave, ready);
+            false
+        });
+    }
+
+    /// Acts on the newest of this term's waves that has a quorum, or on a refusal of its term.
+    fn count_votes(&mut self, now: Time) {
+        let Some(term) = self.role.term() else { return };
+        let was_candidate = self.role == Role::Candidate(term);
+        let higher = self.broadcast.own_waves(term).next().and_then(|newest| newest.refusal.term);
+        // Even with a quorum: wiped members may be outvoting the one that remembers the term.
+        if let Some(higher) = higher.filter(|_| was_candidate) {
+            return self.choose_term(higher);
         }
-        self.flood(self.onward(from), LeaseMessage::Release(release));
-        self.outbox.events.push(LeaseEvent::Release(release));
-        self.claim_again_after(now, release);
-    }
-
-    fn onward(&self, from: Option<Link>) -> LinkSet {
-        from.map_or(self.up, |link| self.up.without(link))
-    }
-
-    fn flood(&mut self, links: LinkSet, message: LeaseMessage) {
-        self.outbox.sends.extend(links.iter().map(|link| (link, message.clone())));
-    }
-
-    fn forget(&mut self, now: Time) {
-        let lease = self.timing.lease;
-        for wave in self.waves.extract_if(.., |wave| now >= wave.heard + lease) {
-            self.memory.forget(wave.claim.wave);
+        let won =
+            self.broadcast.own_waves(term).find(|votes| self.members.is_quorum(&votes.granted));
+        if let Some(sent) = won.map(|votes| votes.heard)
+            && self.role.win(now, sent, &self.timing)
+        {
+            let event =
+                if was_candidate { LeaseEvent::Elected(term) } else { LeaseEvent::Renewed(sent) };
+            self.events.push(event);
         }
     }
 }

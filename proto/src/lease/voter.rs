@@ -2,21 +2,19 @@
 
 use std::time::Duration;
 
-use super::store::Revision;
-use super::{Claim, Claimant, Promisee, Refusal, Release, Store, Stored, WaveId};
-use crate::rules::Rule;
+use super::hard_state::{HardState, Promisee};
+use crate::storage::{Durable, Revision};
 use crate::timing::Timing;
 use crate::types::{Term, Time};
+use crate::wire::{Claim, Claimant, Refusal, Release, WaveId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Vote {
     /// A grant, which counts once this revision is on disk.
     Grant(Revision),
     Refuse(Refusal),
-    /// Another's promise is about to end: vote then, which spares the nominee a second wave.
+    /// Another's promise is about to end: vote then, which spares the candidate a second wave.
     Held(Time),
-    /// The vote is in the tally.
-    Counted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,6 +26,7 @@ struct Promise {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Voter {
+    pub state: Durable<HardState>,
     promise: Option<Promise>,
     /// An earlier life may have made a promise just before it ended. Until `inherited_until` this
     /// life keeps it: to the stored promisee, or to nobody if nothing is stored. Its term is
@@ -40,47 +39,36 @@ pub(super) struct Voter {
 }
 
 impl Voter {
-    pub(super) fn new(now: Time, stored: &Stored, lease: Duration) -> Self {
+    pub(super) fn new(now: Time, stored: HardState, lease: Duration) -> Self {
         let wait = stored.promisee.map_or(lease, |promisee| promisee.lease);
-        let promisee = stored.promisee.filter(|_| Rule::RestartKeepsPromisee.holds());
         Self {
+            state: Durable::new(stored),
             promise: None,
-            inherited: promisee.map(|promisee| promisee.claimant),
-            inherited_until: if Rule::WaitAfterStart.holds() { now + wait } else { now },
-            term_revision: Store::AT_START,
-            promisee_revision: Store::AT_START,
+            inherited: stored.promisee.map(|promisee| promisee.claimant),
+            inherited_until: now + wait,
+            term_revision: Revision::AT_START,
+            promisee_revision: Revision::AT_START,
         }
     }
 
     /// Stores `term` as the claimant's, if it is the highest yet.
-    pub(super) fn raise_term(
-        &mut self,
-        term: Term,
-        owner: Claimant,
-        store: &mut Store,
-    ) -> Revision {
-        if term > store.wanted().term {
+    pub(super) fn raise_term(&mut self, term: Term, owner: Claimant) -> Revision {
+        if term > self.state.value().term {
             self.term_revision =
-                store.edit(|stored| (stored.term, stored.owner) = (term, Some(owner)));
+                self.state.edit(|state| (state.term, state.owner) = (term, Some(owner)));
         }
         self.term_revision
     }
 
-    pub(super) fn vote(
-        &mut self,
-        now: Time,
-        claim: &Claim,
-        store: &mut Store,
-        timing: &Timing,
-    ) -> Vote {
+    pub(super) fn vote(&mut self, now: Time, claim: &Claim, timing: &Timing) -> Vote {
         let WaveId { claimant, term, .. } = claim.wave;
         // The term is stored even if a promise stands in the way, so the disk works during the wait.
-        self.raise_term(term, claimant, store);
+        self.raise_term(term, claimant);
 
-        // A renewal skips the term check, so a failed nominee's high term disturbs nobody. That is
-        // safe because office is unbroken: the term passed this check when the spell began.
-        let first = !claim.purpose.is_renewal() || !Rule::RenewalSkipsTermCheck.holds();
-        let stored = store.wanted();
+        // A renewal skips the term check, so a failed candidate's high term disturbs nobody. That
+        // is safe because leadership is unbroken: the term passed this check when it began.
+        let first = !claim.purpose.is_renewal();
+        let stored = self.state.value();
         if first && (stored.term, stored.owner) != (term, Some(claimant)) {
             return Vote::Refuse(Refusal { term: Some(stored.term), wait: None });
         }
@@ -88,24 +76,23 @@ impl Voter {
         let free_at = self.free_for(claimant);
         if now < free_at {
             return match free_at - now {
-                wait if first && wait <= timing.patience => Vote::Held(free_at),
+                wait if first && wait <= timing.tally_wait => Vote::Held(free_at),
                 wait => Vote::Refuse(Refusal { term: None, wait: Some(wait) }),
             };
         }
 
         // A live promise's term never falls, or a late release of an old term could end it.
-        let live =
-            self.promise.filter(|old| now < old.until && Rule::PromiseTermNeverFalls.holds());
+        let live = self.promise.filter(|old| now < old.until);
         let term = live.map_or(term, |old| old.term.max(term));
         self.promise = Some(Promise { claimant, term, until: now + timing.lease });
         // Unlike the term, this cannot be stored during the wait: a silent leader may only have
         // paused, and a restart would then turn this node against it.
         let promisee = Some(Promisee { claimant, lease: timing.lease });
-        if store.wanted().promisee != promisee {
-            self.promisee_revision = store.edit(|stored| stored.promisee = promisee);
+        if stored.promisee != promisee {
+            self.promisee_revision = self.state.edit(|state| state.promisee = promisee);
         }
         // A renewal does not wait for a later term to be written, so a bad disk costs it nothing.
-        let term_revision = if first { self.term_revision } else { Store::AT_START };
+        let term_revision = if first { self.term_revision } else { Revision::AT_START };
         Vote::Grant(self.promisee_revision.max(term_revision))
     }
 

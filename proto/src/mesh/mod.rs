@@ -1,6 +1,6 @@
 //! The honeycomb: which positions hold nodes, how they are linked, and the rings through them.
 
-mod node_set;
+mod peers;
 mod position;
 pub mod resilience;
 mod rings;
@@ -10,9 +10,11 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-pub use node_set::NodeSet;
+pub use peers::{Peers, SecondCopy};
 pub use position::{BadPosition, Edge, Link, LinkSet, Position};
 pub use rings::{Rings, Seat};
+
+use crate::config::{MemberId, MemberSet, Members};
 
 /// The largest mesh. A tally of all its nodes still fits one frame with room to spare.
 pub const MAX_SIZE: u16 = 100;
@@ -29,7 +31,7 @@ pub const fn slots(size: u16) -> usize {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Mesh {
     size: i16,
-    occupied: NodeSet,
+    occupied: MemberSet,
     count: usize,
 }
 
@@ -37,7 +39,7 @@ impl Mesh {
     /// A mesh of `size` with nodes at `positions`, which must all lie on it.
     pub fn new(size: u16, positions: impl IntoIterator<Item = Position>) -> Self {
         assert!((1..=MAX_SIZE).contains(&size), "size {size} is out of range");
-        let mut mesh = Self { size: size as i16, occupied: NodeSet::default(), count: 0 };
+        let mut mesh = Self { size: size as i16, occupied: MemberSet::default(), count: 0 };
         for position in positions {
             assert!(mesh.has_place(position), "{position} is off the mesh");
             mesh.occupied.insert(mesh.slot(position));
@@ -82,7 +84,26 @@ impl Mesh {
     }
 
     pub fn quorum(&self) -> usize {
-        self.count / 2 + 1
+        Members::quorum_of(self.count)
+    }
+
+    /// Its members. Each one's index is its slot.
+    pub fn members(&self) -> Members {
+        Members::new(self.positions().map(|at| (Self::member_at(at), self.slot(at) as u16)))
+    }
+
+    /// No member ever moves, so each is named after its position. Only this and
+    /// [`Mesh::position_of`] know that.
+    pub fn member_at(Position(x, y, z): Position) -> MemberId {
+        MemberId([x, y, z])
+    }
+
+    pub fn position_of(MemberId([x, y, z]): MemberId) -> Position {
+        Position(x, y, z)
+    }
+
+    pub fn neighbours(&self, position: Position) -> impl Iterator<Item = (Link, MemberId)> {
+        self.links(position).iter().map(move |link| (link, Self::member_at(position.across(link))))
     }
 
     pub fn diameter(&self) -> u32 {
@@ -103,11 +124,6 @@ impl Mesh {
     /// Whether a node stands at `position`.
     pub fn contains(&self, position: Position) -> bool {
         self.has_place(position) && self.occupied.contains(self.slot(position))
-    }
-
-    /// Whether `set` holds configured nodes only.
-    pub fn covers(&self, set: &NodeSet) -> bool {
-        self.occupied.covers(set)
     }
 
     /// The place of `position` in row order, counting vacant positions too.

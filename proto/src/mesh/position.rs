@@ -123,22 +123,6 @@ impl LinkSet {
         Self(self.0 & !(1 << link.index()))
     }
 
-    pub fn intersection(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-
-    pub fn union(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-
-    pub fn difference(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
-    }
-
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-
     pub fn iter(self) -> impl Iterator<Item = Link> {
         Link::ALL.into_iter().filter(move |&link| self.contains(link))
     }

@@ -3,7 +3,7 @@
 //! Ring `r` is ring 1 moved `r − 1` hexagons along the z chains. So the seats with one index on
 //! every ring share a z chain, a colour and a side, and they are whom an inform goes to.
 
-use super::Position;
+use super::position::Position;
 
 /// A place on one ring. Index 0 is the ring's accumulator, and index 1 is across its link 3.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

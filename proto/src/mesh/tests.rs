@@ -60,12 +60,12 @@ fn any_number_of_nodes_makes_a_connected_compact_mesh() {
 }
 
 #[test]
-fn node_sets_behave_like_sets() {
+fn member_sets_behave_like_sets() {
     let mut random = Random::new(1);
     for _ in 0..500 {
         let mut draw = || {
             let slots: BTreeSet<usize> = (0..random.below(9)).map(|_| random.below(400)).collect();
-            let mut set = NodeSet::default();
+            let mut set = MemberSet::default();
             slots.iter().rev().for_each(|&slot| set.insert(slot));
             (set, slots)
         };

@@ -1,358 +1,331 @@
-//! One node's whole state machine: links, elections and the lease, with no I/O.
+//! One node's whole state machine. It decides nothing: it passes things between its parts.
 
-mod conduct;
-mod links;
-mod lookout;
-mod notice;
-mod standing;
+mod io;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+pub use io::{DiskState, Effect, NodeOptions, State};
 
-pub use links::SecondCopy;
-pub use notice::{Cause, Ending, Notice, Withdrawal};
-pub use standing::{Bar, Preempt};
+use crate::broadcast::{Peer, PeerSet};
+use crate::config::MemberId;
+use crate::election::{
+    Aggregate, ElectionMessage, Elector, LocalInput, Progress, Rank, RoundSummary,
+};
+use crate::lease::{Leadership, Lease, Role};
+use crate::mesh::{Mesh, Peers, SecondCopy};
+use crate::policy::{Cause, Event, Order, Policy, PolicyState};
+use crate::storage::{Durable, Revision, Writer};
+use crate::types::{BootId, Invalid, MAX_COUNTER, Term, Time};
+use crate::wire::{Claim, Claimant, Frame, Message};
 
-use crate::election::{Elector, Plan, Record};
-use crate::lease::{KEEPS_PLACE, Lease, Office, Store, Stored};
-use crate::mesh::{Link, LinkSet, Mesh, Position};
-use crate::message::{Frame, Invalid, Message};
-use crate::timing::Timing;
-use crate::types::{BootId, MAX_COUNTER, Rank, Term, Time};
-use links::Links;
-use lookout::Lookout;
-use standing::Standing;
+/// A driver calls [`connect`](Self::connect), [`disconnect`](Self::disconnect),
+/// [`receive`](Self::receive), [`written`](Self::written) or [`obey`](Self::obey) as things happen,
+/// and [`tick`](Self::tick) at the [`deadline`](Self::deadline). After each call it carries out
+/// every [`effect`](Self::effect). `now` never goes back.
+pub struct StateMachine {
+    // What the node has once, whatever it leads.
+    options: NodeOptions,
+    me: Claimant,
+    peers: Peers,
+    /// The peers that were up when the other parts were last told.
+    up: PeerSet,
+    /// Each write carries a revision of the hard state, and one of the policy's.
+    writer: Writer<(Revision, Revision)>,
+    effects: VecDeque<Effect>,
 
-/// With a lease so long that this misses a renewal, the rest of that lease is time enough.
-const MAX_LISTEN: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Debug)]
-pub struct Config {
-    pub mesh: Arc<Mesh>,
-    pub plan: Plan,
-    pub timing: Timing,
-    pub rank: Rank,
-    pub preempt: Preempt,
-    pub hold_down: Duration,
-    /// False if the node must wait for [`Input::Health`] before it is eligible.
-    pub healthy: bool,
-}
-
-/// What happens to a node, apart from time passing and its links.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Input {
-    /// The last [`Effect::Write`] has been synced, or has failed.
-    Written {
-        succeeded: bool,
-    },
-    Drain(bool),
-    Health(bool),
-    /// The node has work to do whenever it leads: a job, or a program's own.
-    HasWork,
-    /// An operator vouches for the node: its back-off ends, and its short spells are forgotten.
-    Forgive,
-    /// Hand over office if it is held, because the process is about to exit.
-    Stop,
-    /// The same for a few seconds only, while a whole cluster is being stopped.
-    StandAside,
-    /// The work of this term has stopped, so office may be released. If the node was not leaving,
-    /// the work has failed, and the node backs off.
-    Vacated(Term),
-    /// The work of this term has stopped because the lease was about to run out.
-    Yielded(Term),
-}
-
-/// What the driver must do, in order. Nothing here waits for the disk: a grant that needs a write
-/// is not produced until [`Input::Written`] has come back.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Effect {
-    Send(Link, Frame),
-    /// Replace the stored state and sync it. Only one write is asked for at a time.
-    Write(Stored),
-    /// Close the link's connection. The node has already written it off.
-    Hangup(Link),
-    Notice(Notice),
-}
-
-/// The paper's three states.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum State {
-    Normal,
-    /// Taking part in an election, or waiting for its nominee.
-    Candidate,
-    Leader,
-}
-
-impl State {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Normal => "normal",
-            Self::Candidate => "candidate",
-            Self::Leader => "leader",
-        }
-    }
-}
-
-/// A driver calls [`connect`](Node::connect), [`disconnect`](Node::disconnect),
-/// [`receive`](Node::receive) or [`handle`](Node::handle) as things happen, and
-/// [`tick`](Node::tick) at the [`deadline`](Node::deadline). After each call it carries out every
-/// [`effect`](Node::effect). `now` never goes back.
-pub struct Node {
-    config: Config,
-    boot: BootId,
-    links: Links,
-    /// The links that were up when the node last acted on them.
-    up: LinkSet,
+    // What belongs to one leadership.
     elector: Elector,
     lease: Lease,
-    lookout: Lookout,
-    standing: Standing,
-    /// The leader last given in a [`Notice::Leader`].
-    reported_leader: Option<(Position, Term)>,
-    /// Since when this node has been a nominee with no leaving leader to wait for.
-    nominated_at: Time,
-    /// The earliest that it may challenge a leader again.
-    next_challenge: Time,
-    has_work: bool,
-    /// Once the node is stopping: when it may exit, unless the leader is stopping its work.
-    exit_at: Option<Time>,
-    effects: VecDeque<Effect>,
+    policy: Policy,
+    policy_state: Durable<PolicyState>,
+    /// The leader last given in an [`Event::Leader`].
+    reported_leader: Option<(MemberId, Term)>,
 }
 
-impl Node {
-    pub fn new(now: Time, config: Config, boot: BootId, stored: Stored) -> Self {
-        let Config { ref mesh, ref plan, timing, rank, .. } = config;
-        let round_time = timing.lease * plan.leases_per_round(mesh);
+impl StateMachine {
+    pub fn new(now: Time, options: NodeOptions, boot: BootId, stored: DiskState) -> Self {
+        let NodeOptions { ref members, ref mesh, ref plan, timing, rank, policy } = options;
+        let me = Claimant { member: Mesh::member_at(rank.position), boot };
         let mut node = Self {
-            links: Links::new(timing),
-            up: LinkSet::default(),
-            elector: Elector::new(mesh.clone(), plan.clone(), rank),
-            lease: Lease::new(now, mesh.clone(), timing, rank, boot, stored),
-            lookout: Lookout::new(now, timing, round_time, boot),
-            standing: Standing::new(now, &config, stored.short_spells),
-            reported_leader: None,
-            nominated_at: now,
-            next_challenge: now,
-            has_work: false,
-            exit_at: None,
+            me,
+            peers: Peers::new(mesh.neighbours(rank.position), timing),
+            up: PeerSet::default(),
+            writer: Writer::new(timing.lease),
             effects: VecDeque::new(),
-            config,
-            boot,
+            elector: Elector::new(mesh.clone(), plan.clone(), rank),
+            lease: Lease::new(now, members.clone(), timing, me, stored.hard),
+            policy: Policy::new(now, me, timing, policy, stored.policy),
+            policy_state: Durable::new(stored.policy),
+            reported_leader: None,
+            options,
         };
         node.settle(now);
         node
     }
 
-    /// Whether [`Node::connect`] would accept this life of the neighbour.
-    pub fn admits(&self, now: Time, link: Link, boot: BootId) -> Result<(), SecondCopy> {
-        self.links.admits(now, link, boot)
-    }
-
-    /// An authenticated connection to the neighbour, which replaces any older one.
-    pub fn connect(&mut self, now: Time, link: Link, boot: BootId) -> Result<(), SecondCopy> {
-        assert!(self.config.mesh.links(self.config.rank.position).contains(link), "no such link");
-        self.admits(now, link, boot)?;
-        if self.links.is_connected(link) {
-            // What was sent on the old connection may be lost.
-            self.disconnect(now, link);
-        }
-        self.links.connect(now, link, boot);
+    /// An authenticated connection to a neighbour, which replaces any older one.
+    pub fn connect(&mut self, now: Time, member: MemberId, boot: BootId) -> Result<(), SecondCopy> {
+        self.peers.admits(now, member, boot)?;
+        // What was sent on the old connection may be lost.
+        self.disconnect(now, member);
+        self.peers.connect(now, self.peers.find(member).expect("it is a neighbour"), boot);
         self.settle(now);
         Ok(())
     }
 
-    pub fn disconnect(&mut self, now: Time, link: Link) {
-        self.links.disconnect(link);
-        self.settle(now);
+    pub fn disconnect(&mut self, now: Time, member: MemberId) {
+        if let Some(peer) = self.peers.connected(member) {
+            self.peers.disconnect(peer);
+            self.settle(now);
+        }
     }
 
-    /// A frame from a link. One from a link that is not connected is ignored.
-    pub fn receive(&mut self, now: Time, link: Link, frame: Frame) -> Result<(), Invalid> {
+    /// A frame from a peer. One from a peer that is not connected is ignored.
+    pub fn receive(&mut self, now: Time, from: MemberId, frame: Frame) -> Result<(), Invalid> {
         Invalid::unless(frame.round.0 <= MAX_COUNTER, "a round that is out of range")?;
         match &frame.message {
             Message::Beat => {}
             Message::Election(message) => self.elector.validate(message)?,
-            Message::Lease(message) => self.lease.validate(message)?,
+            Message::Lease(message) => message.validate(&self.options.members)?,
         }
-        if !self.links.is_connected(link) {
-            return Ok(());
-        }
-        self.links.received(now, link, frame.hears_you);
+        let Some(peer) = self.peers.connected(from) else { return Ok(()) };
+        self.peers.received(now, peer, frame.hears_you);
         if frame.round > self.elector.round() {
             self.elector.adopt(frame.round);
-            self.lookout.heard_of_round(now);
+            self.policy.heard_of_round(now);
         }
-        self.act_on_links(now);
+        self.pass_on_links(now);
         match frame.message {
             Message::Beat => {}
-            Message::Lease(message) => self.lease.receive(now, link, message),
+            Message::Lease(message) => self.lease.receive(now, peer, message),
             Message::Election(_) if frame.round < self.elector.round() => {
-                self.send(now, link, Message::Beat);
+                self.send(now, peer, Message::Beat);
             }
-            Message::Election(message) => self.take_part(now, link, message),
+            Message::Election(message) => self.take_part(now, peer, message),
         }
         self.settle(now);
         Ok(())
     }
 
-    pub fn handle(&mut self, now: Time, input: Input) {
-        match input {
-            Input::Written { succeeded } => self.lease.store.finish_write(now, succeeded),
-            Input::Drain(drained) => _ = self.lease.store.edit(|stored| stored.drained = drained),
-            Input::Health(healthy) => self.standing.healthy = healthy,
-            Input::HasWork => {
-                self.has_work = true;
-                if self.config.preempt == Preempt::Auto {
-                    self.lease.keep_place();
-                }
-            }
-            Input::Forgive => {
-                self.standing.stop_standing_aside();
-                self.forgive();
-            }
-            // A node that is stopped in order is in no crash loop, so its next start is a clean one.
-            Input::Stop => {
-                self.standing.stopping = true;
-                self.exit_at.get_or_insert(now + self.time_to_listen());
-                self.forgive();
-            }
-            Input::StandAside => self.standing.stand_aside(now),
-            Input::Vacated(term) => self.vacate(now, term, Ending::Failed),
-            Input::Yielded(term) => self.vacate(now, term, Ending::Lapsed),
+    /// The last [`Effect::Write`] has been synced, or has failed.
+    pub fn written(&mut self, now: Time, succeeded: bool) {
+        if let Some((hard, policy)) = self.writer.finish(now, succeeded) {
+            self.lease.note_saved(hard);
+            self.policy_state.note_saved(policy);
         }
+        self.settle(now);
+    }
+
+    pub fn obey(&mut self, now: Time, order: Order) {
+        self.policy.obey(now, order, &mut self.lease);
         self.settle(now);
     }
 
     /// Silence is judged only here. A driver that was held up should first deliver what has
-    /// arrived, so that its own delay is not taken for a neighbour's.
+    /// arrived, so that its own delay is not taken for a peer's.
     pub fn tick(&mut self, now: Time) {
-        for link in self.links.expire(now).iter() {
-            self.links.disconnect(link);
-            self.effects.push_back(Effect::Hangup(link));
+        for peer in self.peers.expire(now).iter() {
+            self.peers.disconnect(peer);
+            self.effects.push_back(Effect::Hangup(self.peers.member(peer)));
         }
-        self.lookout.expire(now);
-        self.exit_at = self.exit_at.map(|at| if now >= at { Time::default() } else { at });
+        self.policy.expire(now, &mut self.lease);
         self.settle(now);
-        self.act_on_timers(now);
-        self.settle(now);
+        self.policy.elect_if_due(now, &self.lease);
+        if self.policy.round_wanted.is_some() {
+            self.settle(now);
+        }
     }
 
     pub fn deadline(&self) -> Time {
-        let parts = [self.links.deadline(), self.lease.deadline(), self.standing.deadline()];
-        let own = self.lookout.leader_expiry().min(self.timers_deadline());
-        let exit = self.exit_at.filter(|&at| at != Time::default());
-        parts.into_iter().chain(exit).fold(own, Time::min)
-    }
-
-    /// Whether the node has been told to stop, and is needed no longer.
-    ///
-    /// A whole cluster may be stopping. If its followers left at once, the leader's lease would
-    /// end before its work had had its time to stop. So they stay while it says that it is leaving.
-    pub fn may_exit(&self, now: Time) -> bool {
-        self.exit_at.is_some_and(|at| match (self.leader(now), self.lookout.leader) {
-            (None, _) => true,
-            (Some(_), Some(heard)) if self.office(now).is_none() => now >= at && !heard.leaving,
-            (Some(_), _) => false,
-        })
-    }
-
-    /// How long a stopping follower listens for the news that its leader is stopping too.
-    fn time_to_listen(&self) -> Duration {
-        let leader_has_work = self.lookout.leader.is_some_and(|l| l.rank.id == KEEPS_PLACE);
-        let listens = self.has_work || leader_has_work;
-        if listens { self.config.timing.quiet.min(MAX_LISTEN) } else { Duration::ZERO }
+        let shared = self.peers.deadline().min(self.writer.deadline());
+        shared.min(self.lease.deadline()).min(self.policy.deadline(&self.lease))
     }
 
     pub fn effect(&mut self) -> Option<Effect> {
         self.effects.pop_front()
     }
 
-    /// The spell that this node is in at `now`. Ask with a fresh time, every time.
-    pub fn office(&self, now: Time) -> Option<Office> {
-        self.lease.office(now)
+    /// Ask with a fresh time, every time.
+    pub fn leadership(&self, now: Time) -> Option<Leadership> {
+        self.lease.leadership(now)
     }
 
     pub fn state(&self, now: Time) -> State {
-        if self.office(now).is_some() {
-            State::Leader
-        } else if self.lookout.attempts > 0 || self.lease.candidacy().is_some() {
-            State::Candidate
-        } else {
-            State::Normal
+        let stands = matches!(self.lease.role(), Role::Storing(..) | Role::Candidate(_));
+        match self.leadership(now) {
+            Some(_) => State::Leader,
+            None if stands || self.policy.attempts() > 0 => State::Candidate,
+            None => State::Normal,
         }
     }
 
-    /// The leader and its term: this node if it holds office, or else another whose renewal it
-    /// has heard within the last lease.
-    pub fn leader(&self, now: Time) -> Option<(Position, Term)> {
-        let me = self.config.rank.position;
-        let heard = self.lookout.leader.filter(|_| now < self.lookout.leader_expiry());
-        let other = heard.map(|leader| (leader.rank.position, leader.term));
-        self.office(now).map(|office| (me, office.term)).or(other.filter(|other| other.0 != me))
+    pub fn leader(&self, now: Time) -> Option<(MemberId, Term)> {
+        self.policy.leader(now, &self.lease)
     }
 
-    pub fn bar(&self) -> Option<Bar> {
-        self.standing.bar
+    /// Whether the node has been told to stop, and is needed no longer.
+    pub fn may_exit(&self, now: Time) -> bool {
+        self.policy.may_exit(now, &self.lease)
     }
 
-    pub fn backing_off_until(&self) -> Option<Time> {
-        self.standing.backing_off_until
+    /// When it will start an election to take over from a lower leader.
+    pub fn challenge_at(&self) -> Option<Time> {
+        self.policy.challenge_at(&self.lease)
     }
 
-    pub fn links_up(&self) -> LinkSet {
-        self.up
+    /// With every change applied, on disk yet or not.
+    pub fn disk_state(&self) -> DiskState {
+        DiskState { hard: self.lease.state().value(), policy: self.policy_state.value() }
     }
 
-    pub fn store(&self) -> &Store {
-        &self.lease.store
+    pub fn is_saved(&self) -> bool {
+        self.lease.state().is_saved() && self.policy_state.is_saved()
     }
 
     /// This node's share of the last election that had an outcome.
-    pub fn last_election(&self) -> Option<&Record> {
-        self.elector.record()
+    pub fn last_election(&self) -> Option<&RoundSummary> {
+        self.elector.summary()
     }
 
-    pub fn boot(&self) -> BootId {
-        self.boot
+    pub fn me(&self) -> Claimant {
+        self.me
     }
 
-    pub fn config(&self) -> &Config {
-        &self.config
+    pub fn options(&self) -> &NodeOptions {
+        &self.options
     }
 
-    /// Follows up whatever has changed until nothing more does, then writes and beats.
+    pub fn peers(&self) -> &Peers {
+        &self.peers
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// Follows up whatever has changed until nothing more does, then beats and reports.
     fn settle(&mut self, now: Time) {
-        self.act_on_links(now);
+        self.pass_on_links(now);
         loop {
+            self.start_wanted_round(now);
             self.lease.advance(now);
-            if let Some(stored) = self.lease.store.next_write(now) {
-                self.effects.push_back(Effect::Write(stored));
-            }
-            let eventful = self.act_on_lease(now);
-            if !(self.act_on_standing(now) | eventful) {
+            let eventful = self.pass_on_lease(now);
+            self.write_if_due(now);
+            let changed = self.policy.review(now, self.writer.fault(), &mut self.lease);
+            if !(changed || eventful || self.policy.claim_if_due(now, &mut self.lease)) {
                 break;
             }
         }
-        for link in self.links.owed_a_beat(now).iter() {
-            self.send(now, link, Message::Beat);
+        for peer in self.peers.owed_a_beat(now).iter() {
+            self.send(now, peer, Message::Beat);
         }
         let leader = self.leader(now);
         if std::mem::replace(&mut self.reported_leader, leader) != leader {
-            self.notice(Notice::Leader(leader));
+            self.policy.events.push(Event::Leader(leader));
+        }
+        self.effects.extend(self.policy.events.drain(..).map(Effect::Report));
+    }
+
+    fn pass_on_links(&mut self, now: Time) {
+        let up = self.peers.up();
+        let before = std::mem::replace(&mut self.up, up);
+        self.lease.set_peers(up);
+        for peer in up.union(before).difference(up.intersection(before)).iter() {
+            let (member, link) = (self.peers.member(peer), self.peers.link(peer));
+            self.policy.events.push(Event::Link { peer: member, up: up.contains(peer) });
+            if up.contains(peer) {
+                self.policy.link_up(now);
+            } else {
+                let (used, avoids) = (self.elector.has_used(link), self.elector.avoids(link));
+                self.policy.link_down(member, used, avoids, self.leadership(now).is_some());
+                self.start_wanted_round(now);
+            }
         }
     }
 
-    fn send(&mut self, now: Time, link: Link, message: Message) {
-        if let Some(hears_you) = self.links.sending(now, link) {
+    /// Sends what the lease has to send, gives policy its events, and says whether there were any.
+    fn pass_on_lease(&mut self, now: Time) -> bool {
+        let round = self.elector.round();
+        for (peer, message) in self.lease.take_sends() {
+            self.effects.extend(self.peers.sending(now, peer).map(|hears_you| {
+                let frame = Frame { round, hears_you, message: Message::Lease(message) };
+                Effect::Send(self.peers.member(peer), frame)
+            }));
+        }
+        let rank = &self.options.rank;
+        let compare = |claim: &Claim| {
+            let position = Mesh::position_of(claim.wave.claimant.member);
+            Rank { id: claim.priority, position }.cmp(rank)
+        };
+        let mut eventful = false;
+        while let Some(event) = self.lease.next_event() {
+            self.policy.observe(now, event, compare, &mut self.lease);
+            eventful = true;
+        }
+        eventful
+    }
+
+    fn write_if_due(&mut self, now: Time) {
+        let state = self.policy.state();
+        let revisions = (self.lease.state().revision(), self.policy_state.edit(|old| *old = state));
+        if self.writer.start(now, self.is_saved(), revisions) {
+            self.effects.push_back(Effect::Write(self.disk_state()));
+        }
+    }
+
+    fn start_wanted_round(&mut self, now: Time) {
+        let Some(cause) = self.policy.round_wanted.take() else { return };
+        let round = self.elector.round().next();
+        self.elector.adopt(round);
+        self.policy.round_began(now);
+        self.policy.events.push(Event::Detected { round, attempt: self.policy.attempts(), cause });
+        // A leader that is wrongly left out leads on all the same. A nominee would not.
+        let failed = self.policy.last_leader().filter(|&leader| cause == Cause::Lost(leader));
+        let failed = failed.map(Mesh::position_of);
+        let input = self.local_input(now);
+        let progress = self.elector.detect(now, input, failed, cause == Cause::Preemption);
+        self.pass_on_election(now, progress);
+    }
+
+    fn take_part(&mut self, now: Time, from: Peer, message: ElectionMessage) {
+        // The lease may have expired since the last call, and then this node is free to stand again.
+        self.lease.advance(now);
+        if !self.elector.is_underway() {
+            self.policy.round_began(now);
+        }
+        let (input, link) = (self.local_input(now), self.peers.link(from));
+        let progress = self.elector.receive(now, input, link, message);
+        self.pass_on_election(now, progress);
+    }
+
+    fn local_input(&self, now: Time) -> LocalInput {
+        let bid = self.policy.bid(now, &self.lease);
+        let own =
+            Aggregate { best: bid.stands.then_some(self.options.rank), voters: bid.counts.into() };
+        LocalInput { up: self.peers.links_up(), own, may_challenge: bid.challenges }
+    }
+
+    fn pass_on_election(&mut self, now: Time, progress: Progress) {
+        let (round, attempt) = (self.elector.round(), self.policy.attempts());
+        for (link, message) in progress.sends {
+            let peer = self.peers.across(link).expect("an election uses links that are up");
+            self.send(now, peer, Message::Election(message));
+        }
+        if let Some((ring, aggregate)) = progress.gathered {
+            self.policy.events.push(Event::Gathered { round, attempt, ring, aggregate });
+        }
+        if let Some(aggregate) = progress.outcome {
+            self.policy.events.push(Event::Announced { round, attempt, aggregate });
+            let nominee = aggregate.nominee(self.options.members.quorum());
+            let nominee = nominee.map(|rank| Mesh::member_at(rank.position));
+            self.policy.round_ended(now, nominee, &mut self.lease);
+        }
+    }
+
+    fn send(&mut self, now: Time, peer: Peer, message: Message) {
+        if let Some(hears_you) = self.peers.sending(now, peer) {
             let frame = Frame { round: self.elector.round(), hears_you, message };
-            self.effects.push_back(Effect::Send(link, frame));
+            self.effects.push_back(Effect::Send(self.peers.member(peer), frame));
         }
-    }
-
-    fn notice(&mut self, notice: Notice) {
-        self.effects.push_back(Effect::Notice(notice));
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use super::{FileError, without_bom};
+use super::text::{FileError, without_bom};
 use crate::mesh::{MAX_NODES, MIN_NODES};
 
 /// The longest DNS name.
@@ -118,7 +118,11 @@ pub fn parse_hosts(text: &str, default_port: u16) -> Result<Vec<Address>, FileEr
             let local = if first.is_local() { first } else { &address };
             let problem =
                 format!("{} is among remote hosts, each of which would dial itself", local.host);
-            return Err(fail(problem, "give that machine's own name or IP address"));
+            let remedy = "give that machine's own name or IP address";
+            return Err(FileError {
+                line: *lines_of.get(local).unwrap_or(&line),
+                ..fail(problem, remedy)
+            });
         }
         if hosts.len() == MAX_NODES {
             return Err(fail(format!("there are more than {MAX_NODES} hosts"), "list fewer"));

@@ -5,12 +5,13 @@ use std::fmt;
 use humantime::format_duration;
 use toml::Value;
 
-use super::{Address, FORMAT, NodeEntry, Settings, Topology};
-use crate::election::Algorithm;
+use super::address::Address;
+use super::model::{FORMAT, NodeEntry, Settings, Topology};
+use crate::config::Algorithm;
+use crate::election::Rank;
 use crate::mesh::{Mesh, Position};
-use crate::node::Preempt;
+use crate::policy::Preempt;
 use crate::random::Random;
-use crate::types::Rank;
 
 /// How IDs are dealt out. Leaders die in order of ID, so rows keep the survivors connected.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

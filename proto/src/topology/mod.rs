@@ -2,150 +2,15 @@
 
 mod address;
 mod generate;
+mod model;
 mod parse;
 mod size;
 #[cfg(test)]
 mod tests;
-
-use std::sync::Arc;
-use std::time::Duration;
+mod text;
 
 pub use address::{Address, parse_hosts};
 pub use generate::{IdOrder, numbered_nodes};
+pub use model::{MAX_FILE_BYTES, NodeEntry, Settings, Topology, UnknownNode, default_lease};
 pub use parse::{check_lease, parse_duration};
-
-use crate::election::{Algorithm, Grouping, Plan};
-use crate::mesh::{Mesh, Position};
-use crate::node::{Config, Preempt};
-use crate::timing::{DEFAULT_HOLD_DOWN, Timing, default_lease};
-use crate::types::Rank;
-
-/// The version of the file's format.
-pub const FORMAT: u64 = 1;
-/// Room for the largest mesh with long names. A larger file is refused unread.
-pub const MAX_FILE_BYTES: u64 = 16 << 20;
-/// As long as a DNS label.
-pub const MAX_NAME_BYTES: usize = 63;
-
-/// What is wrong with a file, and what to do about it. The reader adds the file's name.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}: {problem}; {remedy}")]
-pub struct FileError {
-    pub line: usize,
-    pub problem: String,
-    pub remedy: String,
-}
-
-/// All of a topology but its list of nodes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settings {
-    pub cluster_id: String,
-    pub mesh: Arc<Mesh>,
-    pub algorithm: Algorithm,
-    pub grouping: Grouping,
-    pub lease: Duration,
-    pub preempt: Preempt,
-    pub hold_down: Duration,
-}
-
-impl Settings {
-    /// The defaults for `mesh`.
-    pub fn new(cluster_id: String, mesh: Mesh) -> Self {
-        Self {
-            cluster_id,
-            algorithm: Algorithm::default(),
-            grouping: Grouping::default(),
-            lease: default_lease(&mesh),
-            preempt: Preempt::default(),
-            hold_down: DEFAULT_HOLD_DOWN,
-            mesh: Arc::new(mesh),
-        }
-    }
-
-    pub fn plan(&self) -> Plan {
-        let seed = crc32fast::hash(self.cluster_id.as_bytes());
-        Plan::new(self.algorithm, self.grouping, &self.mesh, seed.into())
-    }
-
-    /// The state machine's configuration for one node. `plan` is [`Settings::plan`]'s.
-    pub fn config(&self, plan: Plan, rank: Rank) -> Config {
-        let Self { ref mesh, lease, preempt, hold_down, .. } = *self;
-        let timing = Timing::new(lease);
-        Config { mesh: mesh.clone(), plan, timing, rank, preempt, hold_down, healthy: true }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NodeEntry {
-    pub name: String,
-    pub position: Position,
-    pub id: u64,
-    pub address: Address,
-    pub control_address: Option<Address>,
-}
-
-impl NodeEntry {
-    pub fn rank(&self) -> Rank {
-        Rank { id: self.id, position: self.position }
-    }
-
-    /// Where `hmctl` dials.
-    pub fn control(&self) -> &Address {
-        self.control_address.as_ref().unwrap_or(&self.address)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Topology {
-    pub settings: Settings,
-    /// In row order.
-    pub nodes: Vec<NodeEntry>,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "no node is called {query:?}; give a name such as {name}, or a position such as {position}"
-)]
-pub struct UnknownNode {
-    query: String,
-    name: String,
-    position: Position,
-}
-
-impl Topology {
-    /// The place in [`Topology::nodes`] of the node at `position`.
-    pub fn index_of(&self, position: Position) -> Option<usize> {
-        self.nodes.binary_search_by_key(&position, |node| node.position).ok()
-    }
-
-    /// Finds a node by its name in any letter case, by `n7` for `n07`, or by its position.
-    pub fn find(&self, query: &str) -> Result<usize, UnknownNode> {
-        let wanted = query.trim().to_lowercase();
-        let by_name = |spell: fn(&str) -> String| {
-            let wanted = spell(&wanted);
-            let mut all = (0..self.nodes.len())
-                .filter(|&index| spell(&self.nodes[index].name.to_lowercase()) == wanted);
-            all.next().filter(|_| all.next().is_none())
-        };
-        let found = by_name(str::to_owned)
-            .or_else(|| by_name(unpadded))
-            .or_else(|| self.index_of(wanted.parse().ok()?));
-        let NodeEntry { name, position, .. } = &self.nodes[0];
-        found.ok_or_else(|| UnknownNode {
-            query: query.trim_matches(['(', ')']).into(),
-            name: name.clone(),
-            position: *position,
-        })
-    }
-}
-
-/// The name without the leading zeros of the number that it ends in.
-fn unpadded(name: &str) -> String {
-    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
-    format!("{stem}{}", name[stem.len()..].trim_start_matches('0'))
-}
-
-/// The text without the mark that some editors put first.
-pub fn without_bom(text: &str) -> &str {
-    text.strip_prefix('\u{feff}').unwrap_or(text)
-}
+pub use text::{FileError, without_bom};

@@ -10,12 +10,15 @@ use humantime::format_duration;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{
-    Address, FORMAT, FileError, MAX_NAME_BYTES, NodeEntry, Settings, Topology, size, without_bom,
+use super::address::Address;
+use super::model::{
+    FORMAT, MAX_NAME_BYTES, NodeEntry, Settings, Topology, default_lease, least_lease,
 };
+use super::size;
+use super::text::{FileError, without_bom};
 use crate::mesh::{MAX_NODES, MAX_SIZE, MIN_NODES, Mesh, Position};
-use crate::node::Preempt;
-use crate::timing::{MAX_SPAN, default_lease, least_lease};
+use crate::policy::Preempt;
+use crate::timing::MAX_SPAN;
 use crate::types::MAX_COUNTER;
 
 const TOP_KEYS: &[&str] = &[

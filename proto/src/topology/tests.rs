@@ -1,4 +1,7 @@
 use super::*;
+use crate::config::{Algorithm, Grouping};
+use crate::election::Rank;
+use crate::mesh::{Mesh, Position};
 
 fn sample() -> Topology {
     let mesh = Mesh::whole(2);

@@ -17,8 +17,8 @@ use axum::response::{Html, IntoResponse};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use futures_util::{StreamExt, stream};
-use hm_proto::control::Request;
-use hm_proto::sim::single::Sent;
+use hm_client::control::Request;
+use hm_sim::single::Sent;
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -79,29 +79,29 @@ pub async fn run(cluster: Cluster, args: &Args) -> Result<()> {
         .with_state(shared.clone());
     println!("{}", guard.link());
     eprintln!("Open that link. Whoever has it can use the buttons. Press Ctrl-C to stop.");
-    tokio::join!(hmnode::daemon::http::serve(listener, router), follow(&shared));
+    tokio::join!(hm_cli::http::serve(listener, router), follow(&shared));
     Ok(())
 }
 
 /// Keeps the snapshot and the timeline up to date.
 async fn follow(shared: &Shared) {
     let (cluster, topology) = (&shared.cluster, &shared.cluster.topology);
-    let mut sightings = cluster.survey(&mut Clients::default()).await.sightings;
+    let mut replies = cluster.survey(&mut Clients::default()).await.replies;
     let mut feed = feed::follow(cluster);
     loop {
-        let (began, survey) = (Instant::now(), Survey::new(topology, sightings));
-        let mut snapshot = json::cluster(&survey, None);
+        let (began, survey) = (Instant::now(), Survey::new(topology, replies));
+        let mut snapshot = serde_json::json!(json::cluster(&survey, None));
         snapshot["timeline"] = shared.timeline().to_json();
         let snapshot = snapshot.to_string();
         shared.snapshot.send_if_modified(|old| std::mem::replace(old, snapshot) != *old);
-        sightings = survey.sightings;
+        replies = survey.replies;
 
         let mut batch = std::pin::pin!(
             feed.by_ref().take_until(tokio::time::sleep(GATHER.max(began.elapsed() * 10)))
         );
-        while let Some((index, sighting)) = batch.next().await {
-            shared.timeline().observe(index, sighting.status.as_ref().ok());
-            sightings[index] = sighting;
+        while let Some((index, reply)) = batch.next().await {
+            shared.timeline().observe(index, reply.status.as_ref().ok());
+            replies[index] = reply;
         }
     }
 }
@@ -136,11 +136,12 @@ async fn election(State(shared): State<Arc<Shared>>) -> Json<Value> {
     let topology = &shared.cluster.topology;
     let survey = shared.cluster.survey_with(Request::Replay, &mut Clients::default()).await;
     let (mut replay, mut absent) = (Replay::default(), vec![true; topology.nodes.len()]);
-    for (index, record) in survey.records() {
+    for (index, record) in survey.summaries() {
         let from = survey.node(index).position;
         absent[index] = false;
         replay.detectors.extend(record.detector.then_some(from));
-        let nominee = record.outcome.and_then(|outcome| outcome.nominee(&topology.settings.mesh));
+        let nominee =
+            record.outcome.and_then(|outcome| outcome.nominee(topology.settings.mesh.quorum()));
         replay.nominee = nominee.map(|rank| rank.position).or(replay.nominee);
         let sent = record.hops.iter();
         replay.messages.extend(sent.map(|h| Sent {

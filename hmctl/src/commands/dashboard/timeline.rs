@@ -3,17 +3,17 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use hm_proto::control::Status;
+use hm_client::control::Status;
 use hm_proto::types::Term;
 use serde_json::{Value, json};
 
 use crate::view::millis;
 
-const MAX_SPELLS: usize = 100;
+const MAX_TERMS: usize = 100;
 
 pub struct Timeline {
     lease: Duration,
-    spells: VecDeque<Value>,
+    terms: VecDeque<Value>,
     /// The last leader: its place in the topology, its name and its term.
     last: Option<(usize, String, Term)>,
     /// The first sign that it was going, from which a failover is timed.
@@ -22,11 +22,11 @@ pub struct Timeline {
 
 impl Timeline {
     pub fn new(lease: Duration) -> Self {
-        Self { lease, spells: VecDeque::new(), last: None, suspected: None }
+        Self { lease, terms: VecDeque::new(), last: None, suspected: None }
     }
 
     pub fn to_json(&self) -> Value {
-        json!(self.spells)
+        json!(self.terms)
     }
 
     /// Notes a sign that this node is going, if it is the leader.
@@ -37,7 +37,7 @@ impl Timeline {
     }
 
     pub fn observe(&mut self, index: usize, status: Option<&Status>) {
-        let Some((status, office)) = status.and_then(|status| Some((status, status.office?)))
+        let Some((status, leadership)) = status.and_then(|status| Some((status, status.office?)))
         else {
             self.suspect(index);
             let mut links = status.into_iter().flat_map(|status| &status.links);
@@ -52,18 +52,19 @@ impl Timeline {
             let failover = self
                 .suspected
                 .take()
-                .map(|since| millis(since.elapsed().saturating_sub(office.held)));
-            let at =
-                (SystemTime::now() - office.held).duration_since(UNIX_EPOCH).unwrap_or_default();
-            if self.spells.len() == MAX_SPELLS {
-                self.spells.pop_front();
+                .map(|since| millis(since.elapsed().saturating_sub(leadership.held)));
+            let at = (SystemTime::now() - leadership.held)
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default();
+            if self.terms.len() == MAX_TERMS {
+                self.terms.pop_front();
             }
-            self.spells.push_back(json!({ "leader": status.name, "term": status.term, "at_ms": millis(at), "failover_ms": failover }));
+            self.terms.push_back(json!({ "leader": status.name, "term": status.term, "at_ms": millis(at), "failover_ms": failover }));
             self.last = Some((index, status.name.clone(), status.term));
-        } else if office.leaving {
+        } else if leadership.leaving {
             self.suspect(index);
         } else {
-            // It is still in office a lease after the sign, so that was a false alarm.
+            // It is still leading a lease after the sign, so that was a false alarm.
             self.suspected.take_if(|since| since.elapsed() > self.lease);
         }
     }

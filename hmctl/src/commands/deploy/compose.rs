@@ -6,9 +6,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use anstream::println;
 use anyhow::Result;
+use hm_client::files::{KEY_FILE, read_topology};
 use hm_proto::mesh::Position;
 use hm_proto::topology::{Address, NodeEntry, Topology};
-use hmnode::files::{KEY_FILE, read_topology};
 
 use super::output::Output;
 use super::plan::Plan;

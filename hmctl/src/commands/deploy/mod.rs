@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use hmnode::daemon::STOP_GRACE;
+use hm_cli::flags::STOP_GRACE;
 
 use crate::compose::IMAGE;
 use crate::duties::Duties;
@@ -21,7 +21,7 @@ use crate::view::warn;
 /// The port of a node that has a container to itself, and of its HTTP.
 const NODE_PORT: u16 = 7400;
 const HTTP_PORT: u16 = 8400;
-/// What a node may need, beyond its job's grace time, to release office and exit.
+/// What a node may need, beyond its job's grace time, to step down and exit.
 const EXIT_SECONDS: u64 = 10;
 
 #[derive(Debug, clap::Subcommand)]

@@ -26,7 +26,7 @@ pub struct Args {
     program: String,
 
     /// Serve HTTP on this IP:PORT of each host; a host's second node takes the next port
-    #[arg(long, value_name = "ADDR", value_parser = hmnode::daemon::ip_and_port)]
+    #[arg(long, value_name = "ADDR", value_parser = hm_cli::flags::ip_and_port)]
     http: Option<SocketAddr>,
 
     #[command(flatten)]

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anstream::{print, println};
 use anyhow::Result;
-use hm_proto::election::Algorithm;
+use hm_proto::config::Algorithm;
 use hm_proto::mesh::{Edge, Position};
-use hm_proto::sim::papers::mid_ring;
-use hm_proto::sim::single::{Outcome, Scenario};
 use hm_proto::topology::{Address, Settings, Topology, numbered_nodes};
+use hm_sim::papers::mid_ring;
+use hm_sim::single::{Outcome, Scenario};
 use serde_json::{Value, json};
 
 use super::Args;
@@ -53,7 +53,7 @@ fn write_page(
     outcome: Outcome,
 ) -> Result<()> {
     let replay = Replay {
-        nominee: outcome.ballot.nominee(&scenario.mesh).map(|nominee| nominee.position),
+        nominee: outcome.aggregate.nominee(scenario.mesh.quorum()).map(|nominee| nominee.position),
         messages: outcome.trace,
         detectors: scenario.detectors,
         absent: scenario.dead.into_iter().collect(),
@@ -121,14 +121,14 @@ fn name(topology: &Topology, position: Position) -> &str {
 }
 
 fn to_json(topology: &Topology, outcome: &Outcome, trace: bool) -> Value {
-    let nominee = outcome.ballot.nominee(&topology.settings.mesh);
+    let nominee = outcome.aggregate.nominee(topology.settings.mesh.quorum());
     let mut result = json!({
         "leader": nominee.map(|nominee| name(topology, nominee.position)),
         "steps": outcome.steps,
         "messages": outcome.messages(),
         "phases": outcome.phases,
         "logical_phases": outcome.logical,
-        "reached": outcome.ballot.voters,
+        "reached": outcome.aggregate.voters,
     });
     if trace {
         let messages = outcome.trace.iter().map(|sent| {
@@ -181,8 +181,8 @@ fn describe(topology: &Topology, scenario: &Scenario, outcome: &Outcome, trace: 
         if both { &["PHASE", "MESSAGES", "LINK HOPS"] } else { &["PHASE", "MESSAGES"] };
     print!("{}", table(header, rows.chain([total])));
 
-    let (reached, steps) = (plural(outcome.ballot.voters as usize, "node"), outcome.steps);
-    match outcome.ballot.nominee(mesh) {
+    let (reached, steps) = (plural(outcome.aggregate.voters as usize, "node"), outcome.steps);
+    match outcome.aggregate.nominee(mesh.quorum()) {
         Some(nominee) => println!(
             "\n{} is elected by {reached} in {steps} steps.",
             name(topology, nominee.position)

@@ -8,9 +8,9 @@ use std::time::Duration;
 use anstream::{print, println};
 use anyhow::{Result, bail};
 use hm_proto::mesh::MIN_NODES;
-use hm_proto::sim::Violation;
-use hm_proto::sim::campaign::{self, Choices, Report};
-use hm_proto::sim::search::{Bounds, SEARCHES, search};
+use hm_sim::Violation;
+use hm_sim::campaign::{self, Choices, Report};
+use hm_sim::search::{Bounds, SEARCHES, search};
 use serde_json::json;
 
 use super::Args;
@@ -28,7 +28,9 @@ struct Totals {
     by_size: BTreeMap<u16, u64>,
     by_algorithm: BTreeMap<&'static str, u64>,
     faults: usize,
-    spells: usize,
+    terms: usize,
+    jobs: u64,
+    longest_run: u64,
     messages: u64,
     simulated: Duration,
     slowest_recovery: Duration,
@@ -42,7 +44,9 @@ impl Totals {
         *self.by_size.entry(report.size).or_default() += 1;
         *self.by_algorithm.entry(report.algorithm.name()).or_default() += 1;
         self.faults += report.faults;
-        self.spells += report.spells;
+        self.terms += report.terms;
+        self.jobs += report.jobs;
+        self.longest_run = self.longest_run.max(report.leases);
         self.messages += report.messages;
         self.simulated += report.simulated;
         self.slowest_recovery = self.slowest_recovery.max(report.recovery);
@@ -75,10 +79,11 @@ pub fn campaign(args: &Args) -> Result<()> {
         let failures = totals.failures.iter().map(|(&seed, violation)| {
             json!({ "seed": seed, "violation": violation.to_string(), "replay": replay(seed) })
         });
-        let Totals { seeds, by_size, by_algorithm, faults, spells, messages, trace, .. } = &totals;
+        let Totals { seeds, by_size, by_algorithm, faults, terms, messages, trace, .. } = &totals;
         let result = json!({
             "seeds": seeds, "by_size": by_size, "by_algorithm": by_algorithm, "faults": faults,
-            "spells": spells, "messages": messages, "simulated_s": totals.simulated.as_secs_f64(),
+            "spells": terms, "jobs": totals.jobs, "longest_run_leases": totals.longest_run,
+            "messages": messages, "simulated_s": totals.simulated.as_secs_f64(),
             "slowest_recovery_s": totals.slowest_recovery.as_secs_f64(),
             "failures": failures.collect::<Vec<_>>(), "trace": trace,
         });
@@ -129,9 +134,11 @@ fn describe(totals: &Totals) {
         ("meshes", sizes.join(", ")),
         ("elections", algorithms.join(", ")),
         ("faults", totals.faults.to_string()),
-        ("spells in office", totals.spells.to_string()),
+        ("leaders' terms", totals.terms.to_string()),
+        ("jobs", totals.jobs.to_string()),
         ("messages", totals.messages.to_string()),
         ("simulated time", simulated.to_string()),
+        ("longest run", format!("{} leases", totals.longest_run)),
         ("slowest recovery", format!("{:.2} s", totals.slowest_recovery.as_secs_f64())),
     ];
     print!("{}", table(&[], rows.map(|(what, figure)| vec![what.to_owned(), figure])));

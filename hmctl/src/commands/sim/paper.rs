@@ -1,10 +1,10 @@
 //! The papers' tables, with ours beside them.
 
 use anstream::println;
-use hm_proto::election::{Algorithm, Grouping};
+use hm_proto::config::{Algorithm, Grouping};
 use hm_proto::mesh::slots;
-use hm_proto::sim::papers::{self, ClusteredRow, HoneycombRow, Pair};
-use hm_proto::sim::single::Outcome;
+use hm_sim::papers::{self, ClusteredRow, HoneycombRow, Pair};
+use hm_sim::single::Outcome;
 use serde_json::json;
 
 use super::Args;

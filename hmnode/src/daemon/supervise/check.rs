@@ -9,9 +9,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use super::Supervisor;
+use super::run::Supervisor;
 use super::watchdog::Outcome;
-use crate::{Node, clock};
+use crate::clock;
+use crate::node::Node;
 
 pub const SHELL: &str = "/bin/sh";
 /// How much of the check's last line of output is shown with its failure.

@@ -1,24 +1,25 @@
-//! The job, which runs exactly while the node holds office.
+//! The job, which runs exactly while the node leads.
 
 use std::ffi::OsString;
 use std::time::Duration;
 
-use hm_proto::control::JobStatus;
+use hm_client::control::JobStatus;
 use hm_proto::types::Time;
 use tracing::{info, warn};
 
-use super::Supervisor;
 use super::run::Run;
+use super::run::Supervisor;
 use super::watchdog::Outcome;
 use crate::clock;
 use crate::daemon::logging::JOB_OUTPUT;
-use crate::engine::Command;
-use crate::{Node, Office};
+use crate::handle::Command;
+use crate::node::Node;
+use crate::office::Office;
 
 /// How long to wait for the job's last output, in case it has handed its pipe to an outsider.
 const OUTPUT_LIMIT: Duration = Duration::from_millis(200);
 
-/// Runs the job in each spell in office, until the node has stopped.
+/// Runs the job in each term, until the node has stopped.
 pub async fn keep(node: &Node, supervisor: &Supervisor, job: &[OsString], grace: Duration) {
     let publish = |running: bool, last_exit: &Option<String>| {
         node.engine.send(Command::Job(JobStatus { running, last_exit: last_exit.clone() }));
@@ -39,7 +40,7 @@ pub async fn keep(node: &Node, supervisor: &Supervisor, job: &[OsString], grace:
             }
             Err(error) => (Outcome::NotStarted(error.to_string()).to_string(), None),
         };
-        if office.lapsing || office.current().is_some_and(|office| office.leaving) {
+        if office.expiring || office.current().is_some_and(|it| it.leaving) {
             info!(term, "job ended: {exit}");
         } else {
             warn!(
@@ -70,7 +71,7 @@ async fn attend(run: &mut Run, office: &mut Office, grace: Duration) -> String {
             return format!("killed after its stop grace of {}", humantime::format_duration(grace));
         }
         run.extend(kill_at);
-        if grace_ends == Time::NEVER && office.current().is_some_and(|office| office.leaving) {
+        if grace_ends == Time::NEVER && office.current().is_some_and(|it| it.leaving) {
             grace_ends = now + grace;
             run.terminate();
         }
@@ -79,6 +80,6 @@ async fn attend(run: &mut Run, office: &mut Office, grace: Duration) -> String {
             _ = tokio::time::timeout(grace_ends - now, office.pause()) => {}
         }
     }
-    office.lapsing = true;
+    office.expiring = true;
     Outcome::Expired.to_string()
 }

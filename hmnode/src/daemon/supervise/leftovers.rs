@@ -3,11 +3,13 @@
 //! Every process of a job inherits a variable that names the node's state folder. Only one daemon
 //! holds that folder's lock, so at its start any process with that mark is a leftover.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use procfs::process::{Process, all_processes};
 use rustix::process::{Pid, getpid};
 
 use super::tree;
@@ -54,13 +56,11 @@ impl Mark {
     }
 
     fn bearers(&self) -> Vec<Pid> {
-        let entry = format!("{VARIABLE}={}", self.value);
-        let bears_mark = |pid: &Pid| {
-            let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-            environment.split(|&byte| byte == 0).any(|found| found == entry.as_bytes())
+        let bears_mark = |process: &Process| {
+            let environment = process.environ().unwrap_or_default();
+            environment.get(OsStr::new(VARIABLE)).is_some_and(|value| *value == *self.value)
         };
-        let names = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = names.filter_map(|name| Pid::from_raw(name.file_name().to_str()?.parse().ok()?));
-        pids.filter(|&pid| pid != getpid()).filter(bears_mark).collect()
+        let bearers = all_processes().into_iter().flatten().flatten().filter(bears_mark);
+        bearers.filter_map(|it| Pid::from_raw(it.pid)).filter(|&pid| pid != getpid()).collect()
     }
 }

@@ -13,9 +13,10 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
 
+use super::children::Children;
 use super::leftovers::{self, Mark};
+use super::tree;
 use super::watchdog::{self, Outcome};
-use super::{Children, tree};
 
 /// A longer line of output is logged in pieces.
 const MAX_LINE_BYTES: u64 = 8 << 10;

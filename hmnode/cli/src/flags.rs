@@ -1,0 +1,19 @@
+//! The values of flags that `hmctl` passes on to `hmnode`.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use hm_proto::topology::parse_duration;
+
+/// The default of `--stop-grace`.
+pub const STOP_GRACE: Duration = Duration::from_secs(10);
+
+pub fn positive(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|span| !span.is_zero())
+        .ok_or("it must be longer than zero".into())
+}
+
+pub fn ip_and_port(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().map_err(|_| "write an IP address and a port, such as 127.0.0.1:8400 or [::]:8400")
+}

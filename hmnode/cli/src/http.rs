@@ -1,0 +1,33 @@
+//! An HTTP server that no client can hold up.
+
+use std::time::Duration;
+
+use axum::Router;
+use hm_client::pool::{Pool, next_connection};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+
+/// At this many connections the oldest is closed.
+const MAX_CONNECTIONS: usize = 256;
+/// A client has this long to send its request, and to take any byte that is waiting for it.
+const CLIENT_LIMIT: Duration = Duration::from_secs(5);
+const MAX_REQUEST_BYTES: usize = 16 << 10;
+
+/// Serves `router`, with one request a connection and every client bounded and timed.
+pub async fn serve(listener: TcpListener, router: Router) {
+    let (connections, mut http) =
+        (Pool::new(MAX_CONNECTIONS), hyper::server::conn::http1::Builder::new());
+    http.timer(TokioTimer::new())
+        .header_read_timeout(CLIENT_LIMIT)
+        .max_buf_size(MAX_REQUEST_BYTES)
+        .keep_alive(false);
+    loop {
+        let stream = next_connection(&listener).await;
+        _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, CLIENT_LIMIT.as_millis() as u32);
+        _ = stream.set_nodelay(true);
+        let connection =
+            http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+        connections.spawn(async move { _ = connection.await });
+    }
+}

@@ -1,0 +1,195 @@
+//! A TCP connection under Noise, carrying whole messages.
+
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures_util::{Sink, Stream};
+use hm_proto::wire::BadHello;
+use hm_proto::wire::codec::{self, MAX_MESSAGE, Malformed};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use snow::{HandshakeState, TransportState};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+use crate::key::Key;
+
+const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
+const PROLOGUE: &[u8] = b"hmnode";
+/// Each handshake message is one public key and a tag. It has no length prefix, so a stranger can
+/// make a node hold no more than this.
+const HANDSHAKE_BYTES: usize = 48;
+const TAG_BYTES: usize = 16;
+/// Enough for several waves. The buffers grow for the rare larger message.
+const BUFFER_BYTES: usize = 1024;
+/// A peer that lets this much pile up unread has stopped reading.
+const MAX_BACKLOG_BYTES: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum NetError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the lookup of {host} failed: {cause}")]
+    Lookup { host: String, cause: String },
+    #[error("the connection was closed")]
+    Closed,
+    #[error("it does not answer")]
+    Timeout,
+    #[error("the handshake failed: it has another key, or is not an hmnode")]
+    Handshake,
+    #[error("a message failed to decrypt")]
+    Corrupt,
+    #[error(transparent)]
+    Malformed(#[from] Malformed),
+    /// Both ends have the key, but they cannot work together.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl NetError {
+    /// Whether only an operator can mend it.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::Handshake)
+    }
+}
+
+impl From<BadHello> for NetError {
+    fn from(error: BadHello) -> Self {
+        Self::Refused(error.to_string())
+    }
+}
+
+/// The first handshake message can be replayed, so the other end is known to have the key only
+/// once a message from it has been received.
+pub struct Connection {
+    frames: Framed<TcpStream, LengthDelimitedCodec>,
+    noise: TransportState,
+}
+
+impl Connection {
+    /// Tries each of a host's addresses in turn, for `limit` each.
+    pub async fn dial(
+        found: &[SocketAddr],
+        key: &Key,
+        limit: std::time::Duration,
+    ) -> Result<Self, NetError> {
+        let mut failure = NetError::Closed;
+        for candidate in found {
+            let attempt = async { Self::initiate(TcpStream::connect(candidate).await?, key).await };
+            match within(limit, attempt).await {
+                Ok(connection) => return Ok(connection),
+                Err(error) if failure.is_refusal() => drop(error),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    async fn initiate(mut stream: TcpStream, key: &Key) -> Result<Self, NetError> {
+        let mut noise = builder(key).build_initiator().expect("the pattern is complete");
+        write_handshake(&mut stream, &mut noise).await?;
+        read_handshake(&mut stream, &mut noise).await?;
+        Self::new(stream, noise)
+    }
+
+    /// Answers a connection that another has dialled.
+    pub async fn accept(mut stream: TcpStream, key: &Key) -> Result<Self, NetError> {
+        let mut noise = builder(key).build_responder().expect("the pattern is complete");
+        if let Err(error) = read_handshake(&mut stream, &mut noise).await {
+            // Zeros fail the other end's handshake too, which tells a wrong key from a dying node.
+            _ = stream.try_write(&[0; HANDSHAKE_BYTES]);
+            return Err(error);
+        }
+        write_handshake(&mut stream, &mut noise).await?;
+        Self::new(stream, noise)
+    }
+
+    fn new(stream: TcpStream, noise: HandshakeState) -> Result<Self, NetError> {
+        stream.set_nodelay(true)?;
+        let codec = LengthDelimitedCodec::builder().length_field_type::<u16>().new_codec();
+        let noise = noise.into_transport_mode().expect("the handshake is over");
+        Ok(Self { frames: Framed::with_capacity(stream, codec, BUFFER_BYTES), noise })
+    }
+
+    /// Adds a message to what the next flush sends.
+    pub fn queue(&mut self, plain: &[u8]) -> Result<(), NetError> {
+        assert!(plain.len() <= MAX_MESSAGE, "every message is bounded to fit a frame");
+        if self.frames.write_buffer().len() > MAX_BACKLOG_BYTES {
+            return Err(NetError::Timeout);
+        }
+        let mut sealed = vec![0; plain.len() + TAG_BYTES];
+        self.noise.write_message(plain, &mut sealed).map_err(|_| NetError::Corrupt)?;
+        Ok(Pin::new(&mut self.frames).start_send(bytes::Bytes::from(sealed))?)
+    }
+
+    pub fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), NetError>> {
+        Sink::<bytes::Bytes>::poll_flush(Pin::new(&mut self.frames), cx).map_err(NetError::Io)
+    }
+
+    pub fn poll_receive(&mut self, cx: &mut Context) -> Poll<Result<Vec<u8>, NetError>> {
+        let sealed = ready!(Pin::new(&mut self.frames).poll_next(cx)).ok_or(NetError::Closed)??;
+        let mut plain = vec![0; sealed.len().saturating_sub(TAG_BYTES)];
+        self.noise.read_message(&sealed, &mut plain).map_err(|_| NetError::Corrupt)?;
+        Poll::Ready(Ok(plain))
+    }
+
+    pub async fn send_bytes(&mut self, plain: &[u8]) -> Result<(), NetError> {
+        self.queue(plain)?;
+        poll_fn(|cx| self.poll_flush(cx)).await
+    }
+
+    pub async fn receive_bytes(&mut self) -> Result<Vec<u8>, NetError> {
+        poll_fn(|cx| self.poll_receive(cx)).await
+    }
+
+    pub async fn send(&mut self, message: &impl Serialize) -> Result<(), NetError> {
+        self.send_bytes(&codec::encode(message)).await
+    }
+
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, NetError> {
+        Ok(codec::decode(&self.receive_bytes().await?)?)
+    }
+
+    /// Sends what is queued, and waits for the other end to close. Closing with unread data would
+    /// reset the connection, and might lose those last messages.
+    pub async fn close(mut self) -> Result<(), NetError> {
+        poll_fn(|cx| self.poll_flush(cx)).await?;
+        self.frames.get_mut().shutdown().await?;
+        while self.receive_bytes().await.is_ok() {}
+        Ok(())
+    }
+}
+
+pub async fn within<T>(
+    limit: std::time::Duration,
+    work: impl Future<Output = Result<T, NetError>>,
+) -> Result<T, NetError> {
+    tokio::time::timeout(limit, work).await.unwrap_or(Err(NetError::Timeout))
+}
+
+fn builder(key: &Key) -> snow::Builder<'_> {
+    let builder = snow::Builder::new(PATTERN.parse().expect("the pattern is valid"));
+    builder.psk(0, &key.0).and_then(|builder| builder.prologue(PROLOGUE)).expect("each is set once")
+}
+
+async fn write_handshake(
+    stream: &mut TcpStream,
+    noise: &mut HandshakeState,
+) -> Result<(), NetError> {
+    let mut message = [0; HANDSHAKE_BYTES];
+    noise.write_message(&[], &mut message).map_err(|_| NetError::Handshake)?;
+    Ok(stream.write_all(&message).await?)
+}
+
+async fn read_handshake(
+    stream: &mut TcpStream,
+    noise: &mut HandshakeState,
+) -> Result<(), NetError> {
+    let mut message = [0; HANDSHAKE_BYTES];
+    stream.read_exact(&mut message).await.map_err(|_| NetError::Closed)?;
+    noise.read_message(&message, &mut []).map(drop).map_err(|_| NetError::Handshake)
+}

@@ -1,0 +1,102 @@
+//! What `hmctl` asks a node, and what the node answers.
+
+use std::time::Duration;
+
+use hm_proto::election::RoundSummary;
+use hm_proto::mesh::{Link, Position};
+use hm_proto::node::State;
+use hm_proto::policy::Ineligibility;
+use hm_proto::types::Term;
+use serde::{Deserialize, Serialize};
+
+use crate::connection::NetError;
+
+/// Every request is answered with a [`Status`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    Status,
+    /// The status with every recorded hop of the last election.
+    Replay,
+    /// Answered once the node itself leads with a higher term.
+    AwaitLeadership {
+        above: Term,
+    },
+    /// Answered now, on every change, and every [`WATCH_PULSE`], until the connection ends.
+    Watch,
+    Drain(bool),
+    /// End any back-off, and any standing aside.
+    ResetBackOff,
+    /// Stand aside for a few seconds: the node is about to be stopped with the rest of its cluster.
+    StandAside,
+}
+
+/// A watcher that hears nothing for a few of these knows that the node is frozen or cut off.
+pub const WATCH_PULSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    pub name: String,
+    pub position: Position,
+    pub id: u64,
+    pub version: String,
+    pub state: State,
+    pub leader: Option<Leader>,
+    /// The leader's term, or with no leader the highest that the node has seen.
+    pub term: Term,
+    /// Set while the node itself leads.
+    pub office: Option<LeadershipStatus>,
+    /// Why the node is ineligible, if it is.
+    pub bar: Option<Ineligibility>,
+    /// More about that: what the disk or the health check said, or how long it will last.
+    pub bar_detail: Option<String>,
+    /// How soon the node will preempt the leader.
+    pub preempts_in: Option<Duration>,
+    /// Whether everything that the node must remember is on its disk.
+    pub saved: bool,
+    pub links: Vec<LinkStatus>,
+    /// `None` if the node was given no job.
+    pub job: Option<JobStatus>,
+    pub election: Option<RoundSummary>,
+    pub uptime: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leader {
+    pub name: String,
+    pub position: Position,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LeadershipStatus {
+    pub held: Duration,
+    pub left: Duration,
+    pub leaving: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkStatus {
+    pub link: Link,
+    pub neighbour: String,
+    pub up: bool,
+    pub problem: Option<LinkProblem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LinkProblem {
+    pub text: String,
+    /// True if the two ends disagree, which only an operator can mend.
+    pub refused: bool,
+}
+
+impl From<&NetError> for LinkProblem {
+    fn from(error: &NetError) -> Self {
+        Self { text: error.to_string(), refused: error.is_refusal() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub running: bool,
+    /// How its last run ended.
+    pub last_exit: Option<String>,
+}

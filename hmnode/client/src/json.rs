@@ -1,0 +1,122 @@
+//! The JSON of a node's HTTP and of `hmctl status`. Users' programs rely on every name here.
+
+use hm_proto::mesh::Position;
+use hm_proto::policy::Ineligibility;
+use hm_proto::topology::NodeEntry;
+use hm_proto::types::{Round, Term};
+use serde::Serialize;
+
+use crate::control::{JobStatus, Status};
+
+/// `/status`, and each event of `/events`.
+#[derive(Debug, Serialize)]
+pub struct NodeJson<'a> {
+    pub name: &'a str,
+    pub id: u64,
+    pub position: Position,
+    pub state: &'static str,
+    pub leader: Option<&'a str>,
+    pub term: Option<Term>,
+    pub version: Option<&'a str>,
+    pub ineligible: Option<Ineligibility>,
+    pub job: Option<&'a JobStatus>,
+    pub links: Vec<LinkJson<'a>>,
+}
+
+impl<'a> NodeJson<'a> {
+    pub const UNREACHABLE: &'static str = "unreachable";
+
+    pub fn new(status: &'a Status) -> Self {
+        let links = status.links.iter().map(|link| LinkJson {
+            neighbour: &link.neighbour,
+            up: link.up,
+            problem: link.problem.as_ref().map(|problem| problem.text.as_str()),
+        });
+        Self {
+            name: &status.name,
+            id: status.id,
+            position: status.position,
+            state: status.state.name(),
+            leader: status.leader.as_ref().map(|leader| leader.name.as_str()),
+            term: Some(status.term),
+            version: Some(&status.version),
+            ineligible: status.bar,
+            job: status.job.as_ref(),
+            links: links.collect(),
+        }
+    }
+
+    pub fn unreachable(node: &'a NodeEntry) -> Self {
+        Self {
+            name: &node.name,
+            id: node.id,
+            position: node.position,
+            state: Self::UNREACHABLE,
+            leader: None,
+            term: None,
+            version: None,
+            ineligible: None,
+            job: None,
+            links: Vec::new(),
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct LinkJson<'a> {
+    pub neighbour: &'a str,
+    pub up: bool,
+    pub problem: Option<&'a str>,
+}
+
+/// `/leader`.
+#[derive(Debug, Serialize)]
+pub struct LeaderJson<'a> {
+    pub node: &'a str,
+    pub leader: Option<&'a str>,
+    pub term: Term,
+    pub time_left_ms: u64,
+}
+
+/// `/health`.
+#[derive(Debug, Serialize)]
+pub struct HealthJson<'a> {
+    pub node: &'a str,
+    pub healthy: bool,
+    pub ineligible: Option<Ineligibility>,
+}
+
+/// `hmctl status --json`.
+#[derive(Debug, Serialize)]
+pub struct ClusterJson<'a> {
+    pub leader: Option<&'a str>,
+    pub term: Term,
+    pub quorum: usize,
+    pub agreeing: usize,
+    pub problem: Option<String>,
+    pub algorithm: &'static str,
+    pub lease_ms: f64,
+    pub election: Option<ElectionJson>,
+    pub nodes: Vec<MemberJson<'a>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ElectionJson {
+    pub round: Round,
+    pub messages: u64,
+    pub phases: [u64; 4],
+    pub ms: f64,
+}
+
+/// A node, with what only the whole cluster shows of it.
+#[derive(Debug, Serialize)]
+pub struct MemberJson<'a> {
+    #[serde(flatten)]
+    pub node: NodeJson<'a>,
+    pub address: String,
+    pub pid: Option<i32>,
+    pub rings: Vec<u16>,
+    pub cut_off: bool,
+    pub critical: bool,
+    pub notes: Vec<String>,
+}

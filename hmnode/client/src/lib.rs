@@ -1,0 +1,19 @@
+//! All that a program needs of a node from outside: its files, a secured connection to it, what it
+//! can be asked, and its answers. `hmctl` uses it, and a node uses the same for the other end.
+
+mod bad_file;
+mod client;
+mod connection;
+pub mod control;
+pub mod files;
+pub mod json;
+mod key;
+mod lookup;
+pub mod pool;
+pub mod state;
+
+pub use bad_file::BadFile;
+pub use client::Client;
+pub use connection::{Connection, NetError, within};
+pub use key::Key;
+pub use lookup::look_up;

@@ -1,0 +1,140 @@
+//! The node's Prometheus metrics.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use hm_client::control::Status;
+use hm_proto::config::Algorithm;
+use hm_proto::node::State;
+use hm_proto::wire::{LeaseMessage, Message};
+use prometheus::core::Collector;
+use prometheus::{
+    Gauge, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, Opts, Registry,
+    TextEncoder,
+};
+
+use crate::engine::Measurement;
+
+const LEASE_PHASES: [&str; 4] = ["claim", "tally", "release", "beat"];
+const SECONDS: [f64; 9] = [0.0005, 0.002, 0.005, 0.02, 0.05, 0.2, 0.5, 2.0, 5.0];
+
+/// What is counted as it happens. The rest is read from the status at each scrape.
+pub(crate) struct Metrics {
+    /// The election's four phases, then the lease's.
+    sent: [AtomicU64; 8],
+    leader_changes: IntCounter,
+    election_time: Histogram,
+    disk_time: Histogram,
+    disk_failures: IntCounter,
+    lease_margin: Gauge,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let counter = |name, help| valid(IntCounter::new(name, help));
+        let histogram = |name, help| {
+            valid(Histogram::with_opts(HistogramOpts::new(name, help).buckets(SECONDS.into())))
+        };
+        Self {
+            sent: Default::default(),
+            leader_changes: counter(
+                "hm_leader_changes_total",
+                "New leaders' terms that this node has seen.",
+            ),
+            election_time: histogram(
+                "hm_election_duration_seconds",
+                "From this node's first part in an election to its outcome.",
+            ),
+            disk_time: histogram(
+                "hm_disk_write_duration_seconds",
+                "Time to write and sync the state file.",
+            ),
+            disk_failures: counter(
+                "hm_disk_write_failures_total",
+                "Writes of the state file that failed.",
+            ),
+            lease_margin: valid(Gauge::new(
+                "hm_lease_margin_seconds",
+                "Time that was left of the lease when the last renewal came; 0 on a follower.",
+            )),
+        }
+    }
+
+    pub fn record(&self, measurement: Measurement) {
+        match measurement {
+            Measurement::Sent(message) => _ = self.sent[phase_of(message)].fetch_add(1, Relaxed),
+            Measurement::NewLeader => self.leader_changes.inc(),
+            Measurement::Election(took) => self.election_time.observe(took.as_secs_f64()),
+            Measurement::Write(Some(took)) => self.disk_time.observe(took.as_secs_f64()),
+            Measurement::Write(None) => self.disk_failures.inc(),
+            Measurement::LeaseMargin(left) => self.lease_margin.set(left.as_secs_f64()),
+        }
+    }
+
+    pub fn render(&self, status: &Status, algorithm: Algorithm, dropped_lines: u64) -> String {
+        let gauge = |name: &str, help: &str, value: f64| -> Box<dyn Collector> {
+            let gauge = valid(Gauge::new(name, help));
+            gauge.set(value);
+            Box::new(gauge)
+        };
+        let flags = |name: &str,
+                     help: &str,
+                     label: &str,
+                     values: Vec<(&str, bool)>|
+         -> Box<dyn Collector> {
+            let family = valid(GaugeVec::new(Opts::new(name, help), &[label]));
+            values
+                .into_iter()
+                .for_each(|(key, on)| family.with_label_values(&[key]).set(on.into()));
+            Box::new(family)
+        };
+        let roles = [State::Normal, State::Candidate, State::Leader]
+            .map(|role| (role.name(), role == status.state));
+        let links = status.links.iter().map(|link| (link.neighbour.as_str(), link.up)).collect();
+        let job_runs = status.job.as_ref().is_some_and(|job| job.running);
+        let messages = Opts::new("hm_messages_sent_total", "Messages sent to neighbours.");
+        let messages = valid(IntCounterVec::new(messages, &["phase"]));
+        let phases = algorithm.phases().into_iter().chain(LEASE_PHASES).zip(&self.sent);
+        for (phase, sent) in phases.filter(|(phase, _)| !phase.is_empty()) {
+            messages.with_label_values(&[phase]).inc_by(sent.load(Relaxed));
+        }
+        let help = "Lines that the log could not take.";
+        let dropped = valid(IntCounter::new("hm_log_lines_dropped_total", help));
+        dropped.inc_by(dropped_lines);
+        let collectors: [Box<dyn Collector>; 13] = [
+            Box::new(dropped),
+            flags("hm_role", "1 for the state that this node is in.", "role", roles.into()),
+            flags("hm_link_up", "1 while the link works both ways.", "neighbour", links),
+            gauge("hm_term", "The leader's term, or else the highest seen.", status.term.0 as f64),
+            gauge(
+                "hm_has_leader",
+                "1 while this node hears a leader, or is one.",
+                status.leader.is_some().into(),
+            ),
+            gauge("hm_eligible", "1 while this node may lead.", status.bar.is_none().into()),
+            gauge("hm_job_running", "1 while this node runs the job.", job_runs.into()),
+            Box::new(messages),
+            Box::new(self.leader_changes.clone()),
+            Box::new(self.election_time.clone()),
+            Box::new(self.disk_time.clone()),
+            Box::new(self.disk_failures.clone()),
+            Box::new(self.lease_margin.clone()),
+        ];
+        let registry = Registry::new();
+        collectors.into_iter().for_each(|collector| valid(registry.register(collector)));
+        valid(TextEncoder::new().encode_to_string(&registry.gather()))
+    }
+}
+
+fn phase_of(message: &Message) -> usize {
+    match message {
+        Message::Election(message) => message.phase(),
+        Message::Lease(LeaseMessage::Claim(_)) => 4,
+        Message::Lease(LeaseMessage::Tally(_)) => 5,
+        Message::Lease(LeaseMessage::Release(_)) => 6,
+        Message::Beat => 7,
+    }
+}
+
+fn valid<T>(made: prometheus::Result<T>) -> T {
+    made.expect("the metrics' names are valid and distinct")
+}

@@ -1,0 +1,76 @@
+//! How other tasks and threads reach the engine.
+
+use std::io;
+use std::time::Duration;
+
+use hm_client::control::{JobStatus, Status};
+use hm_client::{Connection, NetError};
+use hm_proto::config::MemberId;
+use hm_proto::mesh::SecondCopy;
+use hm_proto::policy::Order;
+use hm_proto::types::BootId;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::leadership::SharedLeadership;
+
+pub(crate) enum Command {
+    Order(Order),
+    Health(Result<(), String>),
+    Job(JobStatus),
+    Written(io::Result<Duration>),
+    Status(oneshot::Sender<Status>),
+    Admits(MemberId, BootId, oneshot::Sender<Result<(), SecondCopy>>),
+    /// `guard` is dropped with the connection.
+    Connected {
+        peer: MemberId,
+        boot: BootId,
+        connection: Box<Connection>,
+        guard: oneshot::Sender<()>,
+    },
+    Problem(MemberId, NetError),
+}
+
+#[derive(Clone)]
+pub(crate) struct Handle {
+    /// Its senders bound it: connections are limited, and each waits for one answer at a time.
+    commands: mpsc::UnboundedSender<Command>,
+    /// Touched when the leader, a link, eligibility or the job changes.
+    changes: watch::Sender<()>,
+    pub leadership: SharedLeadership,
+}
+
+impl Handle {
+    pub fn new() -> (Self, mpsc::UnboundedReceiver<Command>) {
+        let (commands, receiver) = mpsc::unbounded_channel();
+        let (changes, leadership) = Default::default();
+        (Self { commands, changes, leadership }, receiver)
+    }
+
+    pub fn note_change(&self) {
+        self.changes.send_replace(());
+    }
+
+    /// Does nothing once the engine has ended.
+    pub fn send(&self, command: Command) {
+        _ = self.commands.send(command);
+    }
+
+    pub async fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        self.send(command(reply));
+        answer.await.ok()
+    }
+
+    pub async fn status(&self) -> Option<Status> {
+        self.ask(Command::Status).await
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+
+    /// Resolves once the port is closed and the state folder is free.
+    pub async fn stopped(&self) {
+        self.commands.closed().await;
+    }
+}

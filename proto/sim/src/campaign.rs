@@ -1,0 +1,336 @@
+//! Seeded fault campaigns. One seed picks the mesh, the algorithm, the network and the faults.
+//!
+//! A run starts the cluster, torments it for a few leases, heals all or most of the damage, and
+//! then demands the right leader. The world checks the other promises as it goes. Each seed also
+//! runs one random schedule of the lease alone (`scramble.rs`).
+
+use std::time::Duration;
+
+use hm_proto::config::{Algorithm, Grouping};
+use hm_proto::mesh::{MIN_NODES, Mesh, slots};
+use hm_proto::policy::{Order, Preempt};
+use hm_proto::random::Random;
+use hm_proto::topology::IdOrder;
+use hm_proto::types::Time;
+
+use crate::invariants::Violation;
+use crate::scramble;
+use crate::world::{Disk, Setup, World};
+
+/// One seed in this many, if its mesh is small, has sparse faults for over a thousand leases.
+const LONG_RUNS: usize = 300;
+const LONG_RUN_NODES: usize = 24;
+/// Of a hundred seeds, how many take each size from 1 to 4. Small meshes are quick to run, and
+/// their majorities are tight, which is where a wrong rule shows.
+pub const SIZE_MIX: [usize; 4] = [70, 22, 6, 2];
+/// After healing, some node must lead within this many leases, unless all are backing off.
+pub const LEADER_BOUND: u32 = 20;
+/// And the right one within this many. A node that has crashed as leader many times backs off for
+/// up to 40 leases here.
+pub const RIGHT_LEADER_BOUND: u32 = 70;
+
+/// What a seed would otherwise pick.
+#[derive(Clone, Debug, Default)]
+pub struct Choices {
+    pub mesh: Option<Mesh>,
+    pub algorithm: Option<Algorithm>,
+    pub trace: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub size: u16,
+    pub nodes: usize,
+    pub algorithm: Algorithm,
+    pub faults: usize,
+    pub terms: usize,
+    pub jobs: u64,
+    pub leases: u64,
+    pub messages: u64,
+    pub simulated: Duration,
+    /// From the healing until the right leader was agreed on.
+    pub recovery: Duration,
+    pub violation: Option<Violation>,
+    pub trace: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Kill,
+    CutPower,
+    Wipe,
+    Freeze,
+    SlowDisk,
+    FailingDisk,
+    Partition,
+    Isolate,
+    Cut,
+    OneWay,
+    Flap,
+    Reset,
+    Delay,
+    Drain,
+    Unhealthy,
+    Stop,
+    FailJob,
+    /// One node is cut off, and most of the others restart at that instant.
+    Coup,
+    SecondCopy,
+}
+
+const KINDS: [Kind; 19] = {
+    use Kind::*;
+    [
+        Kill,
+        CutPower,
+        Wipe,
+        Freeze,
+        SlowDisk,
+        FailingDisk,
+        Partition,
+        Isolate,
+        Cut,
+        OneWay,
+        Flap,
+        Reset,
+        Delay,
+        Drain,
+        Unhealthy,
+        Stop,
+        FailJob,
+        Coup,
+        SecondCopy,
+    ]
+};
+
+#[derive(Clone, Copy, Debug)]
+struct Fault {
+    kind: Kind,
+    node: usize,
+    /// One of its neighbours, and one of the three coordinates.
+    peer: usize,
+    axis: usize,
+    /// How slow a disk or a link is made.
+    span: Duration,
+}
+
+struct Run {
+    world: World,
+    random: Random,
+    lease: Duration,
+    /// Faults to begin (true) or end (false), each at its time.
+    pending: Vec<(Time, Fault, bool)>,
+    faults: usize,
+    healed_at: Time,
+}
+
+pub fn run(seed: u64, choices: &Choices) -> Report {
+    let mut random = Random::new(seed);
+    let setup = pick_setup(&mut random, choices);
+    let (mesh, algorithm) = (setup.settings.mesh.clone(), setup.settings.algorithm);
+    let lease = setup.settings.lease;
+    let world = World::new(setup);
+    let mut run =
+        Run { world, random, lease, pending: Vec::new(), faults: 0, healed_at: Time::NEVER };
+    let outcome = run.torment().and_then(|()| run.heal());
+    let trace = choices.trace.then_some(&mut run.world.trace);
+    let violation = outcome.and_then(|()| scramble::run(&mut run.random, trace)).err();
+    let simulated = run.world.now() - Time::default();
+    Report {
+        size: mesh.size(),
+        nodes: mesh.count(),
+        algorithm,
+        faults: run.faults,
+        terms: run.world.terms().len(),
+        jobs: run.world.counts.jobs,
+        leases: simulated.div_duration_f64(lease) as u64,
+        messages: run.world.counts.messages,
+        simulated,
+        recovery: run.world.now() - run.healed_at,
+        violation,
+        trace: run.world.trace,
+    }
+}
+
+fn pick_setup(random: &mut Random, choices: &Choices) -> Setup {
+    let sizes = (1..).zip(SIZE_MIX).flat_map(|(size, share)| std::iter::repeat_n(size, share));
+    let size = random.pick(&sizes.collect::<Vec<u16>>());
+    let vacancies = if random.chance(30) { random.below(slots(size) - slots(size - 1)) } else { 0 };
+    let mesh = Mesh::with_nodes((slots(size) - vacancies).max(MIN_NODES));
+    let mut setup = Setup::new(choices.mesh.clone().unwrap_or(mesh), random.number());
+    let settings = &mut setup.settings;
+    let algorithm =
+        if random.chance(50) { Algorithm::Honeycomb } else { random.pick(&Algorithm::ALL) };
+    settings.algorithm = choices.algorithm.unwrap_or(algorithm);
+    settings.grouping = random.pick(&[Grouping::KMeans, Grouping::Random]);
+    settings.preempt = random.pick(&[
+        Preempt::Auto,
+        Preempt::Auto,
+        Preempt::Always,
+        Preempt::Always,
+        Preempt::Never,
+    ]);
+    settings.hold_down = settings.lease / 2;
+    let shuffled = IdOrder::Shuffled(random.number());
+    setup.ranks = random.pick(&[IdOrder::Rows, IdOrder::Reversed, shuffled]).ranks(&settings.mesh);
+    if random.chance(10) {
+        let witness = random.below(setup.ranks.len());
+        setup.ranks[witness].id = 0;
+    }
+    setup.jitter = settings.lease / random.pick(&[5000, 1000, 250]);
+    setup.sync = settings.lease / random.pick(&[1000, 200, 20]);
+    setup.job = random.pick(&[None, Some(0), Some(1), Some(5)]).map(|n| settings.lease * n / 4);
+    if random.chance(20) {
+        // Enough to make a wave's round trip a good part of the time between two.
+        setup.slow_links = settings.lease / (6 * settings.mesh.diameter());
+    }
+    (setup.drift, setup.trace) = (random.chance(60), choices.trace);
+    setup
+}
+
+impl Run {
+    fn torment(&mut self) -> Result<(), Violation> {
+        self.world.start_all();
+        // Most runs wait for a leader. A few wait until all is quiet, when calm is judged strictly.
+        let warm_up = self.random.pick(&[0, 5, 5, 5, 5, 5, 5, 20]);
+        self.world.run(self.lease * warm_up / 4)?;
+        let mut kinds = KINDS;
+        self.random.shuffle(&mut kinds);
+        let kinds = &kinds[..1 + self.random.below(6)];
+        let is_long = self.random.below(LONG_RUNS) == 0 && self.world.count() <= LONG_RUN_NODES;
+        let (least, gaps) =
+            if is_long { (1000, [50, 200, 600, 4000]) } else { (2, [2, 5, 10, 20]) };
+        let gap = self.lease * self.random.pick(&gaps) / 10;
+        let end = self.world.now() + self.lease * least + self.random.span(self.lease * 4);
+        while self.world.now() < end {
+            let kind = self.random.pick(kinds);
+            self.strike(kind);
+            // A quarter of the faults follow so closely that they land in the middle of an election.
+            let hops = self.world.setup().jitter * 30;
+            let most = if self.random.chance(25) { hops } else { gap };
+            let pause = self.random.span(most);
+            self.run_pending(self.world.now() + pause)?;
+        }
+        Ok(())
+    }
+
+    fn strike(&mut self, kind: Kind) {
+        let (world, random) = (&self.world, &mut self.random);
+        let anyone = random.below(world.count());
+        let leader = world.leader().map(|it| it.node);
+        let beside = leader.map(|leader| random.pick(&world.neighbours(leader)));
+        let others =
+            (0..world.count()).filter(|&node| Some(node) != leader && world.node(node).is_some());
+        let heir = others.max_by_key(|&node| world.setup().ranks[node]);
+        let node = random.pick(&[leader, leader, heir, beside, None, None]).unwrap_or(anyone);
+        let (peer, axis) = (random.pick(&world.neighbours(node)), random.below(3));
+        let fault = Fault { kind, node, peer, axis, span: random.span(self.lease * 3 / 2) };
+        let longest = self.lease * random.pick(&[1, 10, 30, 80]) / 20;
+        let mut at = world.now();
+        for _ in 0..if kind == Kind::Flap { 5 } else { 1 } {
+            for begins in [true, false] {
+                self.pending.push((at, fault, begins));
+                at = at + random.span(longest);
+            }
+        }
+        self.faults += 1;
+    }
+
+    fn run_pending(&mut self, until: Time) -> Result<(), Violation> {
+        self.pending.sort_by_key(|&(at, ..)| at);
+        while self.pending.first().is_some_and(|&(at, ..)| at <= until) {
+            let (at, fault, begins) = self.pending.remove(0);
+            self.world.run(at - self.world.now())?;
+            self.apply(fault, begins);
+        }
+        self.world.run(until - self.world.now())
+    }
+
+    fn apply(&mut self, Fault { kind, node, peer, axis, span }: Fault, begins: bool) {
+        let world = &mut self.world;
+        match (kind, begins) {
+            (Kind::Kill, true) => world.kill(node),
+            (Kind::CutPower, true) => world.cut_power(node),
+            (Kind::Wipe, true) => world.wipe(node),
+            (Kind::Freeze, true) => world.freeze(node),
+            (Kind::Stop, true) => world.order(node, Order::Stop),
+            (Kind::Kill | Kind::CutPower | Kind::Wipe | Kind::Freeze | Kind::Stop, false) => {
+                world.start(node);
+            }
+            (Kind::SlowDisk, true) => world.set_disk(node, Disk::Slow(span)),
+            (Kind::FailingDisk, true) => world.set_disk(node, Disk::Failing),
+            (Kind::SlowDisk | Kind::FailingDisk, false) => world.set_disk(node, Disk::Sound),
+            (Kind::Partition, _) => {
+                let ranks = world.setup().ranks.clone();
+                let height = |node: usize| {
+                    let position = ranks[node].position;
+                    [position.0, position.1, position.2][axis]
+                };
+                world.partition(|other| height(other) >= height(node), begins);
+            }
+            (Kind::Isolate, _) => world.partition(|other| other == node, begins),
+            (Kind::Coup, _) => {
+                world.partition(|other| other == node, begins);
+                for other in
+                    (0..world.count()).filter(|&o| begins && o != node && self.random.chance(90))
+                {
+                    world.kill(other);
+                    world.start(other);
+                }
+            }
+            (Kind::Cut | Kind::Flap, _) => world.cut(node, peer, begins),
+            (Kind::OneWay, _) => world.block(peer, node, begins),
+            (Kind::Delay, _) => world.delay(peer, node, span * u32::from(begins)),
+            (Kind::Drain, _) => world.order(node, Order::Drain(begins)),
+            (Kind::Unhealthy, _) => world.order(node, Order::Health(!begins)),
+            (Kind::Reset, _) => world.reset(node, peer),
+            (Kind::SecondCopy, true) => world.start_copy(node),
+            (Kind::SecondCopy, false) => world.stop_copy(),
+            (Kind::FailJob, _) => world.fail_job(node),
+        }
+    }
+
+    /// Ends every fault, except that some runs keep a few nodes dead and a few links cut.
+    fn heal(&mut self) -> Result<(), Violation> {
+        let lasting = self.random.pick(&[0, 0, 10, 20]);
+        for node in 0..self.world.count() {
+            self.world.set_disk(node, Disk::Sound);
+            for peer in self.world.neighbours(node) {
+                self.world.delay(peer, node, Duration::ZERO);
+            }
+            self.world.start(node);
+            self.world.order(node, Order::Health(true));
+            self.world.order(node, Order::Drain(false));
+            if self.random.chance(lasting) {
+                self.world.kill(node);
+            }
+        }
+        for (one, other) in self.world.links() {
+            self.world.cut(one, other, self.random.chance(lasting / 2));
+        }
+        self.healed_at = self.world.now();
+        self.demand_progress()
+    }
+
+    fn demand_progress(&mut self) -> Result<(), Violation> {
+        let (world, lease) = (&mut self.world, self.lease);
+        // A lease that was won before the healing has run out by then.
+        world.run(lease)?;
+        world.run_until(lease * LEADER_BOUND, "a leader", |world| {
+            world.promises().agreed_leader().is_some() || !world.promises().could_elect()
+        })?;
+        let Setup { settings, job, .. } = world.setup();
+        let preempt = settings.preempt == Preempt::Always
+            || (settings.preempt == Preempt::Auto && job.is_none());
+        world.run_until(lease * RIGHT_LEADER_BOUND, "the right leader", |world| {
+            match (world.promises().rightful_leader(), world.leader()) {
+                (None, leader) => leader.is_none(),
+                (Some(_), None) => false,
+                (Some(rightful), Some(leader)) => {
+                    (leader.node == rightful || !preempt)
+                        && world.promises().agreed_leader().is_some()
+                }
+            }
+        })
+    }
+}

@@ -1,0 +1,119 @@
+//! One leader and a rising term, checked in true time after every event.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hm_proto::config::Members;
+use hm_proto::lease::HardState;
+use hm_proto::types::{Term, Time};
+use hm_proto::wire::Claimant;
+
+/// A broken promise. Nodes are numbered from 1 in row order, like their default names.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Violation {
+    #[error("two leaders: node {} was elected while node {} led", .second + 1, .first + 1)]
+    TwoLeaders { first: usize, second: usize },
+    #[error("two jobs: node {} started one while that of node {} ran", .second + 1, .first + 1)]
+    TwoJobs { first: usize, second: usize },
+    #[error("term {later} began after term {earlier}")]
+    TermFell { earlier: Term, later: Term },
+    #[error("node {} lost its lease although an undisturbed majority was connected to it", .0 + 1)]
+    Unseated(usize),
+    #[error("node {} was elected although node {} was eligible and connected", .taker + 1, .higher + 1)]
+    PassedOver { taker: usize, higher: usize },
+    #[error("no progress: {0}")]
+    NoProgress(String),
+    #[error("node {} {}", .0 + 1, .1)]
+    Misbehaved(usize, &'static str),
+}
+
+/// One node's time as leader, in true time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ObservedTerm {
+    pub node: usize,
+    pub claimant: Claimant,
+    pub term: Term,
+    pub since: Time,
+    pub until: Time,
+}
+
+/// What a wipe took from a node, and when it had learnt enough again to refuse a lower term.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Loss {
+    term: Term,
+    made_good: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct InvariantChecker {
+    pub terms: Vec<ObservedTerm>,
+    lease: Duration,
+    /// The fewest members that two quorums share.
+    overlap: usize,
+    losses: BTreeMap<usize, Loss>,
+}
+
+impl InvariantChecker {
+    pub fn new(lease: Duration, members: &Members) -> Self {
+        let overlap = 2 * members.quorum() - members.count();
+        Self { terms: Vec::new(), lease, overlap, losses: BTreeMap::new() }
+    }
+
+    pub fn leader(&self, now: Time) -> Option<ObservedTerm> {
+        self.terms.last().copied().filter(|last| now < last.until)
+    }
+
+    pub fn note_wipe(&mut self, node: usize, lost: HardState) {
+        let earlier = self.losses.get(&node).map(|loss| loss.term).unwrap_or_default();
+        self.losses.insert(node, Loss { term: lost.term.max(earlier), made_good: None });
+    }
+
+    pub fn note_write(&mut self, now: Time, node: usize, stored: HardState) {
+        let (Some(loss), Some(last)) = (self.losses.get_mut(&node), self.terms.last()) else {
+            return;
+        };
+        let knows_leader = (stored.term, stored.owner) == (last.term, Some(last.claimant));
+        if stored.term > loss.term.max(last.term) || (knows_leader && last.term >= loss.term) {
+            loss.made_good.get_or_insert(now);
+        }
+    }
+
+    /// Notes the term that `node` believes it holds, and until when. A frozen node is not asked,
+    /// so it is taken to lead right up to its deadline.
+    pub fn observe(
+        &mut self,
+        now: Time,
+        node: usize,
+        leads: Option<(Claimant, Term, Time)>,
+    ) -> Result<(), Violation> {
+        let running = self.terms.last_mut().filter(|last| now < last.until);
+        match (running, leads) {
+            (Some(last), None) if last.node == node => last.until = now,
+            (_, None) => {}
+            (Some(last), Some((_, term, until))) if (last.node, last.term) == (node, term) => {
+                last.until = until;
+            }
+            (Some(last), Some(_)) => {
+                return Err(Violation::TwoLeaders { first: last.node, second: node });
+            }
+            (None, Some((claimant, term, until))) => {
+                if let Some(earlier) = self.terms.last().filter(|last| term <= last.term)
+                    && !self.is_forgotten(now, term)
+                {
+                    return Err(Violation::TermFell { earlier: earlier.term, later: term });
+                }
+                self.terms.push(ObservedTerm { node, claimant, term, since: now, until });
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether all that two quorums share can be nodes that had stored `term` and lost it in a wipe.
+    /// Only that excuses its being used again. Their grants were at most a lease old.
+    fn is_forgotten(&self, now: Time, term: Term) -> bool {
+        let forgot = |loss: &&Loss| {
+            loss.term >= term && loss.made_good.is_none_or(|at| at + self.lease >= now)
+        };
+        self.losses.values().filter(forgot).count() >= self.overlap
+    }
+}

@@ -1,0 +1,21 @@
+//! The deterministic simulator. It drives the same state machine as the daemon, and one seed
+//! replays a run exactly.
+//!
+//! A [`World`] is a whole cluster, with its disks, its jobs and a network that behaves like TCP.
+//! The harness is the lease alone, under a network that does anything.
+
+pub mod campaign;
+mod clock;
+pub mod fuzz;
+mod harness;
+mod invariants;
+pub mod papers;
+mod scramble;
+#[cfg(test)]
+mod scripts;
+pub mod search;
+pub mod single;
+mod world;
+
+pub use invariants::{ObservedTerm, Violation};
+pub use world::{Disk, Setup, World};

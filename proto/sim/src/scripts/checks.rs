@@ -1,0 +1,124 @@
+//! The campaign, the exhaustive search and the fuzzer's harness, at sizes that suit every commit.
+
+use std::sync::Arc;
+
+use hm_proto::config::{Algorithm, MemberSet};
+use hm_proto::election::{Aggregate, Elector, LocalInput, Rank};
+use hm_proto::mesh::{Link, Mesh, Position};
+use hm_proto::random::Random;
+use hm_proto::topology::Settings;
+use hm_proto::types::{BootId, MAX_COUNTER, Round, Term, Time};
+use hm_proto::wire::{
+    Claim, Claimant, Frame, LeaseMessage, Message, Purpose, Refusal, Release, Tally, WaveId, codec,
+};
+
+use crate::campaign::{self, Choices};
+use crate::fuzz;
+use crate::search::{QUICK_SEARCHES, SEARCHES, search};
+
+#[test]
+fn three_thousand_seeds_keep_every_promise() {
+    let (mut longest, mut jobs) = (0, 0);
+    for seed in 0..3000 {
+        let report = campaign::run(seed, &Choices::default());
+        assert_eq!(report.violation, None, "replay with: hmctl sim --faults --seed {seed} --trace");
+        (longest, jobs) = (report.leases.max(longest), jobs + report.jobs);
+    }
+    assert!(longest >= 1000 && jobs >= 3000, "{longest} leases, {jobs} jobs");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let run = |seed| campaign::run(seed, &Choices { trace: true, ..Choices::default() });
+    for seed in 0..20 {
+        assert_eq!(run(seed), run(seed));
+        assert_ne!(run(seed).trace, run(seed + 1).trace);
+    }
+}
+
+#[test]
+fn no_schedule_of_three_nodes_breaks_a_promise() {
+    for bounds in &SEARCHES[..QUICK_SEARCHES] {
+        let findings = search(*bounds);
+        assert_eq!(findings.violation, None, "{bounds:?}");
+        assert!(findings.successions > 0, "{bounds:?} is too tight to test anything");
+    }
+}
+
+fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
+    let mut settings = Settings::new("fuzz".into(), Mesh::with_nodes(fuzz::NODES));
+    settings.algorithm = algorithm;
+    let mesh: Arc<Mesh> = settings.mesh.clone();
+    let position = random.pick(&mesh.positions().collect::<Vec<Position>>());
+    let claimant =
+        Claimant { member: Mesh::member_at(position), boot: BootId(random.below(2) as u64) };
+    let term = Term(random.pick(&[1, 2, 3, MAX_COUNTER, u64::MAX]));
+    let (wave, rank) =
+        (WaveId { claimant, term, seq: random.below(3) as u64 }, Rank { id: 12, position });
+    let message = match random.below(5) {
+        0 => {
+            let purpose =
+                random.pick(&[Purpose::First, Purpose::Preempt, Purpose::Renew, Purpose::Leaving]);
+            Message::Lease(LeaseMessage::Claim(Claim { wave, priority: rank.id, purpose }))
+        }
+        1 => {
+            let mut granted = MemberSet::default();
+            mesh.positions()
+                .filter(|_| random.chance(60))
+                .for_each(|p| granted.insert(mesh.slot(p)));
+            Message::Lease(LeaseMessage::Tally(Tally {
+                wave,
+                granted,
+                refusal: Refusal::default(),
+                settled: true,
+            }))
+        }
+        2 => Message::Lease(LeaseMessage::Release(Release { claimant, term })),
+        _ => {
+            let own = Aggregate { best: Some(rank), voters: 11 };
+            let input = LocalInput { up: mesh.links(position), own, may_challenge: true };
+            let mut elector = Elector::new(mesh, settings.plan(), rank);
+            let mut sends = elector.detect(Time::default(), input, None, false).sends;
+            Message::Election(sends.remove(random.below(sends.len())).1)
+        }
+    };
+    Frame { round: Round(random.below(3) as u64), hears_you: true, message }
+}
+
+#[test]
+fn frames_survive_the_codec_and_no_prefix_or_extension_decodes() {
+    let mut random = Random::new(1);
+    for algorithm in Algorithm::ALL.into_iter().cycle().take(600) {
+        let frame = some_frame(&mut random, algorithm);
+        let bytes = codec::encode(&frame);
+        assert_eq!(codec::decode::<Frame>(&bytes).unwrap(), frame);
+        assert!((0..bytes.len()).all(|end| codec::decode::<Frame>(&bytes[..end]).is_err()));
+        assert!(codec::decode::<Frame>(&[&bytes[..], &[0]].concat()).is_err());
+    }
+}
+
+#[test]
+fn a_huge_length_is_refused_not_allocated() {
+    let huge = [&[253][..], &[0xff; 8]].concat();
+    assert!(codec::decode::<String>(&huge).is_err() && codec::decode::<Vec<Link>>(&huge).is_err());
+}
+
+#[test]
+fn mangled_frames_never_break_a_node() {
+    let mut accepted = 0;
+    for seed in 0..1500 {
+        let mut random = Random::new(seed);
+        let mut input = vec![(seed % 3) as u8];
+        for _ in 0..30 {
+            let mut bytes =
+                codec::encode(&some_frame(&mut random, Algorithm::ALL[input[0] as usize]));
+            for _ in 0..random.below(3) {
+                let (at, bound) = (random.below(bytes.len()), random.pick(&[4, 256]));
+                bytes[at] = random.below(bound) as u8;
+            }
+            input.extend([random.below(64) as u8, bytes.len() as u8].into_iter().chain(bytes));
+        }
+        accepted += fuzz::feed(&input);
+    }
+    assert!(accepted > 5000, "only {accepted} frames got past the decoder");
+}

@@ -1,0 +1,8 @@
+//! Hard cases as short scripts. The world and the harness check the promises at every step of each.
+
+mod checks;
+mod elections;
+mod faults;
+mod helpers;
+mod lease_rules;
+mod papers;

@@ -1,0 +1,160 @@
+//! An exhaustive check of the lease code: every schedule of three nodes, within stated bounds.
+//!
+//! The nodes stand in a row, A–B–C, so B decides between the nominees A and C. A's clock is slow by
+//! the drift limit and the others' are fast by it. C has seen one term more than the others. At
+//! each step the search tries *every* move: deliver any message in flight, finish any write, run
+//! any timer that is due, or use up one of the bounded events. A message or write that is never
+//! picked is lost, and a node that is never picked is frozen.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use hm_proto::lease::{HardState, Role};
+use hm_proto::types::Term;
+
+use crate::clock::Clock;
+use crate::harness::{Harness, LEASE};
+use crate::invariants::Violation;
+
+const NODES: usize = 3;
+const NOMINEES: [usize; 2] = [0, 2];
+
+/// How many times each may happen in one schedule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Bounds {
+    pub nominations: u8,
+    /// Just under half a lease passes. Two of these end a fast node's promise, and would not yet
+    /// end A's leadership if there were no drift margin.
+    pub waits: u8,
+    /// A node crashes and starts again, with its disk or without.
+    pub crashes: u8,
+    pub releases: u8,
+    /// Messages delivered. Renewals would otherwise go on for ever.
+    pub deliveries: u8,
+    /// If false, B's other link is down whenever it hears one, so A and C never hear each other.
+    /// An election then takes two deliveries instead of four, and the search reaches further.
+    pub relay: bool,
+}
+
+/// The searches that are run, smallest first. Each spends its bounds on one kind of trouble.
+pub const SEARCHES: [Bounds; 5] = [
+    Bounds { nominations: 2, waits: 0, crashes: 1, releases: 1, deliveries: 6, relay: false },
+    Bounds { nominations: 2, waits: 0, crashes: 0, releases: 1, deliveries: 8, relay: true },
+    Bounds { nominations: 2, waits: 2, crashes: 0, releases: 0, deliveries: 4, relay: false },
+    Bounds { nominations: 3, waits: 0, crashes: 1, releases: 1, deliveries: 7, relay: false },
+    Bounds { nominations: 2, waits: 2, crashes: 1, releases: 0, deliveries: 4, relay: false },
+];
+/// How many of them take only seconds, and run with the tests.
+pub const QUICK_SEARCHES: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Move {
+    /// By its place among those in flight.
+    Deliver(usize),
+    Sync(usize),
+    Tick(usize),
+    Wait,
+    Nominate(usize),
+    Release(usize),
+    Restart(usize),
+    Wipe(usize),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Findings {
+    pub states: usize,
+    /// States in which a second leadership has begun: those that put the promises to the test.
+    pub successions: usize,
+    /// A broken promise, and the schedule that leads to it.
+    pub violation: Option<(Violation, Vec<Move>)>,
+}
+
+/// States are remembered by a 64-bit hash. The set is never iterated, so its order cannot matter.
+#[allow(clippy::disallowed_types)]
+type Seen = std::collections::HashSet<u64>;
+
+pub fn search(bounds: Bounds) -> Findings {
+    let (limit, empty) = (Clock::DRIFT_LIMIT, HardState::default());
+    let ahead = HardState { term: Term(1), ..empty };
+    let harness = Harness::new([(-limit, empty), (limit, empty), (limit, ahead)]);
+    let (mut findings, mut path) = (Findings::default(), Vec::new());
+    if let Err(violation) = explore(&harness, bounds, &mut Seen::new(), &mut path, &mut findings) {
+        findings.violation = Some((violation, path));
+    }
+    findings
+}
+
+fn explore(
+    harness: &Harness,
+    left: Bounds,
+    seen: &mut Seen,
+    path: &mut Vec<Move>,
+    findings: &mut Findings,
+) -> Result<(), Violation> {
+    let mut hasher = DefaultHasher::new();
+    (harness, left).hash(&mut hasher);
+    if !seen.insert(hasher.finish()) {
+        return Ok(());
+    }
+    findings.states += 1;
+    findings.successions += usize::from(harness.terms().len() > 1);
+    for step in moves(harness) {
+        let Some(left) = spend(left, step) else { continue };
+        let mut next = harness.clone();
+        path.push(step);
+        make(&mut next, step, left)?;
+        explore(&next, left, seen, path, findings)?;
+        path.pop();
+    }
+    Ok(())
+}
+
+fn moves(harness: &Harness) -> Vec<Move> {
+    let mut moves: Vec<Move> = (0..harness.in_flight.len()).map(Move::Deliver).collect();
+    for (node, member) in harness.nodes.iter().enumerate() {
+        moves.extend(member.writing.map(|_| Move::Sync(node)));
+        moves.extend(harness.is_due(node).then_some(Move::Tick(node)));
+    }
+    for node in NOMINEES {
+        let idle = harness.nodes[node].lease.role() == Role::Follower;
+        moves.push(if idle { Move::Nominate(node) } else { Move::Release(node) });
+    }
+    moves.push(Move::Wait);
+    moves.extend((0..NODES).flat_map(|node| [Move::Restart(node), Move::Wipe(node)]));
+    moves
+}
+
+fn spend(mut left: Bounds, step: Move) -> Option<Bounds> {
+    let budget = match step {
+        Move::Sync(_) | Move::Tick(_) => return Some(left),
+        Move::Deliver(_) => &mut left.deliveries,
+        Move::Wait => &mut left.waits,
+        Move::Nominate(_) => &mut left.nominations,
+        Move::Release(_) => &mut left.releases,
+        Move::Restart(_) | Move::Wipe(_) => &mut left.crashes,
+    };
+    *budget = budget.checked_sub(1)?;
+    Some(left)
+}
+
+fn make(harness: &mut Harness, step: Move, left: Bounds) -> Result<(), Violation> {
+    match step {
+        Move::Deliver(nth) => {
+            let packet = harness.in_flight.remove(nth);
+            if !left.relay {
+                harness.keep_only_link(packet.to, packet.from);
+            }
+            harness.deliver(packet)?;
+        }
+        Move::Sync(node) => harness.sync(node)?,
+        Move::Tick(node) => harness.tick(node)?,
+        Move::Wait => harness.now = harness.now + LEASE * 4985 / 10_000,
+        Move::Nominate(node) => harness.nominate(node)?,
+        Move::Release(node) => harness.release(node)?,
+        Move::Restart(node) => harness.restart(node)?,
+        Move::Wipe(node) => harness.wipe(node)?,
+    }
+    // States that differ only in order, or in messages that can never arrive, are one state.
+    harness.in_flight.retain(|_| left.deliveries > 0);
+    harness.in_flight.sort_by_key(|packet| (packet.from, packet.to));
+    Ok(())
+}

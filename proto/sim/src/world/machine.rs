@@ -1,0 +1,59 @@
+//! One simulated machine.
+
+use std::time::Duration;
+
+use hm_proto::config::MemberId;
+use hm_proto::node::{DiskState, StateMachine};
+use hm_proto::types::{Term, Time};
+
+use crate::clock::Clock;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disk {
+    Sound,
+    /// Each write takes this long.
+    Slow(Duration),
+    /// Each write reports failure, and may or may not have landed.
+    Failing,
+}
+
+pub(super) struct Machine {
+    /// The number of the node that it runs, and that node's identity.
+    pub role: usize,
+    pub member: MemberId,
+    /// `None` while the daemon is not running.
+    pub node: Option<StateMachine>,
+    pub frozen: bool,
+    pub clock: Clock,
+    pub stored: DiskState,
+    pub disk: Disk,
+    /// The write under way, with the time that it ends.
+    pub writing: Option<(Time, DiskState)>,
+    /// The last term for which this daemon started the job.
+    pub job_term: Option<Term>,
+    pub timer: Time,
+    /// When a fault of this machine last began or ended.
+    pub disturbed: Option<Time>,
+}
+
+impl Machine {
+    pub fn new(role: usize, member: MemberId, clock: Clock) -> Self {
+        Self {
+            role,
+            member,
+            node: None,
+            frozen: false,
+            clock,
+            stored: DiskState::default(),
+            disk: Disk::Sound,
+            writing: None,
+            job_term: None,
+            timer: Time::NEVER,
+            disturbed: None,
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.node.is_some() && !self.frozen
+    }
+}

@@ -1,0 +1,100 @@
+//! Connections between simulated machines. Like TCP, each keeps order and loses nothing: a blocked
+//! path holds its packets until it is opened or the connection is replaced.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use hm_proto::config::MemberId;
+use hm_proto::types::Time;
+use hm_proto::wire::Frame;
+
+/// The way from one machine to another.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Path {
+    pub blocked: bool,
+    /// A fault's delay, and one that is always there. Both are on top of the world's hop time.
+    pub delay: Duration,
+    pub latency: Duration,
+    /// When a fault on it last began or ended.
+    pub disturbed: Option<Time>,
+}
+
+/// A frame, or `None` for the sender's close.
+pub(super) type Segment = Option<Frame>;
+
+/// One end of a connection.
+struct Socket {
+    connection: u64,
+    /// The machine at the other end, and the member that it runs.
+    remote: usize,
+    member: MemberId,
+    inbox: VecDeque<(Time, Segment)>,
+}
+
+pub(super) struct Network {
+    paths: Vec<Path>,
+    /// By machine.
+    sockets: Vec<Vec<Socket>>,
+    connections: u64,
+}
+
+impl Network {
+    pub fn new(machines: usize) -> Self {
+        let sockets = std::iter::repeat_with(Vec::new).take(machines).collect();
+        Self { paths: vec![Path::default(); machines * machines], sockets, connections: 0 }
+    }
+
+    pub fn path(&self, from: usize, to: usize) -> &Path {
+        &self.paths[from * self.sockets.len() + to]
+    }
+
+    pub fn path_mut(&mut self, from: usize, to: usize) -> &mut Path {
+        &mut self.paths[from * self.sockets.len() + to]
+    }
+
+    /// The machine that `machine` is connected to as `member`.
+    pub fn remote(&self, machine: usize, member: MemberId) -> Option<usize> {
+        self.sockets[machine].iter().find(|it| it.member == member).map(|it| it.remote)
+    }
+
+    pub fn remotes(&self, machine: usize) -> Vec<usize> {
+        self.sockets[machine].iter().map(|socket| socket.remote).collect()
+    }
+
+    /// Joins two machines, each given with its own member. Neither has a socket for the other.
+    pub fn connect(&mut self, one: (usize, MemberId), other: (usize, MemberId)) {
+        self.connections += 1;
+        for ((machine, _), (remote, member)) in [(one, other), (other, one)] {
+            let (connection, inbox) = (self.connections, VecDeque::new());
+            self.sockets[machine].push(Socket { connection, remote, member, inbox });
+        }
+    }
+
+    /// Queues a segment, and returns when it arrives; `None` if either end has gone.
+    pub fn send(
+        &mut self,
+        from: usize,
+        to: usize,
+        earliest: Time,
+        segment: Segment,
+    ) -> Option<Time> {
+        let connection = self.sockets[from].iter().find(|it| it.remote == to)?.connection;
+        let Path { delay, latency, .. } = *self.path(from, to);
+        let inbox = &mut self.sockets[to].iter_mut().find(|it| it.connection == connection)?.inbox;
+        let arrives =
+            (earliest + delay + latency).max(inbox.back().map_or(earliest, |last| last.0));
+        inbox.push_back((arrives, segment));
+        Some(arrives)
+    }
+
+    pub fn receive(&mut self, now: Time, from: usize, to: usize) -> Option<Segment> {
+        let open = !self.path(from, to).blocked;
+        let inbox = &mut self.sockets[to].iter_mut().find(|it| it.remote == from)?.inbox;
+        (open && inbox.front()?.0 <= now).then(|| inbox.pop_front())?.map(|(_, segment)| segment)
+    }
+
+    /// Forgets one end, and tells the other nothing.
+    pub fn drop_socket(&mut self, machine: usize, remote: usize) {
+        self.sockets[machine].retain(|socket| socket.remote != remote);
+    }
+}

@@ -1,0 +1,115 @@
+//! Progress and calm, which hold only for the part of a cluster that faults have left alone.
+
+use std::time::Duration;
+
+use hm_proto::mesh::{Edge, Position};
+use hm_proto::policy::{Ending, Event, Ineligibility};
+use hm_proto::types::Time;
+
+use super::machine::{Disk, Machine};
+use super::network::Network;
+use super::setup::Setup;
+use crate::invariants::{InvariantChecker, Violation};
+
+/// A node that was wiped or cut off counts again one lease after its return. Then comes the lease
+/// that it failed to renew, and before it the time to find a half-open connection and dial again.
+const RECOVERY_LEASES: u32 = 4;
+
+/// A world at one instant, as one who sees everything would judge it.
+pub struct Promises<'a> {
+    pub(super) now: Time,
+    pub(super) setup: &'a Setup,
+    pub(super) machines: &'a [Machine],
+    pub(super) network: &'a Network,
+    pub(super) checker: &'a InvariantChecker,
+}
+
+impl Promises<'_> {
+    /// The node that should lead if nothing more goes wrong: the highest in the connected majority
+    /// that is eligible, or will be once it has backed off.
+    pub fn rightful_leader(&self) -> Option<usize> {
+        let willing = |&index: &usize| match self.ineligibility(index) {
+            None | Some(Ineligibility::BackingOff) => true,
+            Some(Ineligibility::DiskFailed | Ineligibility::DiskSlow) => {
+                self.machines[index].disk == Disk::Sound
+            }
+            Some(_) => false,
+        };
+        let group = self.majority(Duration::ZERO, None)?;
+        group.into_iter().filter(willing).max_by_key(|&index| self.setup.ranks[index])
+    }
+
+    /// Whether there is a connected majority with a node that is eligible now.
+    pub fn could_elect(&self) -> bool {
+        let group = self.majority(Duration::ZERO, None).unwrap_or_default();
+        group.into_iter().any(|index| self.ineligibility(index).is_none())
+    }
+
+    /// The leader, if every node of the connected majority knows it and its term.
+    pub fn agreed_leader(&self) -> Option<usize> {
+        let leader = self.checker.leader(self.now)?;
+        let agrees = |&index: &usize| {
+            let Machine { node, clock, .. } = &self.machines[index];
+            let named = node.as_ref().and_then(|node| node.leader(clock.read(self.now)));
+            named == Some((leader.claimant.member, leader.term))
+        };
+        let group = self.majority(Duration::ZERO, None)?;
+        (group.contains(&leader.node) && group.iter().all(agrees)).then_some(leader.node)
+    }
+
+    /// `last_upheaval` is when a link last came up, eligibility changed or a leader was preempted.
+    pub(super) fn check(
+        &self,
+        index: usize,
+        event: Event,
+        last_upheaval: Time,
+    ) -> Option<Violation> {
+        let recovery = self.setup.settings.lease * RECOVERY_LEASES;
+        let calm_group =
+            |without| self.majority(recovery, without).filter(|it| it.contains(&index));
+        match event {
+            Event::SteppedDown(_, Ending::Expired) => {
+                calm_group(None).map(|_| Violation::Unseated(index))
+            }
+            // An election cannot see a node that returned, or became eligible, after it had passed.
+            Event::Elected(_) if self.now >= last_upheaval + recovery => {
+                let outranks = |&other: &usize| {
+                    self.setup.ranks[other] > self.setup.ranks[index]
+                        && self.ineligibility(other).is_none()
+                };
+                let previous = self.checker.terms.last().map(|last| last.node);
+                let higher = calm_group(previous)?.into_iter().find(outranks)?;
+                Some(Violation::PassedOver { taker: index, higher })
+            }
+            _ => None,
+        }
+    }
+
+    fn ineligibility(&self, index: usize) -> Option<Ineligibility> {
+        self.machines[index].node.as_ref().expect("it is running").policy().ineligibility()
+    }
+
+    /// The connected majority of machines and paths that have been free of faults for `span`.
+    fn majority(&self, span: Duration, without: Option<usize>) -> Option<Vec<usize>> {
+        let left_alone = |disturbed: Option<Time>| disturbed.is_none_or(|at| at + span <= self.now);
+        let index = |position: Position| {
+            let found = self.setup.ranks.binary_search_by_key(&position, |rank| rank.position);
+            found.expect("the mesh and the ranks list the same positions")
+        };
+        let alive = |position: Position| {
+            let (index, machine) = (index(position), &self.machines[index(position)]);
+            let sound = machine.disk == Disk::Sound || span.is_zero();
+            machine.is_running() && sound && left_alone(machine.disturbed) && Some(index) != without
+        };
+        let usable = |edge: Edge| {
+            let (black, white) = (index(edge.black), index(edge.white()));
+            let paths = [self.network.path(black, white), self.network.path(white, black)];
+            paths
+                .iter()
+                .all(|path| !path.blocked && path.delay.is_zero() && left_alone(path.disturbed))
+        };
+        let mesh = &self.setup.settings.mesh;
+        let largest = mesh.groups(alive, usable).into_iter().next()?;
+        (largest.len() >= mesh.quorum()).then(|| largest.into_iter().map(index).collect())
+    }
+}

@@ -1,0 +1,45 @@
+//! What a simulated cluster is like.
+
+use std::time::Duration;
+
+use hm_proto::election::Rank;
+use hm_proto::mesh::Mesh;
+use hm_proto::topology::{IdOrder, Settings};
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub settings: Settings,
+    /// In row order. A node's number in the world is its place here.
+    pub ranks: Vec<Rank>,
+    /// Each hop takes `hop`, and up to `jitter` more.
+    pub hop: Duration,
+    pub jitter: Duration,
+    /// A third of the links take up to this much longer, for the whole run.
+    pub slow_links: Duration,
+    /// A synced write takes up to this long.
+    pub sync: Duration,
+    /// If the nodes have a job: how long it takes to stop when it is asked to.
+    pub job: Option<Duration>,
+    /// Whether clocks run at the limits of the drift that the promises allow.
+    pub drift: bool,
+    pub trace: bool,
+    pub seed: u64,
+}
+
+impl Setup {
+    /// Default settings on a quick local network.
+    pub fn new(mesh: Mesh, seed: u64) -> Self {
+        Self {
+            ranks: IdOrder::Rows.ranks(&mesh),
+            settings: Settings::new(format!("sim-{seed}"), mesh),
+            hop: Duration::from_micros(50),
+            jitter: Duration::from_micros(200),
+            slow_links: Duration::ZERO,
+            sync: Duration::from_millis(2),
+            job: None,
+            drift: false,
+            trace: false,
+            seed,
+        }
+    }
+}

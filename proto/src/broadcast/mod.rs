@@ -1,0 +1,144 @@
+//! Flooding claims and releases to every node, and gathering the votes on each claim.
+//!
+//! A *wave* is one claim's flood, and the tallies that come back up the flood's own tree. It may
+//! lose any vote, and invents none. It works over any connected set of peers.
+
+mod peer;
+mod seen;
+mod wave;
+
+pub use peer::{Peer, PeerSet};
+pub use wave::Votes;
+
+use crate::timing::Timing;
+use crate::types::{Term, Time};
+use crate::wire::{Claim, Claimant, LeaseMessage, Refusal, Release, Tally, WaveId};
+use seen::SeenWaves;
+use wave::Wave;
+
+/// A healthy cluster has about five waves a lease, and a struggling one about twenty. Past this
+/// many a new claim is ignored: forgetting a live wave instead would flood it again.
+const MAX_WAVES: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Broadcast {
+    timing: Timing,
+    me: Claimant,
+    up: PeerSet,
+    /// Peers that have left a claim unanswered. They get the next one last, so that one whose
+    /// replies are being lost does not become the parent of half the cluster.
+    suspects: PeerSet,
+    /// Every wave of the last lease.
+    waves: Vec<Wave>,
+    seen: SeenWaves,
+    pub sends: Vec<(Peer, LeaseMessage)>,
+}
+
+impl Broadcast {
+    pub fn new(me: Claimant, timing: Timing) -> Self {
+        let (up, suspects, seen) = Default::default();
+        Self { timing, me, up, suspects, waves: Vec::new(), seen, sends: Vec::new() }
+    }
+
+    pub fn set_peers(&mut self, up: PeerSet) {
+        self.up = up;
+        self.suspects = self.suspects.intersection(up);
+    }
+
+    /// Passes a claim on, or with no `from` starts this node's own. If it is new, this returns true
+    /// and awaits this node's vote.
+    pub fn claim(&mut self, now: Time, from: Option<Peer>, claim: Claim) -> bool {
+        if let Some(from) = from {
+            self.suspects = self.suspects.without(from);
+            if let Some(wave) = self.wave(claim.wave) {
+                wave.is_no_child(from);
+                return false;
+            }
+            // A tally could not go back over a link that works one way only.
+            let one_way = !self.up.contains(from);
+            if claim.wave.claimant == self.me || one_way || self.seen.is_stale(claim.wave) {
+                return false;
+            }
+        }
+        let lease = self.timing.lease;
+        for old in self.waves.extract_if(.., |wave| now >= wave.votes.heard + lease) {
+            self.seen.forget(old.claim.wave);
+        }
+        if self.waves.len() >= MAX_WAVES {
+            return false;
+        }
+        let onward = self.onward(from);
+        let put_off = onward.intersection(self.suspects);
+        self.flood(onward.difference(put_off), LeaseMessage::Claim(claim));
+        self.waves.push(Wave::new(now, claim, from, onward, put_off, &self.timing));
+        true
+    }
+
+    pub fn tally(&mut self, from: Peer, tally: &Tally) {
+        self.suspects = self.suspects.without(from);
+        if let Some(wave) = self.wave(tally.wave) {
+            wave.add_tally(from, tally);
+        }
+    }
+
+    /// Passes a release on, and ends the waves that it covers. True if it is new.
+    pub fn release(&mut self, from: Option<Peer>, release: Release) -> bool {
+        self.suspects = from.map_or(self.suspects, |from| self.suspects.without(from));
+        if !self.seen.release(release) {
+            return false;
+        }
+        for wave in &mut self.waves {
+            if release.covers(wave.claim.wave.claimant, wave.claim.wave.term) {
+                wave.abandon();
+            }
+        }
+        self.flood(self.onward(from), LeaseMessage::Release(release));
+        true
+    }
+
+    pub fn awaits_vote(&self, id: WaveId) -> bool {
+        self.waves.iter().rev().any(|wave| wave.claim.wave == id && !wave.voted)
+    }
+
+    /// This node's vote: its index if it grants.
+    pub fn vote(&mut self, id: WaveId, vote: Result<usize, Refusal>) {
+        if let Some(wave) = self.wave(id) {
+            wave.add_own_vote(vote);
+        }
+    }
+
+    /// What this node's own waves of `term` have gathered, newest first.
+    pub fn own_waves(&self, term: Term) -> impl Iterator<Item = &Votes> {
+        let is_own = move |id: WaveId| id.claimant == self.me && id.term == term;
+        self.waves.iter().rev().filter(move |wave| is_own(wave.claim.wave)).map(|wave| &wave.votes)
+    }
+
+    /// Sends the claims and tallies that are due.
+    pub fn advance(&mut self, now: Time) {
+        for wave in self.waves.iter_mut().filter(|wave| wave.is_active()) {
+            let put_off = wave.take_put_off(now, self.suspects, &self.timing).iter();
+            self.sends.extend(put_off.map(|peer| (peer, LeaseMessage::Claim(wave.claim))));
+            self.suspects = self.suspects.union(wave.stop_waiting(now, self.up, &self.timing));
+            if let Some((parent, tally)) = wave.report(now, &self.timing) {
+                self.sends.push((parent, LeaseMessage::Tally(tally)));
+            }
+        }
+    }
+
+    pub fn deadline(&self) -> Time {
+        let active = self.waves.iter().filter(|wave| wave.is_active());
+        active.map(|wave| wave.deadline(&self.timing)).fold(Time::NEVER, Time::min)
+    }
+
+    fn wave(&mut self, id: WaveId) -> Option<&mut Wave> {
+        self.waves.iter_mut().rev().find(|wave| wave.claim.wave == id)
+    }
+
+    fn onward(&self, from: Option<Peer>) -> PeerSet {
+        from.map_or(self.up, |peer| self.up.without(peer))
+    }
+
+    fn flood(&mut self, peers: PeerSet, message: LeaseMessage) {
+        self.sends.extend(peers.iter().map(|peer| (peer, message.clone())));
+    }
+}

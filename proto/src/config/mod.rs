@@ -1,0 +1,11 @@
+//! Who the members are, what a quorum of them is, and what they must all agree on.
+
+mod algorithm;
+mod member_set;
+mod members;
+mod parameters;
+
+pub use algorithm::{Algorithm, Grouping};
+pub use member_set::MemberSet;
+pub use members::{MemberId, Members};
+pub use parameters::Parameters;

@@ -1,0 +1,22 @@
+//! What safety needs on disk.
+
+use std::time::Duration;
+
+use crate::types::Term;
+use crate::wire::Claimant;
+
+/// Whom the node last promised, and for how long each promise ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Promisee {
+    pub claimant: Claimant,
+    pub lease: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct HardState {
+    /// The highest term seen, and who claimed it.
+    pub term: Term,
+    pub owner: Option<Claimant>,
+    /// Apart from the term's owner, because a candidate's term is stored while an older promise runs.
+    pub promisee: Option<Promisee>,
+}

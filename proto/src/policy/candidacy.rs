@@ -1,0 +1,53 @@
+//! When a candidate gives up.
+
+use std::time::Duration;
+
+use super::event::Withdrawal;
+use crate::types::Time;
+use crate::wire::Purpose;
+
+/// A leader that has not begun to leave after this many leases has not heard the challenge. The
+/// challenger withdraws, and tries again after as long.
+pub(super) const CHALLENGE_LEASES: u32 = 2;
+/// A candidate that has no majority after this many leases is too slow or cut off. It gives up and
+/// backs off, or its claims would hold every promise and every election at bay.
+const CANDIDACY_LEASES: u32 = 5;
+
+/// It means something only while the lease's role is a candidate's.
+pub(super) struct Candidacy {
+    lease: Duration,
+    /// Since when this node has been a candidate with no leaving leader to wait for.
+    pub since: Time,
+    pub preempting: bool,
+}
+
+impl Candidacy {
+    pub(super) fn new(now: Time, lease: Duration) -> Self {
+        Self { lease, since: now, preempting: false }
+    }
+
+    pub(super) fn gives_up_at(&self) -> Time {
+        self.since + self.lease * CANDIDACY_LEASES
+    }
+
+    /// Whether another node's claim is a reason to withdraw.
+    pub(super) fn heard_rival(
+        &mut self,
+        now: Time,
+        purpose: Purpose,
+        is_higher: bool,
+    ) -> Option<Withdrawal> {
+        match purpose {
+            // Otherwise two candidates could keep half the promises each for ever.
+            Purpose::First | Purpose::Preempt => is_higher.then_some(Withdrawal::HigherClaim),
+            Purpose::Renew => {
+                let unheard = now >= self.since + self.lease * CHALLENGE_LEASES;
+                (!self.preempting || is_higher || unheard).then_some(Withdrawal::LeaderAlive)
+            }
+            Purpose::Leaving => {
+                self.since = now;
+                None
+            }
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! When a node that has been told to stop may exit.
+//!
+//! A whole cluster may be stopping. If its followers left at once, the leader's lease would end
+//! before its work had had its time to stop. So they stay while it says that it is leaving.
+
+use std::time::Duration;
+
+use super::preemption::KEEPS_PLACE;
+use super::tracker::KnownLeader;
+use crate::timing::Timing;
+use crate::types::Time;
+
+/// With a lease so long that this misses a renewal, the rest of that lease is time enough.
+const MAX_LISTEN: Duration = Duration::from_secs(3);
+
+pub(super) struct Departure {
+    /// Until then it listens for the news that its leader is stopping too.
+    pub listens_until: Option<Time>,
+}
+
+impl Departure {
+    pub(super) fn new(
+        now: Time,
+        has_work: bool,
+        leader: Option<KnownLeader>,
+        timing: &Timing,
+    ) -> Self {
+        let listens = has_work || leader.is_some_and(|leader| leader.priority == KEEPS_PLACE);
+        Self { listens_until: listens.then(|| now + timing.quiet.min(MAX_LISTEN)) }
+    }
+
+    pub(super) fn is_free(&self, leader: Option<KnownLeader>) -> bool {
+        leader.is_none_or(|leader| self.listens_until.is_none() && !leader.leaving)
+    }
+}

@@ -1,0 +1,71 @@
+//! What a node tells its operator.
+
+use super::eligibility::Ineligibility;
+use crate::config::MemberId;
+use crate::election::Aggregate;
+use crate::types::{Round, Term};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Link {
+        peer: MemberId,
+        up: bool,
+    },
+    /// This node starts a round. `attempt` counts the rounds since it last heard a leader.
+    Detected {
+        round: Round,
+        attempt: u32,
+        cause: Cause,
+    },
+    /// This node has gathered one ring or group.
+    Gathered {
+        round: Round,
+        attempt: u32,
+        ring: u32,
+        aggregate: Aggregate,
+    },
+    Announced {
+        round: Round,
+        attempt: u32,
+        aggregate: Aggregate,
+    },
+    Claiming(Term),
+    Withdrew(Term, Withdrawal),
+    Elected(Term),
+    /// The handover has begun: because this node is ineligible, or else for a higher one.
+    Leaving(Term, Option<Ineligibility>),
+    SteppedDown(Term, Ending),
+    /// The leader that this node knows of has changed.
+    Leader(Option<(MemberId, Term)>),
+    Eligibility(Option<Ineligibility>),
+}
+
+/// Why a node starts an election.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The link to this leader or nominee is down.
+    Lost(MemberId),
+    /// A link that carried the last round is down.
+    Interrupted,
+    NoLeader,
+    Handover,
+    Preemption,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Withdrawal {
+    Outvoted,
+    HigherClaim,
+    LeaderAlive,
+    Ineligible,
+    NoMajority,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    HandedOver,
+    /// Its work ended unasked.
+    Failed,
+    /// No majority renewed the lease in time.
+    Expired,
+}

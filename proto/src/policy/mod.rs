@@ -1,0 +1,442 @@
+//! Who leads, and how soon: when a node calls an election, stands, withdraws and hands over.
+//!
+//! Each rule has a file and its own state. [`Policy`] puts their answers together, and acts through
+//! the lease's public methods only. So nothing here can make a second leader.
+
+mod back_off;
+mod candidacy;
+mod departure;
+mod election_timer;
+mod eligibility;
+mod event;
+mod pacer;
+mod preemption;
+mod tracker;
+
+use std::time::Duration;
+
+pub use eligibility::Ineligibility;
+pub use event::{Cause, Ending, Event, Withdrawal};
+pub use pacer::Pacer;
+pub use preemption::Preempt;
+
+use crate::config::MemberId;
+use crate::lease::{Lease, LeaseEvent, Role};
+use crate::storage::DiskFault;
+use crate::timing::Timing;
+use crate::types::{Term, Time};
+use crate::wire::{Claim, Claimant, Purpose};
+use back_off::BackOff;
+use candidacy::{CHALLENGE_LEASES, Candidacy};
+use departure::Departure;
+use election_timer::ElectionTimer;
+use eligibility::Eligibility;
+use preemption::{KEEPS_PLACE, Preemption};
+use tracker::{KnownLeader, LeaderTracker};
+
+#[derive(Clone, Copy, Debug)]
+pub struct PolicySettings {
+    /// The topology's ID for this node.
+    pub id: u64,
+    pub preempt: Preempt,
+    pub hold_down: Duration,
+    /// How long an election may take.
+    pub round_time: Duration,
+    /// False if the node must wait for [`Order::Health`] before it is eligible.
+    pub healthy: bool,
+}
+
+/// What policy keeps on disk. Losing it costs no safety.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PolicyState {
+    pub drained: bool,
+    /// Recent tries at leading that did not end in order.
+    pub failures: u8,
+}
+
+/// What an operator, a health check or the node's work tells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Drain(bool),
+    Health(bool),
+    /// The node has work to do whenever it leads: a job, or a program's own.
+    HasWork,
+    /// An operator vouches for the node: it neither backs off nor stands aside any longer.
+    ResetBackOff,
+    /// Hand over if it leads, because the process is about to exit.
+    Stop,
+    /// The same for a few seconds only, while a whole cluster is being stopped.
+    StandAside,
+    /// The work of this term has stopped, so the lease may be released. If the node was not
+    /// leaving, the work has failed, and the node backs off.
+    WorkStopped(Term),
+    /// The work of this term has stopped because the lease was about to expire.
+    LeaseExpiring(Term),
+}
+
+/// What a node brings to an election.
+#[derive(Clone, Copy, Debug)]
+pub struct Bid {
+    pub stands: bool,
+    /// Whether it also stands against a sitting leader.
+    pub challenges: bool,
+    /// False for a node that is about to go, which would make a majority that goes with it.
+    pub counts: bool,
+}
+
+/// After each call, take its `events`, and start a round if one is wanted.
+pub struct Policy {
+    me: MemberId,
+    id: u64,
+    timing: Timing,
+    drained: bool,
+    has_work: bool,
+    tracker: LeaderTracker,
+    timer: ElectionTimer,
+    eligibility: Eligibility,
+    back_off: BackOff,
+    preemption: Preemption,
+    candidacy: Candidacy,
+    pacer: Pacer,
+    departure: Option<Departure>,
+    pub round_wanted: Option<Cause>,
+    pub events: Vec<Event>,
+}
+
+impl Policy {
+    pub fn new(
+        now: Time,
+        me: Claimant,
+        timing: Timing,
+        settings: PolicySettings,
+        stored: PolicyState,
+    ) -> Self {
+        let PolicySettings { id, preempt, hold_down, round_time, healthy } = settings;
+        // Long enough for another node to be elected meanwhile, even with no hold-down.
+        let first_back_off = hold_down.max(timing.lease * 2);
+        Self {
+            me: me.member,
+            id,
+            timing,
+            drained: stored.drained,
+            has_work: false,
+            tracker: LeaderTracker::new(now, timing.lease),
+            timer: ElectionTimer::new(now, timing, round_time, me.boot),
+            eligibility: Eligibility::new(now, id, healthy),
+            back_off: BackOff::new(now, stored.failures, first_back_off),
+            preemption: Preemption::new(now, preempt, hold_down),
+            candidacy: Candidacy::new(now, timing.lease),
+            pacer: Pacer::new(timing),
+            departure: None,
+            round_wanted: None,
+            events: Vec::new(),
+        }
+    }
+
+    pub fn state(&self) -> PolicyState {
+        PolicyState { drained: self.drained, failures: self.back_off.failures }
+    }
+
+    pub fn ineligibility(&self) -> Option<Ineligibility> {
+        self.eligibility.lacking
+    }
+
+    pub fn backing_off_until(&self) -> Option<Time> {
+        self.back_off.until
+    }
+
+    /// Rounds since a leader was last heard.
+    pub fn attempts(&self) -> u32 {
+        self.timer.attempts
+    }
+
+    /// This node if it leads, or else another whose renewal it has heard within the last lease.
+    pub fn leader(&self, now: Time, lease: &Lease) -> Option<(MemberId, Term)> {
+        let own = lease.leadership(now).map(|leadership| (self.me, leadership.term));
+        own.or(self.other_leader(now).map(|leader| (leader.claimant.member, leader.term)))
+    }
+
+    pub fn last_leader(&self) -> Option<MemberId> {
+        self.tracker.last_leader
+    }
+
+    pub fn may_exit(&self, now: Time, lease: &Lease) -> bool {
+        let is_free = |departure: &Departure| departure.is_free(self.other_leader(now));
+        self.departure.as_ref().is_some_and(is_free) && lease.leadership(now).is_none()
+    }
+
+    /// When this node will start an election to take over from a lower leader. It waits a little
+    /// past its hold-down, so that nodes that came back together are settled by one round.
+    pub fn challenge_at(&self, lease: &Lease) -> Option<Time> {
+        let ready = self.hold_down_end(lease).filter(|_| lease.role() == Role::Follower)?;
+        let leaving = self.tracker.leader.is_some_and(|leader| leader.leaving);
+        (!leaving).then(|| (ready + self.timing.quiet).max(self.preemption.next_challenge))
+    }
+
+    pub fn bid(&self, now: Time, lease: &Lease) -> Bid {
+        let leadership = lease.leadership(now);
+        Bid {
+            stands: leadership.map_or(self.ineligibility().is_none(), |it| !it.leaving),
+            challenges: leadership.is_some() || self.may_challenge(now, lease),
+            counts: !self.eligibility.stopping,
+        }
+    }
+
+    pub fn deadline(&self, lease: &Lease) -> Time {
+        let timers = [
+            self.challenge_at(lease),
+            self.steady_at(lease),
+            candidate_term(lease).map(|_| self.candidacy.gives_up_at()),
+            self.tracker.expiry(),
+            self.eligibility.deadline(),
+            self.back_off.until,
+            self.departure.as_ref().and_then(|departure| departure.listens_until),
+        ];
+        let always = self.timer.election_at().min(self.pacer.deadline(lease));
+        timers.into_iter().flatten().fold(always, Time::min)
+    }
+
+    pub(crate) fn obey(&mut self, now: Time, order: Order, lease: &mut Lease) {
+        let is_trying = lease.role() != Role::Follower;
+        match order {
+            Order::Drain(drained) => self.drained = drained,
+            Order::Health(healthy) => self.eligibility.healthy = healthy,
+            Order::HasWork => self.has_work = true,
+            Order::ResetBackOff => {
+                self.eligibility.stand_aside(now, false);
+                self.back_off.reset(is_trying);
+            }
+            Order::Stop => {
+                // A node that is stopped in order is in no crash loop.
+                self.back_off.reset(is_trying);
+                self.eligibility.stopping = true;
+                let departure =
+                    Departure::new(now, self.has_work, self.tracker.leader, &self.timing);
+                self.departure.get_or_insert(departure);
+            }
+            Order::StandAside => self.eligibility.stand_aside(now, true),
+            Order::WorkStopped(term) => self.step_down(now, term, Ending::Failed, lease),
+            Order::LeaseExpiring(term) => self.step_down(now, term, Ending::Expired, lease),
+        }
+    }
+
+    /// Forgets what has run out.
+    pub(crate) fn expire(&mut self, now: Time, lease: &mut Lease) {
+        self.tracker.expire(now);
+        if let Some(departure) = &mut self.departure {
+            departure.listens_until.take_if(|until| now >= *until);
+        }
+        if let Some(term) = candidate_term(lease).filter(|_| now >= self.candidacy.gives_up_at()) {
+            self.events.push(Event::Withdrew(term, Withdrawal::NoMajority));
+            self.release_and_back_off(now, lease);
+        }
+        if self.steady_at(lease).is_some_and(|at| now >= at) {
+            self.back_off.failures = 0;
+        }
+    }
+
+    pub(crate) fn elect_if_due(&mut self, now: Time, lease: &Lease) {
+        if self.challenge_at(lease).is_some_and(|at| now >= at) {
+            self.preemption.next_challenge = now + self.timing.lease * (2 * CHALLENGE_LEASES);
+            self.round_wanted = Some(Cause::Preemption);
+        } else if now >= self.timer.election_at() {
+            let leads = lease.leadership(now).is_some();
+            self.round_wanted = Some(if leads { Cause::Handover } else { Cause::NoLeader });
+        }
+    }
+
+    /// Sends a wave if one is due, and says whether it did.
+    pub(crate) fn claim_if_due(&mut self, now: Time, lease: &mut Lease) -> bool {
+        let is_due = self.pacer.take_turn(now, lease);
+        if is_due {
+            let keeps_place = self.keeps_place() && lease.leadership(now).is_some();
+            let priority = if keeps_place { KEEPS_PLACE } else { self.id };
+            lease.claim(now, priority, self.candidacy.preempting);
+        }
+        is_due
+    }
+
+    pub(crate) fn link_up(&mut self, now: Time) {
+        self.timer.note_change(now);
+    }
+
+    /// A lost link is a reason to elect, never a proof of death: a leader that still renews stays.
+    /// The flags say whether the current round has `used` the link, and already `avoids` it.
+    pub(crate) fn link_down(&mut self, peer: MemberId, used: bool, avoids: bool, leads: bool) {
+        let running = self.timer.is_running();
+        if running && used {
+            self.round_wanted = Some(Cause::Interrupted);
+        } else if self.tracker.watched == Some(peer) && !(leads || (running && avoids)) {
+            self.round_wanted = Some(Cause::Lost(peer));
+        }
+    }
+
+    pub(crate) fn heard_of_round(&mut self, now: Time) {
+        self.timer.heard_of_round(now);
+    }
+
+    pub(crate) fn round_began(&mut self, now: Time) {
+        self.timer.round_began(now);
+    }
+
+    pub(crate) fn round_ended(&mut self, now: Time, nominee: Option<MemberId>, lease: &mut Lease) {
+        self.timer.round_ended(now, nominee.is_some());
+        self.tracker.watched = nominee.or(self.tracker.watched);
+        if nominee != Some(self.me) {
+            self.withdraw(Withdrawal::Outvoted, lease);
+        } else if !self.bid(now, lease).stands {
+            // It has become ineligible since it bid.
+            self.timer.call_election(now);
+        } else if lease.leadership(now).is_none() {
+            self.candidacy.preempting = self.may_challenge(now, lease);
+            if lease.role() == Role::Follower {
+                self.back_off.note_try(now);
+                self.candidacy.since = now;
+            }
+            lease.nominate();
+        }
+    }
+
+    /// `compare` sets a claim's sender against this node.
+    pub(crate) fn observe(
+        &mut self,
+        now: Time,
+        event: LeaseEvent,
+        compare: impl Fn(&Claim) -> std::cmp::Ordering,
+        lease: &mut Lease,
+    ) {
+        self.pacer.observe(now, event, lease);
+        match event {
+            LeaseEvent::Claim(claim) => self.heard_claim(now, &claim, compare(&claim), lease),
+            LeaseEvent::Release(release) => self.tracker.heard_release(release),
+            LeaseEvent::Claiming(term) => self.events.push(Event::Claiming(term)),
+            LeaseEvent::Elected(term) => self.events.push(Event::Elected(term)),
+            LeaseEvent::Renewed(_) => {}
+            LeaseEvent::Expired(term) => self.note_expiry(now, term),
+        }
+    }
+
+    /// Acts on the node's eligibility, and says whether it has changed.
+    pub(crate) fn review(&mut self, now: Time, disk: Option<DiskFault>, lease: &mut Lease) -> bool {
+        let backing_off = self.back_off.is_running(now);
+        if !self.eligibility.update(now, self.drained, disk, backing_off) {
+            return false;
+        }
+        self.events.push(Event::Eligibility(self.ineligibility()));
+        match self.ineligibility() {
+            None => self.timer.note_change(now),
+            Some(reason) if candidate_term(lease).is_some() => {
+                self.withdraw(Withdrawal::Ineligible, lease);
+                if reason != Ineligibility::Stopping {
+                    self.timer.call_election(now);
+                }
+            }
+            Some(reason) if reason.ends_leadership() => self.hand_over(now, Some(reason), lease),
+            Some(_) => {}
+        }
+        true
+    }
+
+    fn heard_claim(
+        &mut self,
+        now: Time,
+        claim: &Claim,
+        sender: std::cmp::Ordering,
+        lease: &mut Lease,
+    ) {
+        let is_own = claim.wave.claimant.member == self.me;
+        if !self.tracker.heard_claim(now, claim, sender.is_lt()) {
+            return;
+        }
+        self.timer.heard_claim(now, claim.purpose);
+        if is_own {
+            return;
+        }
+        if let Some(reason) = self.candidacy.heard_rival(now, claim.purpose, sender.is_gt()) {
+            self.withdraw(reason, lease);
+        }
+        if claim.purpose == Purpose::Preempt && sender.is_gt() && !self.keeps_place() {
+            self.hand_over(now, None, lease);
+        }
+    }
+
+    fn withdraw(&mut self, reason: Withdrawal, lease: &mut Lease) {
+        if let Some(term) = candidate_term(lease) {
+            self.events.push(Event::Withdrew(term, reason));
+            lease.release();
+            self.back_off.note_orderly_end();
+        }
+    }
+
+    /// Begins an orderly handover, which [`Policy::step_down`] ends.
+    fn hand_over(&mut self, now: Time, reason: Option<Ineligibility>, lease: &mut Lease) {
+        let Some(leadership) = lease.leadership(now).filter(|it| !it.leaving) else { return };
+        lease.begin_leaving();
+        self.events.push(Event::Leaving(leadership.term, reason));
+        match reason {
+            // A node with no work to stop is gone before this, and its neighbours elect.
+            Some(Ineligibility::Stopping) => self.timer.call_election(now + self.timing.overdue),
+            Some(_) => self.round_wanted = Some(Cause::Handover),
+            // The challenger is claiming already.
+            None => {}
+        }
+    }
+
+    /// The work has stopped. `unasked` is how the term ends if no handover had begun.
+    fn step_down(&mut self, now: Time, term: Term, unasked: Ending, lease: &mut Lease) {
+        let Some(leadership) = lease.leadership(now).filter(|it| it.term == term) else { return };
+        if leadership.leaving {
+            self.events.push(Event::SteppedDown(term, Ending::HandedOver));
+            lease.release();
+            self.back_off.note_orderly_end();
+        } else if unasked == Ending::Expired {
+            lease.release();
+            self.note_expiry(now, term);
+            self.timer.call_election(now);
+        } else {
+            self.events.push(Event::SteppedDown(term, Ending::Failed));
+            self.release_and_back_off(now, lease);
+        }
+    }
+
+    fn release_and_back_off(&mut self, now: Time, lease: &mut Lease) {
+        lease.release();
+        self.back_off.begin(now);
+        self.timer.call_election(now);
+    }
+
+    fn note_expiry(&mut self, now: Time, term: Term) {
+        self.events.push(Event::SteppedDown(term, Ending::Expired));
+        self.back_off.begin_if_repeated(now);
+    }
+
+    fn other_leader(&self, now: Time) -> Option<KnownLeader> {
+        self.tracker.heard(now).filter(|leader| leader.claimant.member != self.me)
+    }
+
+    fn keeps_place(&self) -> bool {
+        self.preemption.keeps_place(self.has_work)
+    }
+
+    fn eligible_since(&self) -> Option<Time> {
+        self.ineligibility().is_none().then_some(self.eligibility.since)
+    }
+
+    fn hold_down_end(&self, lease: &Lease) -> Option<Time> {
+        let factor = self.back_off.factor(lease.role() != Role::Follower);
+        self.preemption.hold_down_end(&self.tracker, self.eligible_since()?, factor)
+    }
+
+    fn may_challenge(&self, now: Time, lease: &Lease) -> bool {
+        self.hold_down_end(lease).is_some_and(|end| now >= end)
+    }
+
+    fn steady_at(&self, lease: &Lease) -> Option<Time> {
+        let leading = lease.leadership(Time::default()).map(|leadership| leadership.since);
+        self.back_off.steady_at(leading, self.eligible_since())
+    }
+}
+
+fn candidate_term(lease: &Lease) -> Option<Term> {
+    lease.role().term().filter(|_| !matches!(lease.role(), Role::Leader(_)))
+}

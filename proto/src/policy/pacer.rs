@@ -1,0 +1,75 @@
+//! When a candidate or a leader sends its next wave.
+
+use std::time::Duration;
+
+use crate::lease::{Lease, LeaseEvent, Obstacle, Role};
+use crate::timing::Timing;
+use crate::types::Time;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Pacer {
+    timing: Timing,
+    last_wave: Time,
+    next_wave: Time,
+    /// How long this node's renewals have lately taken to gather their quorum.
+    usual: Duration,
+}
+
+impl Pacer {
+    pub fn new(timing: Timing) -> Self {
+        Self { timing, last_wave: Time::NEVER, next_wave: Time::NEVER, usual: timing.overdue }
+    }
+
+    pub fn observe(&mut self, now: Time, event: LeaseEvent, lease: &Lease) {
+        match event {
+            LeaseEvent::Claiming(_) | LeaseEvent::Elected(_) => {
+                (self.last_wave, self.next_wave) = (Time::NEVER, now);
+            }
+            // Another claimant's promises are free, so a candidate's wave follows the release out.
+            LeaseEvent::Release(_) if matches!(lease.role(), Role::Candidate(_)) => {
+                self.next_wave = now;
+            }
+            LeaseEvent::Renewed(sent) => {
+                self.usual = (self.usual * 3 + (now - sent)) / 4;
+                if sent == self.last_wave {
+                    self.next_wave = sent + self.timing.renew;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Says whether a wave is due, and if so takes it as sent.
+    pub fn take_turn(&mut self, now: Time, lease: &Lease) -> bool {
+        if now < self.deadline(lease) {
+            return false;
+        }
+        // For a leader this is the retry. A quorum in good time moves it to the next renewal.
+        let Timing { renew, overdue, .. } = self.timing;
+        let leads = matches!(lease.role(), Role::Leader(_));
+        let pause = if leads { renew.min(self.usual + overdue) } else { renew };
+        (self.last_wave, self.next_wave) = (now, now + pause);
+        true
+    }
+
+    pub fn deadline(&self, lease: &Lease) -> Time {
+        match lease.role() {
+            Role::Follower | Role::Storing(..) => Time::NEVER,
+            Role::Leader(_) => self.next_wave,
+            Role::Candidate(_) => match lease.obstacle().filter(|it| it.sent == self.last_wave) {
+                // No node heard the last renewal later than it would hear a wave sent when this
+                // node's own promise ends. A wave shortly before that one would only be in its way.
+                Some(Obstacle { sent, own_promise: Some(ends), .. })
+                    if ends <= sent + self.timing.renew * 2 =>
+                {
+                    ends
+                }
+                // The next wave takes as long to arrive as this one did, so it is just in time.
+                Some(Obstacle { sent, own_promise: None, wait: Some(wait) }) => {
+                    self.next_wave.min(sent + wait.max(self.timing.tally_wait))
+                }
+                _ => self.next_wave,
+            },
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Whom a node takes for the leader.
+
+use std::time::Duration;
+
+use crate::config::MemberId;
+use crate::types::{Term, Time};
+use crate::wire::{Claim, Claimant, Purpose, Release};
+
+/// What the last renewal said.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct KnownLeader {
+    pub claimant: Claimant,
+    pub term: Term,
+    pub priority: u64,
+    /// Whether this node outranks it.
+    pub is_lower: bool,
+    pub leaving: bool,
+}
+
+pub(super) struct LeaderTracker {
+    lease: Duration,
+    pub leader: Option<KnownLeader>,
+    last_renewal: Option<Time>,
+    /// Since when renewals have come with no gap longer than a lease.
+    pub in_touch_since: Time,
+    /// The nominee or leader whose loss its neighbours answer at once.
+    pub watched: Option<MemberId>,
+    /// Who sent the last renewal, even if it has since released.
+    pub last_leader: Option<MemberId>,
+}
+
+impl LeaderTracker {
+    pub(super) fn new(now: Time, lease: Duration) -> Self {
+        let (leader, last_renewal, watched, last_leader) = Default::default();
+        Self { lease, leader, last_renewal, in_touch_since: now, watched, last_leader }
+    }
+
+    /// Notes a claim, and says whether it is current rather than a straggler from an older term.
+    pub(super) fn heard_claim(&mut self, now: Time, claim: &Claim, is_lower: bool) -> bool {
+        let (claimant, term, priority) = (claim.wave.claimant, claim.wave.term, claim.priority);
+        if self.leader.is_some_and(|leader| term < leader.term) {
+            return false;
+        }
+        self.watched = Some(claimant.member);
+        if claim.purpose.is_renewal() {
+            if self.last_renewal.is_none_or(|last| now >= last + self.lease) {
+                self.in_touch_since = now;
+            }
+            let leaving = claim.purpose == Purpose::Leaving;
+            self.leader = Some(KnownLeader { claimant, term, priority, is_lower, leaving });
+            (self.last_renewal, self.last_leader) = (Some(now), Some(claimant.member));
+        }
+        true
+    }
+
+    pub(super) fn heard_release(&mut self, release: Release) {
+        self.leader.take_if(|leader| release.covers(leader.claimant, leader.term));
+        if let Some(leader) = self.leader
+            && self.watched == Some(release.claimant.member)
+        {
+            self.watched = Some(leader.claimant.member);
+        }
+    }
+
+    /// The leader, if it has been heard within the last lease.
+    pub(super) fn heard(&self, now: Time) -> Option<KnownLeader> {
+        self.leader.filter(|_| Some(now) < self.expiry())
+    }
+
+    pub(super) fn expire(&mut self, now: Time) {
+        self.leader = self.heard(now);
+    }
+
+    pub(super) fn expiry(&self) -> Option<Time> {
+        self.leader.and(self.last_renewal).map(|last| last + self.lease)
+    }
+}

@@ -1,0 +1,115 @@
+//! The lease's messages.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{MemberId, MemberSet, Members};
+use crate::timing::MAX_SPAN;
+use crate::types::{BootId, Invalid, MAX_COUNTER, Term};
+
+/// A member *in one of its lives*. A restarted node is a stranger to the promises made to it before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Claimant {
+    /// Format 1 of the state file calls it this.
+    #[serde(rename = "position")]
+    pub member: MemberId,
+    pub boot: BootId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct WaveId {
+    pub claimant: Claimant,
+    pub term: Term,
+    pub seq: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Purpose {
+    /// The sender does not lead yet.
+    First,
+    /// A first claim that also asks a lower leader to step down.
+    Preempt,
+    Renew,
+    /// A renewal from a leader that is stopping its job, and will release.
+    Leaving,
+}
+
+impl Purpose {
+    pub fn is_renewal(self) -> bool {
+        matches!(self, Self::Renew | Self::Leaving)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Claim {
+    pub wave: WaveId,
+    /// The ID that a rival must beat. Policy sets and reads it, and no vote depends on it.
+    pub priority: u64,
+    pub purpose: Purpose,
+}
+
+/// Why some nodes did not grant.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Refusal {
+    /// The highest stored term that stood in the way.
+    pub term: Option<Term>,
+    /// The shortest time for which a promise to another claimant still ran.
+    pub wait: Option<Duration>,
+}
+
+impl Refusal {
+    pub(crate) fn merge(self, other: Self) -> Self {
+        Self {
+            term: self.term.max(other.term),
+            wait: self.wait.into_iter().chain(other.wait).min(),
+        }
+    }
+}
+
+/// The votes of a subtree so far. It is a set, so a node that is reported twice counts once.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Tally {
+    pub wave: WaveId,
+    pub granted: MemberSet,
+    pub refusal: Refusal,
+    /// False while the sender still expects more.
+    pub settled: bool,
+}
+
+/// The claimant will never again lead with this term or a lower one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Release {
+    pub claimant: Claimant,
+    pub term: Term,
+}
+
+impl Release {
+    pub(crate) fn covers(&self, claimant: Claimant, term: Term) -> bool {
+        self.claimant == claimant && term <= self.term
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum LeaseMessage {
+    Claim(Claim),
+    Tally(Tally),
+    Release(Release),
+}
+
+impl LeaseMessage {
+    pub fn validate(&self, members: &Members) -> Result<(), Invalid> {
+        let (claimant, term) = match self {
+            Self::Claim(claim) => (claim.wave.claimant, claim.wave.term),
+            Self::Release(release) => (release.claimant, release.term),
+            Self::Tally(tally) => {
+                Invalid::unless(members.covers(&tally.granted), "a grant from a stranger")?;
+                Invalid::unless(tally.refusal.wait <= Some(MAX_SPAN), "an endless promise")?;
+                (tally.wave.claimant, tally.refusal.term.unwrap_or_default())
+            }
+        };
+        let is_member = members.index_of(claimant.member).is_some();
+        Invalid::unless(is_member, "a claimant that is no member")?;
+        Invalid::unless(term.0 <= MAX_COUNTER, "a term that is out of range")
+    }
+}

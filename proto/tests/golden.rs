@@ -1,0 +1,61 @@
+//! The bytes of wire version 1. If this fails, nodes of two releases can no longer understand each
+//! other: undo the change, or raise `WIRE_VERSION` and give the upgrade step in the changelog.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hm_proto::config::{Algorithm, MemberSet};
+use hm_proto::election::{Aggregate, ElectionMessage, Elector, LocalInput, Rank};
+use hm_proto::mesh::{Mesh, Position};
+use hm_proto::topology::Settings;
+use hm_proto::types::{BootId, Round, Term, Time};
+use hm_proto::wire::*;
+
+const HERE: Position = Position(2, -1, 1);
+
+fn settings(algorithm: Algorithm) -> Settings {
+    Settings { algorithm, ..Settings::new("golden".into(), Mesh::whole(2)) }
+}
+
+fn lease_messages() -> Vec<LeaseMessage> {
+    let claimant = Claimant { member: Mesh::member_at(HERE), boot: BootId(0x0123_4567_89ab_cdef) };
+    let wave = WaveId { claimant, term: Term(300), seq: 7 };
+    let mut granted = MemberSet::default();
+    [70, 71, 200].into_iter().for_each(|index| granted.insert(index));
+    let refusal = Refusal { term: Some(Term(301)), wait: Some(Duration::from_millis(1250)) };
+    let purposes = [Purpose::First, Purpose::Preempt, Purpose::Renew, Purpose::Leaving];
+    let claims = purposes.map(|purpose| LeaseMessage::Claim(Claim { wave, priority: 24, purpose }));
+    let tally = LeaseMessage::Tally(Tally { wave, granted, refusal, settled: true });
+    let release = LeaseMessage::Release(Release { claimant, term: Term(300) });
+    claims.into_iter().chain([tally, release]).collect()
+}
+
+/// What a detector beside a dead node sends first under each algorithm, and an announcement.
+fn election_messages() -> Vec<ElectionMessage> {
+    let rank = Rank { id: 9, position: HERE };
+    let own = Aggregate { best: Some(rank), voters: 1 };
+    let detect = |algorithm| {
+        let (settings, dead) = (settings(algorithm), Position(1, -1, 1));
+        let up = settings.mesh.links(HERE).without(HERE.link_to(dead).unwrap());
+        let mut elector = Elector::new(Arc::clone(&settings.mesh), settings.plan(), rank);
+        let input = LocalInput { up, own, may_challenge: true };
+        elector.detect(Time(0), input, Some(dead), true).sends.into_iter().map(|(_, sent)| sent)
+    };
+    let announcement = ElectionMessage::Announce { aggregate: own, step: 5 };
+    Algorithm::ALL.into_iter().flat_map(detect).chain([announcement]).collect()
+}
+
+#[test]
+fn every_message_has_its_released_bytes() {
+    let parameters = settings(Algorithm::ClusteredRing).parameters();
+    let body = Body { parameters, node: Some((Mesh::member_at(HERE), BootId(5))) };
+    let mut encoded = vec![Hello { name: "n18".into(), body }.encode()];
+    let lease = lease_messages().into_iter().map(Message::Lease);
+    let election = election_messages().into_iter().map(Message::Election);
+    for message in [Message::Beat].into_iter().chain(lease).chain(election) {
+        encoded.push(codec::encode(&Frame { round: Round(3), hears_you: true, message }));
+    }
+    let hex = |bytes: &Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let lines: String = encoded.iter().map(|bytes| hex(bytes) + "\n").collect();
+    assert!(lines == include_str!("../testdata/wire-1.hex"), "the wire is now:\n{lines}");
+}

@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Takes each rule out of a copy of the protocol, and reports which of the simulator's checks notice.
+# It fails if a rule's script does not, or if the campaign misses a rule of safety.
+#
+#   tests/mutants.sh [NAME…]   every rule, or those whose name contains a NAME
+#   tests/mutants.sh --check   only that each change still applies
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# The rule, whether safety needs it, its file in proto/src, the code, and what takes its place.
+mutants=$(
+  cat <<'END'
+the wait after a start | safety | lease/voter.rs | inherited_until: now + wait, | inherited_until: now + wait * 0,
+leadership runs from the send time | safety | lease/role.rs | sent + timing.leadership | now.max(sent) + timing.leadership
+the drift margin | margin | lease/role.rs | sent + timing.leadership | sent + timing.lease
+leadership is unbroken | safety | lease/mod.rs | self.events.extend(self.role.expire(now).map(LeaseEvent::Expired)); | if let Some(term) = self.role.expire(now) { self.role = Role::Leader(Leadership { term, since: now, until: now, leaving: false }); self.waves_sent += 1; let wave = WaveId { claimant: self.me, term, seq: self.waves_sent }; if self.broadcast.own_waves(term).all(|it| it.heard + self.timing.renew < now) { self.hear_claim(now, None, Claim { wave, priority: 0, purpose: Purpose::Renew }); } }
+disk before grant | safety | lease/mod.rs | if self.voter.state.has_saved(revision) => | if self.voter.state.has_saved(revision) || true =>
+the boot ID | safety | lease/mod.rs | ) -> Self { | ) -> Self { let me = Claimant { boot: crate::types::BootId(0), ..me };
+a promise's term never falls | safety | lease/voter.rs | old.term.max(term) | old.term.min(term)
+a restarted node keeps its promisee | calm | lease/voter.rs | inherited: stored.promisee.map(|promisee| promisee.claimant), | inherited: None,
+renewals skip the term check | calm | lease/voter.rs | if first && (stored.term | if (stored.term
+candidates yield to a higher one | progress | policy/candidacy.rs | is_higher.then_some(Withdrawal::HigherClaim) | None
+the job is killed before the lease ends | safety | timing.rs | kill_margin: thousandths(100) | kill_margin: thousandths(0)
+a second copy is refused | safety | mesh/peers.rs | old.boot != boot && now | false && old.boot != boot && now
+END
+)
+
+copy=$PWD/target/mutants
+failed=0
+fails() { ! cargo test -q --manifest-path "$copy/Cargo.toml" -p hm-sim --lib -- "$@" >/dev/null 2>&1; }
+
+while IFS=$'\t' read -r name need file code mutant; do
+  source=$(<"proto/src/$file")
+  if [[ $source != *"$code"* ]]; then
+    echo "error: $name: proto/src/$file no longer has: $code" >&2
+    exit 1
+  fi
+  [[ ${1:-} != --check ]] || continue
+  (($# == 0)) || grep -qFf <(printf '%s\n' "$@") <<<"$name" || continue
+
+  mkdir -p "$copy"
+  git ls-files -z --cached --others --exclude-standard | tar -c --null -T - | tar -xm -C "$copy"
+  printf '%s\n' "${source/"$code"/"$mutant"}" >"$copy/proto/src/$file"
+  RUSTFLAGS=-Awarnings
+  export RUSTFLAGS
+  cargo test -q --manifest-path "$copy/Cargo.toml" -p hm-sim --lib --no-run
+  caught=()
+  if fails --skip checks::; then caught+=(script); fi
+  if fails three_thousand_seeds; then caught+=(campaign); fi
+  if fails no_schedule_of_three; then caught+=(search); fi
+  printf '%-42s %s\n' "$name" "${caught[*]:-NOTHING}"
+  [[ ${caught[*]} == script* && ($need != safety || ${caught[*]} == *campaign*) ]] || failed=1
+done <<<"${mutants// | /$'\t'}"
+exit $failed
