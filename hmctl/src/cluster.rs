@@ -15,7 +15,7 @@ use hm_proto::topology::{NodeEntry, Topology};
 use tokio::sync::Semaphore;
 
 use crate::folder::Folder;
-use crate::local::{Life, Process};
+use crate::local::process::{Life, Process};
 use crate::resolver::Resolver;
 use crate::survey::{NOT_RUNNING, Reply, Survey};
 

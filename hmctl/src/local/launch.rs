@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use hm_proto::topology::Topology;
 use serde::{Deserialize, Serialize};
 
-use super::{Life, Process};
+use super::process::{Life, Process};
 use crate::cluster::Cluster;
 use crate::duties::Duties;
 use crate::failure::{Usage, refuse};

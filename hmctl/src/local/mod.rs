@@ -1,8 +1,8 @@
 //! Nodes that run as processes of this machine.
 
 mod launch;
-mod process;
+pub mod process;
 pub mod state;
 
 pub use launch::{Launch, Launcher, check_ports};
-pub use process::{Life, Process, Signal};
+pub use process::{Process, Signal};

@@ -5,8 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hm_proto::broadcast::{Peer, PeerSet};
-use hm_proto::config::Members;
+use hm_proto::config::{Members, Peer, PeerSet};
 use hm_proto::lease::{HardState, Lease};
 use hm_proto::mesh::Mesh;
 use hm_proto::policy::Pacer;

@@ -3,13 +3,12 @@
 //! A *wave* is one claim's flood, and the tallies that come back up the flood's own tree. It may
 //! lose any vote, and invents none. It works over any connected set of peers.
 
-mod peer;
 mod seen;
 mod wave;
 
-pub use peer::{Peer, PeerSet};
 pub use wave::Votes;
 
+use crate::config::{Peer, PeerSet};
 use crate::timing::Timing;
 use crate::types::{Term, Time};
 use crate::wire::{Claim, Claimant, LeaseMessage, Refusal, Release, Tally, WaveId};

@@ -3,8 +3,7 @@
 //! Each peer answers a claim once: with the same claim if it has another parent, or with a
 //! tally. So a whole wave costs two messages a link, and no node needs to know the tree.
 
-use super::peer::{Peer, PeerSet};
-use crate::config::MemberSet;
+use crate::config::{MemberSet, Peer, PeerSet};
 use crate::timing::Timing;
 use crate::types::Time;
 use crate::wire::{Claim, Refusal, Tally};

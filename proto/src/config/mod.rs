@@ -1,11 +1,13 @@
-//! Who the members are, what a quorum of them is, and what they must all agree on.
+//! Who the members and the peers are, what a quorum of them is, and what they must all agree on.
 
 mod algorithm;
 mod member_set;
 mod members;
 mod parameters;
+mod peer;
 
 pub use algorithm::{Algorithm, Grouping};
 pub use member_set::MemberSet;
 pub use members::{MemberId, Members};
 pub use parameters::Parameters;
+pub use peer::{Peer, PeerSet};

@@ -16,8 +16,8 @@ use std::time::Duration;
 pub use hard_state::{HardState, Promisee};
 pub use role::{Leadership, Role};
 
-use crate::broadcast::{Broadcast, Peer, PeerSet};
-use crate::config::Members;
+use crate::broadcast::Broadcast;
+use crate::config::{Members, Peer, PeerSet};
 use crate::storage::{Durable, Revision};
 use crate::timing::Timing;
 use crate::types::{Term, Time};

@@ -1,8 +1,7 @@
 //! A node's table of peers: who each is, and which of their connections work in both directions.
 
 use super::position::{Link, LinkSet};
-use crate::broadcast::{Peer, PeerSet};
-use crate::config::MemberId;
+use crate::config::{MemberId, Peer, PeerSet};
 use crate::timing::Timing;
 use crate::types::{BootId, Time};
 

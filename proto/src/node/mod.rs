@@ -6,8 +6,7 @@ use std::collections::VecDeque;
 
 pub use io::{DiskState, Effect, NodeOptions, State};
 
-use crate::broadcast::{Peer, PeerSet};
-use crate::config::MemberId;
+use crate::config::{MemberId, Peer, PeerSet};
 use crate::election::{
     Aggregate, ElectionMessage, Elector, LocalInput, Progress, Rank, RoundSummary,
 };
