@@ -208,13 +208,17 @@ fn two_candidates_with_half_each_do_not_keep_them_for_ever() -> Outcome {
     let mut world = cluster(1)?;
     let lower = |node: usize| node < 3;
     world.partition(lower, true);
-    world.run(LEASE * 3 / 2)?;
+    world.run(LEASE * 3)?;
     forge_announcement(&mut world, 2);
     forge_announcement(&mut world, 5);
     world.run(LEASE / 4)?;
     assert_eq!(world.leader(), None);
     world.partition(lower, false);
-    expect_leader(&mut world, 5, LEASE / 4)
+    // The next wave must settle it, before the new link brings another round.
+    let linked =
+        |world: &World| [0, 2].map(|it| world.node(it).unwrap().peers().up().iter().count());
+    world.run_until(LEASE, "a link", |world| linked(world).contains(&2))?;
+    expect_leader(&mut world, 5, LEASE / 5)
 }
 
 #[test]
