@@ -1,4 +1,4 @@
-//! The lease: how a candidate becomes the leader and stays it. All of safety is in this module.
+//! The lease: how a candidate becomes the leader and stays it. Safety's rules are all here.
 //!
 //! A claimant broadcasts a [`Claim`], and every member votes on it (`voter.rs`). A quorum for one
 //! wave makes it the leader until that wave's send time plus the lease, less the drift margin

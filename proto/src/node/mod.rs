@@ -127,7 +127,9 @@ impl StateMachine {
             self.peers.disconnect(peer);
             self.effects.push_back(Effect::Hangup(self.peers.member(peer)));
         }
-        self.policy.expire(now, &mut self.lease);
+        self.policy.expire(now);
+        self.settle(now);
+        self.policy.review_tries(now, &mut self.lease);
         self.settle(now);
         self.policy.elect_if_due(now, &self.lease);
         if self.policy.round_wanted.is_some() {

@@ -221,11 +221,16 @@ impl Policy {
     }
 
     /// Forgets what has run out.
-    pub(crate) fn expire(&mut self, now: Time, lease: &mut Lease) {
+    pub(crate) fn expire(&mut self, now: Time) {
         self.tracker.expire(now);
         if let Some(departure) = &mut self.departure {
             departure.listens_until.take_if(|until| now >= *until);
         }
+    }
+
+    /// Call it only once the lease has advanced, or a leadership that has expired would pass for a
+    /// steady one.
+    pub(crate) fn review_tries(&mut self, now: Time, lease: &mut Lease) {
         if let Some(term) = candidate_term(lease).filter(|_| now >= self.candidacy.gives_up_at()) {
             self.events.push(Event::Withdrew(term, Withdrawal::NoMajority));
             self.release_and_back_off(now, lease);

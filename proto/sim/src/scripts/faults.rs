@@ -373,6 +373,18 @@ fn a_leader_that_keeps_freezing_backs_off_however_long_it_has_been_up() -> Outco
 }
 
 #[test]
+fn a_long_freeze_does_not_pass_for_a_steady_term() -> Outcome {
+    let mut world = cluster(1)?;
+    world.freeze(5);
+    world.partition(|node| node == 5, true);
+    world.run(HOLD_DOWN * 11)?;
+    world.start(5);
+    world.run(LEASE)?;
+    assert_eq!(world.node(5).unwrap().disk_state().policy.failures, 1);
+    Ok(())
+}
+
+#[test]
 fn followers_that_stop_with_their_leader_stay_until_its_job_has_stopped() -> Outcome {
     let mut world = with_job(LEASE * 6)?;
     undisturbed(&mut world, |world| {
