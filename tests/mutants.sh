@@ -13,10 +13,13 @@ mutants=$(
 the wait after a start | safety | lease/voter.rs | inherited_until: now + wait, | inherited_until: now + wait * 0,
 leadership runs from the send time | safety | lease/role.rs | sent + timing.leadership | now.max(sent) + timing.leadership
 the drift margin | margin | lease/role.rs | sent + timing.leadership | sent + timing.lease
-leadership is unbroken | safety | lease/mod.rs | self.events.extend(self.role.expire(now).map(LeaseEvent::Expired)); | if let Some(term) = self.role.expire(now) { self.role = Role::Leader(Leadership { term, since: now, until: now, leaving: false }); self.waves_sent += 1; let wave = WaveId { claimant: self.me, term, seq: self.waves_sent }; if self.broadcast.own_waves(term).all(|it| it.heard + self.timing.renew < now) { self.hear_claim(now, None, Claim { wave, priority: 0, purpose: Purpose::Renew }); } }
+leadership is unbroken | safety | lease/mod.rs | self.events.extend(self.role.expire(now).map(LeaseEvent::Expired)); | if let Some(term) = self.role.expire(now) { self.role = Role::Leader(Leadership { term, since: now, until: now, leaving: false }); self.waves_sent += 1; let wave = WaveId { claimant: self.me, term, seq: self.waves_sent }; if self.broadcast.own_waves(term).all(|it| it.heard + self.timing.renew < now) { self.hear_claim(now, None, Claim { wave, priority: 0, purpose: Purpose::Renew }, &Learners::new()); } }
 disk before grant | safety | lease/mod.rs | if self.voter.state.has_saved(revision) => | if self.voter.state.has_saved(revision) || true =>
 the boot ID | safety | lease/mod.rs | ) -> Self { | ) -> Self { let me = Claimant { boot: crate::types::BootId(0), ..me };
 a promise's term never falls | safety | lease/voter.rs | old.term.max(term) | old.term.min(term)
+an empty node's grant counts for less | safety | config/members.rs | granted.saturating_sub(empty) > | granted.saturating_sub(empty * 0) >
+a renewal names the life that granted | rare | lease/mod.rs | named.contains(&self.me) | named.iter().any(|it| it.member == self.me.member)
+an empty node learns the term's owner | rare | lease/voter.rs | if term >= state.term { | if term > state.term {
 a restarted node keeps its promisee | calm | lease/voter.rs | inherited: stored.promisee.map(|promisee| promisee.claimant), | inherited: None,
 renewals skip the term check | calm | lease/voter.rs | if first && (stored.term | if (stored.term
 candidates yield to a higher one | progress | policy/candidacy.rs | is_higher.then_some(Withdrawal::HigherClaim) | None

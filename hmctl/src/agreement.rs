@@ -63,7 +63,12 @@ async fn any_leader<'a>(
         check()?;
         bar.set_position(survey.agreeing as u64);
         let count = survey.replies.len();
-        if survey.agreeing == count && !(0..count).any(|index| survey.is_stopping(index)) {
+        // Until the nodes remember on disk, the next election would need them all again.
+        let remember = survey.statuses().all(|(_, it)| !it.empty && (it.saved || it.bar.is_some()));
+        if survey.agreeing == count
+            && remember
+            && !(0..count).any(|index| survey.is_stopping(index))
+        {
             if was_stopped {
                 // Only a check that has run gives a reason.
                 let unchecked =

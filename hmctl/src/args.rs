@@ -29,7 +29,7 @@ Exit codes: 0 done, 1 the cluster is not in that state, 2 wrong usage or a bad f
 pub enum Command {
     /// Write a topology and a key
     Generate(generate::Args),
-    /// Validate the folder offline, and say how many failures the mesh survives
+    /// Validate the folder offline, and say which failures the cluster survives
     Check,
     /// Start every node that is not running, and wait until all agree on a leader
     Up(up::Args),
@@ -59,7 +59,9 @@ pub enum Command {
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<String>,
     },
-    /// Print a line for each change of leader, link or node
+    /// Let a new cluster elect without its missing members, on your word that no node has forgotten a term
+    Bootstrap,
+    /// Print a line for each change of leader, link, bridge or node
     Watch(watch::Args),
     /// Show the live mesh in a browser, and replay its last election
     Dashboard(dashboard::Args),

@@ -10,6 +10,7 @@ mod failure;
 mod feed;
 mod folder;
 mod local;
+mod resilience;
 mod resolver;
 mod shape;
 mod survey;

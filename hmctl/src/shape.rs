@@ -20,7 +20,7 @@ pub struct Shape {
 
     /// Any number of nodes, on the smallest mesh that fits
     #[arg(long, value_name = "N", conflicts_with = "size")]
-    #[arg(value_parser = value_parser!(u32).range(2..=MAX_NODES as i64))]
+    #[arg(value_parser = value_parser!(u32).range(1..=MAX_NODES as i64))]
     pub nodes: Option<u32>,
 
     /// honeycomb, clustered-ring or ring [default: honeycomb]
@@ -31,7 +31,7 @@ pub struct Shape {
     #[arg(long, value_name = "HOW")]
     pub groups: Option<Grouping>,
 
-    /// The order of the IDs; rows survives the most leaders' deaths [default: rows]
+    /// The order of the IDs [default: rows]
     #[arg(long, value_name = "ORDER", ignore_case = true)]
     pub ids: Option<Ids>,
 

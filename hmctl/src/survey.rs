@@ -3,13 +3,17 @@
 use std::time::Duration;
 
 use hm_client::control::Status;
+use hm_proto::config::Members;
 use hm_proto::election::RoundSummary;
-use hm_proto::mesh::resilience::indispensable;
 use hm_proto::mesh::{Edge, Link, Position};
 use hm_proto::node::State;
 use hm_proto::policy::Ineligibility;
 use hm_proto::topology::{NodeEntry, Topology};
 use hm_proto::types::{Round, Term};
+use petgraph::unionfind::UnionFind;
+
+use crate::resilience::fatal_hosts;
+use crate::view::names;
 
 /// Why a node whose port is closed gives no answer.
 pub const NOT_RUNNING: &str = "not running";
@@ -32,8 +36,8 @@ pub struct Survey<'a> {
     pub agreeing: usize,
     /// The leader's term, or else the highest that any node has seen.
     pub term: Term,
-    /// The largest group of nodes that answer and are linked, in row order.
-    group: Vec<Position>,
+    /// The largest group of nodes that answer and are joined by links and bridges, in order.
+    group: Vec<usize>,
     with_job: usize,
 }
 
@@ -64,10 +68,7 @@ impl<'a> Survey<'a> {
         (survey.leader, survey.term) = (leader.map(|l| l.0), leader.map_or(highest, |l| l.1));
         survey.agreeing = survey.statuses().filter(|(_, status)| survey.agrees(status)).count();
         survey.with_job = survey.statuses().filter(|(_, status)| status.job.is_some()).count();
-        let alive = |position: Position| survey.at(position).is_some();
-        let groups = topology.settings.mesh.groups(alive, |edge| survey.is_up(edge));
-        survey.group = groups.into_iter().next().unwrap_or_default();
-        survey.group.sort();
+        survey.group = survey.largest_group();
         survey
     }
 
@@ -92,18 +93,32 @@ impl<'a> Survey<'a> {
         self.leader.filter(|_| self.agreeing >= self.quorum())
     }
 
-    /// Whether every node of the connected majority names the leader.
+    /// Whether every node of the connected majority names the leader, and remembers its term.
     pub fn is_settled(&self) -> bool {
-        let all_agree =
-            self.group.iter().all(|&member| self.at(member).is_some_and(|s| self.agrees(s)));
-        self.agreed_leader().is_some() && all_agree
+        self.agreed_leader().is_some() && self.connected().all(|it| self.agrees(it) && !it.empty)
     }
 
-    /// Whether a connected majority answers, with an eligible node in it.
+    /// Whether the nodes that answer could elect a leader, once they have built their bridges.
     pub fn can_elect(&self) -> bool {
-        let eligible =
-            |&member: &Position| self.at(member).is_some_and(|status| status.bar.is_none());
-        self.group.len() >= self.quorum() && self.group.iter().any(eligible)
+        self.are_enough() && self.statuses().any(|(_, status)| status.bar.is_none())
+    }
+
+    /// The nodes that do not answer.
+    pub fn missing(&self) -> Vec<usize> {
+        (0..self.replies.len()).filter(|&index| self.status(index).is_none()).collect()
+    }
+
+    pub fn empty(&self) -> Vec<usize> {
+        self.statuses().filter(|(_, status)| status.empty).map(|(index, _)| index).collect()
+    }
+
+    /// Every bridge that both ends say is up, once.
+    pub fn bridges(&self) -> Vec<[usize; 2]> {
+        let ends = self
+            .statuses()
+            .flat_map(|(one, _)| self.bridged_from(one).map(move |other| [one, other]));
+        ends.filter(|&[one, other]| one < other && self.bridged_from(other).any(|it| it == one))
+            .collect()
     }
 
     /// The ID that the node runs with, or else the topology's.
@@ -156,18 +171,16 @@ impl<'a> Survey<'a> {
 
     /// Whether the node answers, but is not linked to the largest group.
     pub fn is_cut_off(&self, index: usize) -> bool {
-        self.status(index).is_some()
-            && self.group.binary_search(&self.node(index).position).is_err()
+        self.status(index).is_some() && self.group.binary_search(&index).is_err()
     }
 
-    /// The nodes that cannot be stopped without losing the majority, in row order.
-    pub fn critical(&self) -> Vec<usize> {
-        if self.group.len() < self.quorum() {
-            return Vec::new();
-        }
-        let needed =
-            indispensable(&self.topology.settings.mesh, &self.group, |edge| self.is_up(edge));
-        needed.into_iter().filter_map(|position| self.topology.index_of(position)).collect()
+    /// The nodes that cannot be stopped without losing the majority: all of a bare one.
+    pub fn critical(&self) -> &[usize] {
+        if self.group.len() == self.quorum() { &self.group } else { &[] }
+    }
+
+    pub fn fatal_hosts(&self) -> Vec<&str> {
+        fatal_hosts(self.topology, |index| self.group.binary_search(&index).is_ok())
     }
 
     /// Why there is no agreed leader, with the remedy if one is needed.
@@ -186,7 +199,29 @@ impl<'a> Survey<'a> {
                 format!("no node answers ({}: {why})", self.node(0).name)
             }
             None if answering < quorum => {
-                format!("only {answering} of {total} nodes answer, and a majority is {quorum}")
+                let remedy = match self.is_new() {
+                    true => "a new cluster's first leader needs them all",
+                    false => {
+                        "start more or, if they are gone for good, shrink the cluster with --restamp"
+                    }
+                };
+                format!(
+                    "only {answering} of {total} nodes answer, and a majority is {quorum}; {remedy}"
+                )
+            }
+            None if !self.are_enough() => {
+                let (empty, missing) = (self.empty(), names(self.topology, &self.missing()));
+                match self.is_new() {
+                    true => format!(
+                        "every node that answers is empty, as in a new cluster, so it is waiting for \
+                         {missing}; start them or, if it is new and they will not come, run `hmctl bootstrap`"
+                    ),
+                    false => format!(
+                        "too few nodes remember the term (empty: {}), so it is waiting for {missing}; start \
+                         them. `hmctl bootstrap` elects without them, but a term may then be used twice",
+                        names(self.topology, &empty)
+                    ),
+                }
             }
             None if linked < quorum => format!(
                 "{answering} of {total} nodes answer, but the largest connected group has {linked}, \
@@ -217,6 +252,38 @@ impl<'a> Survey<'a> {
 
     pub fn at(&self, position: Position) -> Option<&Status> {
         self.status(self.topology.index_of(position)?)
+    }
+
+    fn is_new(&self) -> bool {
+        self.statuses().all(|(_, status)| status.empty)
+    }
+
+    /// Whether the nodes that answer are a majority, of which enough remember.
+    pub fn are_enough(&self) -> bool {
+        Members::suffice(self.replies.len(), self.statuses().count(), self.empty().len())
+    }
+
+    fn connected(&self) -> impl Iterator<Item = &Status> {
+        self.group.iter().filter_map(|&index| self.status(index))
+    }
+
+    fn bridged_from(&self, index: usize) -> impl Iterator<Item = usize> {
+        let bridges = self.status(index).into_iter().flat_map(|status| &status.bridges);
+        bridges.filter_map(|other| self.topology.index_of(other.position))
+    }
+
+    fn largest_group(&self) -> Vec<usize> {
+        let mut groups = UnionFind::new(self.replies.len());
+        let edges = self.topology.settings.mesh.edges().filter(|&edge| self.is_up(edge));
+        let links = edges.filter_map(|edge| {
+            Some([self.topology.index_of(edge.black)?, self.topology.index_of(edge.white())?])
+        });
+        links.chain(self.bridges()).for_each(|[one, other]| _ = groups.union(one, other));
+        let mut members: Vec<(usize, usize)> =
+            self.statuses().map(|(it, _)| (groups.find_mut(it), it)).collect();
+        members.sort_unstable();
+        let largest = members.chunk_by(|a, b| a.0 == b.0).max_by_key(|group| group.len());
+        largest.unwrap_or_default().iter().map(|&(_, index)| index).collect()
     }
 
     fn says_up(&self, end: Position, link: Link) -> bool {

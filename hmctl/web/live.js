@@ -13,6 +13,7 @@ import { Player } from "./player.js";
  * @property {number | null} pid
  * @property {string | null} ineligible
  * @property {{neighbour: string, up: boolean}[]} links
+ * @property {string[]} bridges
  * @property {string[]} notes
  *
  * @typedef {object} Snapshot That of `hmctl status --json`, and the timeline.
@@ -132,6 +133,11 @@ class Dashboard {
     byId("replay").hidden = replaying || !election;
     byId("timeline").replaceChildren(...timeline.map(timelineRow).reverse());
     this.describeNode();
+    const places = new Map(this.view.mesh.nodes.map(({ name }, index) => [name, index]));
+    const bridges = nodes.flatMap((node, one) =>
+      node.bridges.map((name) => /** @type {[number, number]} */ ([one, places.get(name) ?? one])),
+    );
+    this.view.span(replaying ? [] : bridges.filter(([one, other]) => one < other));
     if (replaying) return;
     byId("caption").textContent = election
       ? `The last took ${election.ms} ms and ${election.messages} messages.`
@@ -150,7 +156,7 @@ class Dashboard {
   describeNode() {
     const index = this.view.chosen;
     if (index === undefined || !this.snapshot) return;
-    const { state, address, pid, leader, term, links, notes } = this.snapshot.nodes[index];
+    const { state, address, pid, leader, term, links, bridges, notes } = this.snapshot.nodes[index];
     const down = state === "unreachable";
     /** @type {[string, string][]} */
     const rows = [
@@ -158,6 +164,7 @@ class Dashboard {
       ["Address", pid === null ? address : `${address}, pid ${pid}`],
       ["Leader", down ? "" : `${leader ?? "none"}, term ${term}`],
       ["Links", links.map((link) => link.neighbour + (link.up ? "" : " (down)")).join(", ")],
+      ["Bridges", bridges.join(", ")],
     ];
     showDetails([...this.view.facts(index), ...rows.filter(([, value]) => value)]);
     byId("actions").hidden = !this.controllable;

@@ -58,6 +58,7 @@ export class MeshView {
     this.root.classList.toggle("dense", this.dense);
     this.rings = mesh.rings.map((ring, index) => this.drawRing(ring, index));
     this.links = mesh.links.map(([one, other]) => svg(this.root, "path", { d: this.line(one, other) }));
+    this.bridges = svg(this.root, "path", { class: "bridge" });
     this.trail = svg(this.root, "path");
     this.nodes = mesh.nodes.map((node, index) => this.drawNode(node, index, onChoose));
     this.messages = svg(this.root, "g");
@@ -95,6 +96,20 @@ export class MeshView {
       const idle = states[one] === "unreachable" || states[other] === "unreachable";
       setClass(this.links[index], `link ${idle ? "idle" : works(one, other) ? "" : "broken"}`);
     }
+  }
+
+  /**
+   * Draws each bridge as an arc, so that it does not hide the links of a row.
+   * @param {[number, number][]} bridges
+   * @returns {void}
+   */
+  span(bridges) {
+    const arcs = bridges.map(([one, other]) => {
+      const [[x1, y1], [x2, y2]] = [this.points[one], this.points[other]];
+      const bend = [(x1 + x2) / 2 + (y2 - y1) / 5, (y1 + y2) / 2 - (x2 - x1) / 5];
+      return `M${x1},${y1}Q${bend} ${x2},${y2}`;
+    });
+    this.bridges.setAttribute("d", arcs.join(""));
   }
 
   /**

@@ -6,9 +6,9 @@ use std::time::Duration;
 use hm_client::control::{JobStatus, Status};
 use hm_client::{Connection, NetError};
 use hm_proto::config::MemberId;
-use hm_proto::mesh::SecondCopy;
+use hm_proto::mesh::{Denial, Origin};
 use hm_proto::policy::Order;
-use hm_proto::types::BootId;
+use hm_proto::wire::Claimant;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::leadership::SharedLeadership;
@@ -19,11 +19,13 @@ pub(crate) enum Command {
     Job(JobStatus),
     Written(io::Result<Duration>),
     Status(oneshot::Sender<Status>),
-    Admits(MemberId, BootId, oneshot::Sender<Result<(), SecondCopy>>),
+    Admits(Claimant, Origin, oneshot::Sender<Result<(), Denial>>),
+    Knocked(Claimant, oneshot::Sender<Result<bool, Denial>>),
+    KnockAnswered(MemberId, Result<(), Denial>),
     /// `guard` is dropped with the connection.
     Connected {
-        peer: MemberId,
-        boot: BootId,
+        peer: Claimant,
+        origin: Origin,
         connection: Box<Connection>,
         guard: oneshot::Sender<()>,
     },
@@ -36,14 +38,26 @@ pub(crate) struct Handle {
     commands: mpsc::UnboundedSender<Command>,
     /// Touched when the leader, a link, eligibility or the job changes.
     changes: watch::Sender<()>,
+    peers_up: watch::Sender<Vec<MemberId>>,
     pub leadership: SharedLeadership,
 }
 
 impl Handle {
     pub fn new() -> (Self, mpsc::UnboundedReceiver<Command>) {
         let (commands, receiver) = mpsc::unbounded_channel();
-        let (changes, leadership) = Default::default();
-        (Self { commands, changes, leadership }, receiver)
+        let (changes, peers_up, leadership) = Default::default();
+        (Self { commands, changes, peers_up, leadership }, receiver)
+    }
+
+    pub fn note_peer(&self, peer: MemberId, is_up: bool) {
+        self.peers_up.send_modify(|up| {
+            up.retain(|&other| other != peer);
+            up.extend(is_up.then_some(peer));
+        });
+    }
+
+    pub fn peers_up(&self) -> watch::Receiver<Vec<MemberId>> {
+        self.peers_up.subscribe()
     }
 
     pub fn note_change(&self) {

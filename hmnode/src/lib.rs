@@ -31,6 +31,7 @@
 mod clock;
 #[cfg(feature = "daemon")]
 mod daemon;
+mod directory;
 mod engine;
 mod error;
 mod handle;

@@ -11,21 +11,22 @@ use hm_client::control::Status;
 use hm_client::files::{KEY_FILE, read_topology};
 use hm_client::state::Stamp;
 use hm_proto::config::Algorithm;
-use hm_proto::mesh::Link;
+use hm_proto::mesh::fixed_peers;
 use hm_proto::node::StateMachine;
 use hm_proto::policy::Order;
-use hm_proto::topology::{NodeEntry, Topology};
 use hm_proto::types::BootId;
-use hm_proto::wire::{Body, Hello};
+use hm_proto::wire::{Body, Hello, Intent};
 use tokio::runtime::Runtime;
+use tokio::sync::mpsc;
 
 use crate::clock;
-use crate::engine::{Engine, Meter, Names};
+use crate::directory::Directory;
+use crate::engine::{Engine, Meter};
 use crate::error::Error;
 use crate::handle::{Command, Handle};
 use crate::net::listen::{bind, listen_for};
 use crate::net::peer::Host;
-use crate::net::{accept, dial};
+use crate::net::{accept, bridge, dial};
 use crate::office::Office;
 use crate::state_file::StateFile;
 
@@ -108,25 +109,27 @@ impl Node {
         let runtime = Background::new()?;
         let entered = runtime.get().enter();
         let listener = tokio::net::TcpListener::from_std(listener)?;
-        let (engine, handle) = Engine::new(node, state_file, Names::new(&topology), meter)?;
+        let (directory, (knocks, wanted)) =
+            (Arc::new(Directory::new(&topology)), mpsc::unbounded_channel());
+        let (engine, handle) = Engine::new(node, state_file, directory.clone(), knocks, meter)?;
         tracing::info!(address = %listener.local_addr()?, term = stored.hard.term.0, "{} starts", me.name);
 
         let host = Arc::new(Host {
             key,
             hello: Hello {
                 name: me.name.clone(),
-                body: Body { parameters, node: Some((me.member(), boot)) },
+                body: Body { parameters, node: Some((me.member(), boot)), intent: Intent::Stay },
             },
-            lease: timing.lease,
-            neighbours: neighbours(&topology, me)
-                .map(|node| (node.member(), node.name.clone()))
-                .collect(),
+            timing,
+            directory,
+            fixed: fixed_peers(&topology.settings.mesh, me.position),
             engine: handle.clone(),
         });
         let mut tasks = tokio::task::JoinSet::new();
-        for node in neighbours(&topology, me).filter(|_| me.position.is_black()) {
-            tasks.spawn(dial::keep_dialling(host.clone(), node.member(), node.address.clone()));
+        for peer in host.fixed.iter().filter(|peer| peer.dials) {
+            tasks.spawn(dial::keep_dialling(host.clone(), peer.member));
         }
+        tasks.spawn(bridge::keep_knocking(host.clone(), wanted));
         tasks.spawn(accept::serve(listener, host));
         drop(entered);
         let drive = move || runtime.get().block_on(engine.run(tasks));
@@ -199,11 +202,4 @@ impl Drop for Background {
     fn drop(&mut self) {
         self.0.take().into_iter().for_each(Runtime::shutdown_background);
     }
-}
-
-fn neighbours<'a>(topology: &'a Topology, me: &NodeEntry) -> impl Iterator<Item = &'a NodeEntry> {
-    let position = me.position;
-    Link::ALL
-        .into_iter()
-        .filter_map(move |link| Some(&topology.nodes[topology.index_of(position.across(link))?]))
 }

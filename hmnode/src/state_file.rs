@@ -116,14 +116,19 @@ mod tests {
     }
 
     #[test]
-    fn a_state_of_format_1_opens_whole() {
+    fn a_state_of_each_format_opens_whole() {
+        opens_whole(include_bytes!("../testdata/state-1"), true);
+        opens_whole(include_bytes!("../testdata/state-2"), false);
+    }
+
+    fn opens_whole(bytes: &[u8], remembers: bool) {
         let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join(STATE_FILE), include_bytes!("../testdata/state-1")).unwrap();
+        fs::write(folder.path().join(STATE_FILE), bytes).unwrap();
         let member = Mesh::member_at(Position(0, 1, 1));
         let claimant = |boot| Claimant { member, boot: BootId(boot) };
         let promisee = Some(Promisee { claimant: claimant(2), lease: Duration::from_millis(500) });
         let expected = DiskState {
-            hard: HardState { term: Term(9), owner: Some(claimant(1)), promisee },
+            hard: HardState { term: Term(9), owner: Some(claimant(1)), promisee, remembers },
             policy: PolicyState { drained: true, failures: 3 },
         };
         assert_eq!(StateFile::open(folder.path(), stamp(), false).unwrap().1, expected);
@@ -141,7 +146,12 @@ mod tests {
         let claimant = Claimant { member: Mesh::member_at(position), boot: BootId(u64::MAX) };
         let promisee = Some(Promisee { claimant, lease: Duration::from_secs(3600) });
         let stored = DiskState {
-            hard: HardState { term: Term(MAX_COUNTER), owner: Some(claimant), promisee },
+            hard: HardState {
+                term: Term(MAX_COUNTER),
+                owner: Some(claimant),
+                promisee,
+                remembers: true,
+            },
             policy: PolicyState { drained: false, failures: 255 },
         };
         let open = || StateFile::open(folder.path(), stamp.clone(), false);

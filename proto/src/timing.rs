@@ -35,6 +35,14 @@ pub struct Timing {
     pub listen: Duration,
     /// The most by which a node puts off an election that many may start at once.
     pub stagger: Duration,
+    /// A node that has had no renewal for this long looks for a bridge.
+    pub missed: Duration,
+    /// How long it waits for an answer before it knocks at more members.
+    pub knock: Duration,
+    /// While a silent link could still save the lease, it is dialled afresh this often.
+    pub redial: Duration,
+    /// How long a nominee gives higher ones beyond a bridge to claim first.
+    pub courtesy: Duration,
     /// The job is killed this long before leadership ends, which is the time it has to die.
     pub kill_margin: Duration,
 }
@@ -54,6 +62,10 @@ impl Timing {
             quiet: thousandths(500),
             listen: thousandths(250),
             stagger: thousandths(200),
+            missed: thousandths(300),
+            knock: thousandths(40),
+            redial: thousandths(20),
+            courtesy: thousandths(100),
             kill_margin: thousandths(100),
         }
     }

@@ -1,4 +1,4 @@
-//! The bytes of wire version 1. If this fails, nodes of two releases can no longer understand each
+//! The bytes of wire version 2. If this fails, nodes of two releases can no longer understand each
 //! other: undo the change, or raise `WIRE_VERSION` and give the upgrade step in the changelog.
 
 use std::sync::Arc;
@@ -24,8 +24,17 @@ fn lease_messages() -> Vec<LeaseMessage> {
     [70, 71, 200].into_iter().for_each(|index| granted.insert(index));
     let refusal = Refusal { term: Some(Term(301)), wait: Some(Duration::from_millis(1250)) };
     let purposes = [Purpose::First, Purpose::Preempt, Purpose::Renew, Purpose::Leaving];
-    let claims = purposes.map(|purpose| LeaseMessage::Claim(Claim { wave, priority: 24, purpose }));
-    let tally = LeaseMessage::Tally(Tally { wave, granted, refusal, settled: true });
+    let claims = purposes.map(|purpose| {
+        LeaseMessage::Claim(Claim { wave, priority: 24, purpose }, [claimant].into())
+    });
+    let tally = LeaseMessage::Tally(Tally {
+        wave,
+        empty: granted.clone(),
+        granted,
+        learners: [claimant].into(),
+        refusal,
+        settled: true,
+    });
     let release = LeaseMessage::Release(Release { claimant, term: Term(300) });
     claims.into_iter().chain([tally, release]).collect()
 }
@@ -33,7 +42,7 @@ fn lease_messages() -> Vec<LeaseMessage> {
 /// What a detector beside a dead node sends first under each algorithm, and an announcement.
 fn election_messages() -> Vec<ElectionMessage> {
     let rank = Rank { id: 9, position: HERE };
-    let own = Aggregate { best: Some(rank), voters: 1 };
+    let own = Aggregate { best: Some(rank), voters: 2, empty: 1, bridged: true };
     let detect = |algorithm| {
         let (settings, dead) = (settings(algorithm), Position(1, -1, 1));
         let up = settings.mesh.links(HERE).without(HERE.link_to(dead).unwrap());
@@ -48,14 +57,24 @@ fn election_messages() -> Vec<ElectionMessage> {
 #[test]
 fn every_message_has_its_released_bytes() {
     let parameters = settings(Algorithm::ClusteredRing).parameters();
-    let body = Body { parameters, node: Some((Mesh::member_at(HERE), BootId(5))) };
+    let body = Body {
+        parameters,
+        node: Some((Mesh::member_at(HERE), BootId(5))),
+        intent: Intent::CallBack,
+    };
     let mut encoded = vec![Hello { name: "n18".into(), body }.encode()];
     let lease = lease_messages().into_iter().map(Message::Lease);
     let election = election_messages().into_iter().map(Message::Election);
-    for message in [Message::Beat].into_iter().chain(lease).chain(election) {
-        encoded.push(codec::encode(&Frame { round: Round(3), hears_you: true, message }));
+    let anchor = Some(Mark { term: Term(300), seq: 6 });
+    let poll = Message::Poll(lease_messages().remove(0));
+    for message in [Message::Beat, poll, Message::Summon { challenge: true }]
+        .into_iter()
+        .chain(lease)
+        .chain(election)
+    {
+        encoded.push(codec::encode(&Frame { round: Round(3), hears_you: true, anchor, message }));
     }
     let hex = |bytes: &Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     let lines: String = encoded.iter().map(|bytes| hex(bytes) + "\n").collect();
-    assert!(lines == include_str!("../testdata/wire-1.hex"), "the wire is now:\n{lines}");
+    assert!(lines == include_str!("../testdata/wire-2.hex"), "the wire is now:\n{lines}");
 }

@@ -1,6 +1,7 @@
 //! The benchmark: `cargo bench --bench peers` measures us and etcd side by side. Other parts are
 //! chosen by name after `--`. `docs/performance.md` has the method and the figures.
 
+mod availability;
 mod etcd;
 mod figures;
 mod ours;
@@ -14,12 +15,16 @@ use figures::{Figures, Times};
 
 type Row = (&'static str, fn(&Figures) -> f64);
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 13] = [
     ("etcd", side_by_side),
     ("ours", || report(&[("hmnode, 54", ours::measure())])),
     ("scale", scale::processes),
     ("simulated", scale::simulated),
     ("leases", ours::short_leases),
+    ("minorities", availability::minorities),
+    ("large-minority", availability::large_minority),
+    ("blackout", availability::blackout),
+    ("heavy-loss", availability::heavy_loss),
     ("churn", soak::churn),
     ("busy", soak::busy),
     ("loss", soak::loss),

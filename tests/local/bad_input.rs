@@ -32,7 +32,7 @@ fn a_broken_topology_is_refused_with_its_file_line_and_remedy() {
 fn bad_flags_are_refused_before_anything_is_written() {
     let cluster = Cluster::empty();
     for flags in
-        ["--size 0", "--size 101", "--nodes 5", "--lease 1ms", "--lease 5", "--base-port 65530"]
+        ["--size 0", "--size 101", "--nodes 0", "--lease 1ms", "--lease 5", "--base-port 65530"]
     {
         cluster.hmctl(&format!("generate {flags}")).exited(2);
     }

@@ -3,32 +3,12 @@
 use hm_tests::{Cluster, wait_for};
 use serde_json::Value;
 
-/// The highest ID among a connected majority of the nodes that answer, without `doomed`. It is
-/// worked out from the positions alone.
+/// The highest ID among the nodes that answer, without `doomed`, if they are a majority.
 fn heir(status: &Value, doomed: &str) -> Option<String> {
     let nodes = status["nodes"].as_array().unwrap();
-    let mut left: Vec<&Value> = nodes
-        .iter()
-        .filter(|node| node["state"] != "unreachable" && node["name"] != doomed)
-        .collect();
-    let adjacent = |a: &Value, b: &Value| {
-        let gap = |axis: usize| {
-            a["position"][axis].as_i64().unwrap() - b["position"][axis].as_i64().unwrap()
-        };
-        (0..3).map(|axis| gap(axis).abs()).sum::<i64>() == 1
-    };
-    while let Some(first) = left.pop() {
-        let mut group = vec![first];
-        while let Some(next) = left.iter().position(|node| group.iter().any(|g| adjacent(g, node)))
-        {
-            group.push(left.remove(next));
-        }
-        if group.len() > nodes.len() / 2 {
-            let best = group.into_iter().max_by_key(|node| node["id"].as_u64())?;
-            return best["name"].as_str().map(str::to_owned);
-        }
-    }
-    None
+    let left = nodes.iter().filter(|node| node["state"] != "unreachable" && node["name"] != doomed);
+    let best = left.clone().max_by_key(|node| node["id"].as_u64())?;
+    best["name"].as_str().filter(|_| left.count() > nodes.len() / 2).map(str::to_owned)
 }
 
 /// Ends up to `count` leaders in a row, and returns their successors.
@@ -81,8 +61,8 @@ fn stopped_leaders_hand_over_until_the_majority_is_gone() {
 }
 
 #[test]
-fn shuffled_ids_give_the_highest_connected_one() {
-    assert!(depose(&Cluster::start("--ids shuffled --seed 7"), "kill", 27).len() >= 6);
+fn shuffled_ids_give_the_highest_survivor() {
+    assert_eq!(depose(&Cluster::start("--ids shuffled --seed 7"), "kill", 27).len(), 26);
 }
 
 #[test]
@@ -135,6 +115,7 @@ fn the_four_phases_run_on_the_wire() {
     // On a busy machine a link may fall silent in mid-round, which changes the counts.
     let announce = wait_for("an undisturbed election", || {
         cluster.up();
+        cluster.wait_status("no bridge", |status| hm_tests::bridge_ends(status) == 0);
         depose(&cluster, "kill", 1);
         let phases = cluster.status()["election"]["phases"].take();
         let [inform, ring, result, announce] = serde_json::from_value::<[u64; 4]>(phases).unwrap();

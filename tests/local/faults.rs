@@ -47,6 +47,8 @@ fn wiping_nodes_during_a_lease_gives_no_second_leader() {
     });
     cluster.ok("start n2 n3 n4 n5");
     assert!(is_alive(old_job), "the wiped nodes came back only after the lease");
+    // With most nodes empty and the leader missing, it takes the operator to elect another.
+    wait_until("n1 to lose its leader", || cluster.hmctl("bootstrap").code == Some(0));
     cluster.wait_written_above(term);
 }
 
@@ -114,7 +116,7 @@ fn a_peer_of_another_wire_version_is_refused_with_both_versions_named() {
         .unwrap();
     stream.write_all(&[&[0, length as u8], &buffer[..length]].concat()).unwrap();
 
-    let refusal = "it speaks wire version 99, and this program speaks 1";
+    let refusal = "it speaks wire version 99, and this program speaks 2";
     cluster.wait_log("n2", &format!("link to n1 is refused: {refusal}"));
     wait_note(&cluster, "n2", refusal);
     assert_eq!(cluster.leader(), before);
@@ -131,6 +133,26 @@ fn a_second_copy_of_a_node_is_refused_and_reported() {
         fs::read_to_string(cluster.path("copy.log")).unwrap().contains("second copy")
     });
     assert_eq!((cluster.leader(), cluster.node("n1")["cut_off"].take()), (before, false.into()));
+}
+
+#[test]
+fn a_node_whose_copy_has_taken_its_links_keeps_no_bridge() {
+    let cluster = Cluster::start("--size 1");
+    cluster.ok("kill --signal stop n1");
+    let listen = format!("--listen=127.0.0.1:{}", cluster.ports.spare(0));
+    let _copy = Child::spawn(cluster.hmnode("n1").args([
+        "--state-dir=copy",
+        "--log-file=copy.log",
+        &listen,
+    ]));
+    wait_until("the copy to link", || cluster.read("copy.log").matches(" is up").count() >= 2);
+    signal(cluster.pid("n1"), Signal::CONT);
+    wait_note(&cluster, "n1", "second copy");
+    // With a bridge it would hear the leader.
+    wait_until("it to be left alone", || {
+        let node = cluster.node("n1");
+        node["leader"].is_null() && node["bridges"][0].is_null()
+    });
 }
 
 #[test]

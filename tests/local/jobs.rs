@@ -28,14 +28,14 @@ fn a_stubborn_job_never_overlaps_through_mixed_faults() {
                 watchdog().into_iter().for_each(|pid| signal(pid, Signal::STOP));
                 cluster.ok(&format!("drain {leader}"));
             }
-            // It is cut off: its neighbours fall silent, or vanish.
+            // It loses its majority until its job has been killed: half fall silent, or vanish.
             cut => {
-                let links = node["links"].as_array().unwrap().iter();
-                let how = if cut == 6 { "kill --signal stop" } else { "kill" };
-                run(cluster
-                    .command(how)
-                    .args(links.map(|link| link["neighbour"].as_str().unwrap())))
-                .succeeded();
+                let job = descendants(node["pid"].as_i64().unwrap() as i32);
+                let half: Vec<usize> =
+                    (1..=54).filter(|n| format!("n{n}") != leader).take(27).collect();
+                cluster.strike(&half, if cut == 6 { Signal::STOP } else { Signal::KILL });
+                wait_until("the job to be killed", || !job.iter().copied().any(is_alive));
+                cluster.up();
             }
         }
         cluster.wait_written_above(term);
@@ -146,6 +146,6 @@ fn a_program_with_an_embedded_node_is_told_when_leadership_begins_and_ends() {
 
     cluster.ok("undrain n6");
     let term = cluster.wait_leader("n6");
-    cluster.ok("kill n3 n5");
+    cluster.ok("kill n1 n3 n5");
     expect(format!("term {term} is over: Lapse"));
 }

@@ -57,17 +57,12 @@ fn status_has_the_documented_fields_and_takes_any_name_for_a_node() {
 }
 
 #[test]
-fn status_names_the_cut_off_and_the_indispensable() {
-    let cluster = Cluster::start("--size 2");
-    cluster.ok("kill n1 n2 n7");
-    assert_eq!(cluster.node("n06")["cut_off"], false);
-    cluster.ok("kill n13");
-    cluster.ok("status").printed("Cut off: n06");
-    cluster.ok("start n1").complained("all the neighbours of n01 are down");
-
-    let hexagon = Cluster::start("--size 1");
-    hexagon.ok("kill n1");
-    hexagon.ok("status").printed("without losing the majority: n3 n5 n6");
+fn status_names_the_indispensable() {
+    let cluster = Cluster::start("--size 1");
+    cluster.ok("kill n1");
+    assert_eq!(cluster.node("n3")["critical"], false);
+    cluster.ok("kill n2");
+    cluster.ok("status").printed("without losing the majority: n3 n4 n5 n6");
 }
 
 #[test]
@@ -138,10 +133,7 @@ fn terms_carry_on_when_the_mesh_grows() {
 
 #[test]
 fn check_says_what_the_mesh_survives() {
-    Cluster::generate("")
-        .ok("check")
-        .printed("sure to survive 5 failed nodes")
-        .printed("These 6 would");
+    Cluster::generate("").ok("check").printed("survives any 26 failed nodes");
 }
 
 #[test]

@@ -3,12 +3,14 @@
 
 mod bad_input;
 mod eligibility;
+mod empty;
 mod failover;
 mod faults;
 mod http;
 mod jobs;
 mod lifecycle;
 mod log;
+mod majority;
 mod operations;
 mod parents;
 mod settings;

@@ -23,6 +23,9 @@ fn a_folder_of_0_1_0_opens_with_its_term_its_drain_and_its_job() {
     cluster.ok("start n6");
     let alone = cluster.node("n6");
     assert_eq!((&alone["term"], &alone["ineligible"]), (&TERM.into(), &"drained".into()));
+    // They remember, so a bare majority is enough.
+    cluster.ok("start n1 n3 n5");
+    cluster.wait_leader("n5");
     cluster.ok("down");
     cluster.ok("up").printed("n5 leads");
     assert!(cluster.leader().1 > TERM);

@@ -46,7 +46,14 @@ impl Cluster {
     /// Starts every node that is not running, with HTTP and with `scribe.sh` as the job.
     #[track_caller]
     pub fn up(&self) -> Ran {
-        let mut up = self.command(&format!("up --http-base-port {}", self.ports.http(1)));
+        // A block of ports has room for the HTTP of 200 nodes.
+        let has_room = self.read("topology.toml").matches("[[node]]").count() < 200;
+        let http = if has_room {
+            format!("--http-base-port {}", self.ports.http(1))
+        } else {
+            String::new()
+        };
+        let mut up = self.command(&format!("up {http}"));
         let ran = run(up.args(self.scribe())).succeeded();
         self.wait_written_above(0);
         ran
@@ -135,6 +142,14 @@ impl Cluster {
         let status = self.status();
         let nodes = status["nodes"].as_array().expect("a list of nodes").iter();
         nodes.filter_map(|node| node["pid"].as_i64()).map(|pid| pid as i32).collect()
+    }
+
+    /// Signals these nodes, numbered from 1, as nearly at once as can be.
+    pub fn strike(&self, numbers: &[usize], how: crate::Signal) {
+        let status = self.status();
+        let pids = numbers.iter().map(|number| status["nodes"][number - 1]["pid"].as_i64());
+        let pids: Vec<i64> = pids.collect::<Option<_>>().expect("they are running");
+        pids.into_iter().for_each(|pid| crate::signal(pid as i32, how));
     }
 
     /// Waits for a status that satisfies `holds`.

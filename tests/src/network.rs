@@ -107,6 +107,18 @@ impl Network {
         self.block(|_, _| false);
     }
 
+    /// Drops every packet to and from one node, for a time that the kernel keeps.
+    pub fn black_out(&self, number: usize, span: Duration) {
+        let table = format!(
+            "table bridge blackout\ndelete table bridge blackout\ntable bridge blackout {{\n\
+             set dark {{ type ipv4_addr; flags timeout; elements = {{ 10.77.0.{number} timeout {}ms }}; }}\n\
+             chain forward {{\ntype filter hook forward priority 0\nip saddr @dark drop\nip daddr @dark drop\n}}\n}}\n",
+            span.as_millis()
+        );
+        fs::write(self.cluster.path("blackout"), table).expect("a writable folder");
+        self.shell(0, "nft -f blackout");
+    }
+
     /// Drops this share of the packets between nodes, in each direction.
     pub fn lose(&mut self, percent: u32) {
         self.loss_percent = percent;

@@ -150,6 +150,22 @@ fn the_dashboard_kills_the_leader_and_replays_the_election() {
 }
 
 #[test]
+fn the_dashboard_draws_a_small_cluster_with_its_bridge() {
+    let cluster = Cluster::start("--nodes 3");
+    let (_dashboard, link) = cluster.dashboard();
+    let browser = Browser::open(cluster.ports.spare(0), &link);
+    browser.wait_text("#headline", "n3 leads");
+    assert_eq!([".node", ".link"].map(|all| browser.texts(all).len()), [3, 2]);
+    wait_until("the bridge", || browser.texts("path.bridge[d*='Q']").len() == 1);
+    browser.click(".node.leader");
+    browser.wait_text("#details", "Bridges");
+    browser.click("#kill");
+    browser.wait_text("#headline", "n2 leads");
+    wait_until("the bridge to go", || browser.texts("path.bridge[d*='Q']").is_empty());
+    browser.assert_no_errors();
+}
+
+#[test]
 fn a_simulated_election_plays_from_one_file() {
     let folder = Cluster::empty();
     folder.ok("sim --dead leader n22 --cut n1:n2 --html election.html");

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use hm_tests::{Network, program, run, wait_until};
+use hm_tests::{Child, Network, program, run, wait_until};
 
 fn start(count: usize, flags: &str) -> Network {
     Network::start(count, flags, Duration::ZERO)
@@ -223,4 +223,59 @@ fn a_node_takes_both_families_though_sockets_are_ipv6_only_by_default() {
     network.start_node(2);
     network.wait_link(2, 1, true);
     network.shell(2, "bash -c 'exec 3<>/dev/tcp/::1/7400'");
+}
+
+#[test]
+fn three_hosts_survive_unplugging_any_one() {
+    let mut network = start(3, "--hold-down 200ms");
+    for host in 1..=3 {
+        network.block(|from, to| from == host || to == host);
+        wait_leaderless(&network, host..=host);
+        let term = network.cluster.wait_leader(if host == 3 { "n2" } else { "n3" });
+        network.cluster.wait_written_above(term - 1);
+        network.heal();
+        wait_whole(&network, 3);
+    }
+}
+
+#[test]
+fn a_short_blackout_of_the_leader_changes_nothing() {
+    // Half a lease, and longer than TCP's first three retries. The benchmark has the default lease.
+    let network = start(3, "--lease 3s");
+    let before = network.cluster.leader();
+    for nth in 1..=2 {
+        network.black_out(3, Duration::from_millis(1700));
+        wait_until("both links to return", || {
+            network.cluster.log("n3").matches("to n2 is up").count() > nth
+        });
+        wait_whole(&network, 3);
+    }
+    assert_eq!(
+        (network.cluster.leader(), network.cluster.written()),
+        (before.clone(), vec![before.1])
+    );
+}
+
+#[test]
+fn a_second_copy_gets_in_by_no_bridge() {
+    let mut network = start(6, "");
+    // The node itself is silent, and no neighbour is there to refuse the copy.
+    network.kill(2);
+    network.kill(4);
+    network.freeze(1);
+    let script = r#"mount --bind etc-hosts /etc/hosts; exec "$@" --log-level=debug 2>copy.log"#;
+    let mut copy = network.inside(2);
+    copy.args(["sh", "-ec", script, "-"]).arg(program("hmnode"));
+    copy.args([
+        "--topology=topology.toml",
+        "--node=n1",
+        "--state-dir=copy",
+        "--listen=10.77.0.2:7500",
+    ]);
+    let _copy = Child::spawn(&mut copy);
+    let log = || network.cluster.read("copy.log");
+    wait_until("the copy to try for a while", || log().matches("election over").count() >= 4);
+    assert!(!log().contains("bridge to"), "{}", log());
+    network.cluster.hmctl("status").exited(1);
+    assert_eq!(hm_tests::bridge_ends(&network.cluster.status()), 0);
 }

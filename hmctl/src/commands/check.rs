@@ -4,13 +4,13 @@ use std::os::unix::fs::PermissionsExt;
 
 use anstream::println;
 use anyhow::Result;
-use hm_proto::mesh::resilience::{Resilience, assess};
 use hm_proto::policy::Preempt;
 use hm_proto::topology::{NodeEntry, Settings};
 use humantime::format_duration;
 
 use crate::cluster::Cluster;
-use crate::view::{names, plural, warn};
+use crate::resilience::weakness;
+use crate::view::{plural, warn};
 
 pub fn run(cluster: &Cluster) -> Result<()> {
     let (topology, folder) = (&cluster.topology, &cluster.folder);
@@ -28,9 +28,9 @@ pub fn run(cluster: &Cluster) -> Result<()> {
     }
     println!("{} and its key are valid.", folder.topology().display());
     println!(
-        "{} nodes and {} links on a mesh of size {}.",
-        mesh.count(),
-        mesh.edges().count(),
+        "{} and {} on a mesh of size {}.",
+        plural(mesh.count(), "node"),
+        plural(mesh.edges().count(), "link"),
         mesh.size()
     );
     let hold_down = format_duration(*hold_down);
@@ -43,15 +43,19 @@ pub fn run(cluster: &Cluster) -> Result<()> {
     };
     println!("The {algorithm} election, a lease of {}, {preemption}.", format_duration(*lease));
 
-    let Resilience { survives, fatal } = assess(mesh);
-    println!("A leader needs {} connected nodes, one of them eligible.", mesh.quorum());
-    println!("The mesh is sure to survive {}.", plural(survives, "failed node"));
-    let fatal: Vec<usize> =
-        fatal.iter().filter_map(|&position| topology.index_of(position)).collect();
-    println!("These {} would leave no leader: {}.", fatal.len(), names(topology, &fatal));
-    let candidates = topology.nodes.iter().filter(|node| node.id != 0).count();
-    if candidates <= survives {
-        println!("So would the loss of the {} with an ID above 0.", plural(candidates, "node"));
+    let (count, quorum) = (mesh.count(), mesh.quorum());
+    println!("A leader needs any {quorum} of the nodes, one of them eligible.");
+    match count - quorum {
+        0 => println!("No failure is survived."),
+        spare => println!("The cluster survives any {}.", plural(spare, "failed node")),
     }
+    let candidates = topology.nodes.iter().filter(|node| node.id != 0).count();
+    if candidates <= count - quorum {
+        println!(
+            "But it has no leader without the {} with an ID above 0.",
+            plural(candidates, "node")
+        );
+    }
+    weakness(topology).into_iter().for_each(warn);
     Ok(())
 }

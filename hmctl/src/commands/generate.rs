@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use clap::value_parser;
 use hm_client::Key;
 use hm_client::files::read_hosts;
-use hm_proto::mesh::{MIN_NODES, Mesh};
+use hm_proto::mesh::Mesh;
 use hm_proto::policy::Preempt;
 use hm_proto::topology::default_lease;
 use hm_proto::topology::{
@@ -21,8 +21,9 @@ use crate::compose::Compose;
 use crate::failure::refuse;
 use crate::folder::{Folder, PRIVATE, PUBLIC, write_file};
 use crate::local::Process;
+use crate::resilience::weakness;
 use crate::shape::{Ids, Shape};
-use crate::view::warn;
+use crate::view::{plural, warn};
 
 const DEFAULT_PORT: u16 = 7400;
 /// Further local nodes go on the next loopback address, to stay clear of outgoing connections' ports.
@@ -37,6 +38,10 @@ pub struct Args {
     /// One node for each host[:port] line of this file
     #[arg(long, value_name = "FILE", conflicts_with_all = ["size", "nodes"])]
     pub hosts: Option<PathBuf>,
+
+    /// This host's nodes, or the node of this name, vote and never lead; may be repeated
+    #[arg(long, value_name = "HOST")]
+    witness: Vec<String>,
 
     /// The first local node's port, or the port of hosts that name none [default: 7400]
     #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
@@ -90,9 +95,9 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     let Settings { mesh, algorithm, lease, .. } = &cluster.topology.settings;
     let (path, lease) = (folder.topology(), format_duration(*lease));
     println!(
-        "Wrote {}: {} nodes, {algorithm} election, {lease} lease",
+        "Wrote {}: {}, {algorithm} election, {lease} lease",
         path.display(),
-        mesh.count()
+        plural(mesh.count(), "node")
     );
     Ok(())
 }
@@ -103,7 +108,8 @@ pub fn random_hex() -> Result<String> {
 }
 
 fn has_ids(topology: &Topology, order: IdOrder) -> bool {
-    topology.nodes.iter().map(NodeEntry::rank).eq(order.ranks(&topology.settings.mesh))
+    let mut pairs = topology.nodes.iter().zip(order.ranks(&topology.settings.mesh));
+    pairs.all(|(node, rank)| node.id == rank.id || node.id == 0)
 }
 
 impl Args {
@@ -141,12 +147,8 @@ impl Args {
             listed.as_ref().map(|hosts| Mesh::with_nodes(hosts.len())).or(self.shape.chosen_mesh());
         let kept = old.as_ref().map(|old| Mesh::clone(&old.settings.mesh));
         let mesh = asked.or(kept).unwrap_or_else(|| self.shape.mesh());
-        if mesh.count() < MIN_NODES {
-            refuse!(
-                "a mesh needs at least {MIN_NODES} nodes, so that each has two ways round; ask for more"
-            );
-        }
-        let nodes = self.nodes(&mesh, listed, old.as_ref(), hosts)?;
+        let mut nodes = self.nodes(&mesh, listed, old.as_ref(), hosts)?;
+        self.make_witnesses(&mut nodes)?;
         let settings = self.applied_to(match old {
             Some(old) => Settings { mesh: mesh.into(), ..old.settings },
             None => Settings::new(random_hex()?, mesh),
@@ -189,7 +191,9 @@ impl Args {
         let base = first.map_or(DEFAULT_PORT, |first| first.port);
         let addresses = listed.map_or_else(|| self.local_addresses(mesh.count(), base), Ok)?;
         let order = match old.filter(|_| self.shape.ids.is_none()) {
-            Some(old) if has_ids(old, IdOrder::Reversed) => IdOrder::Reversed,
+            Some(old) if has_ids(old, IdOrder::Reversed) && !has_ids(old, IdOrder::Rows) => {
+                IdOrder::Reversed
+            }
             Some(old) if same_mesh.is_none() && !has_ids(old, IdOrder::Rows) => {
                 warn("another mesh has other nodes, so the IDs are in row order again; see --ids");
                 IdOrder::Rows
@@ -207,11 +211,41 @@ impl Args {
                     (old.address.clone(), old.control_address.clone());
             }
         }
+        // A host that only witnessed must not come to lead because the mesh has changed.
+        let witnesses =
+            old.iter().flat_map(|old| &old.nodes).filter(|it| it.id == 0 && !it.address.is_local());
+        for witness in witnesses {
+            nodes
+                .iter_mut()
+                .filter(|node| node.address == witness.address)
+                .for_each(|node| node.id = 0);
+        }
         Ok(nodes)
+    }
+
+    fn make_witnesses(&self, nodes: &mut [NodeEntry]) -> Result<()> {
+        for witness in &self.witness {
+            let is_it = |node: &&mut NodeEntry| {
+                let names = [&node.address.host, &node.address.to_string(), &node.name];
+                names.iter().any(|name| name.eq_ignore_ascii_case(witness.trim()))
+            };
+            if nodes.iter_mut().filter(is_it).map(|node| node.id = 0).count() == 0 {
+                let NodeEntry { name, address, .. } = &nodes[0];
+                refuse!(
+                    "no node is at {witness:?}; give --witness a host such as {}, or a name such as {name}",
+                    address.host
+                );
+            }
+        }
+        if nodes.iter().all(|node| node.id == 0) {
+            refuse!("every node would be a witness, so none could lead; give --witness fewer");
+        }
+        Ok(())
     }
 
     pub fn write(&self, cluster: &Cluster) -> Result<()> {
         let folder = &cluster.folder;
+        weakness(&cluster.topology).into_iter().for_each(warn);
         if folder.nodes().exists() && !self.same_cluster {
             let aside = folder.next_archive();
             std::fs::rename(folder.nodes(), &aside)
@@ -238,10 +272,12 @@ impl Args {
             Some(hosts) => nodes.iter().map(|node| &node.address).eq(&hosts),
             None => self.base_port.is_none_or(|port| nodes[0].control().port == port),
         };
+        let mut witnessed = nodes.clone();
+        self.make_witnesses(&mut witnessed)?;
         let agreements = [
             (self.shape.chosen_mesh().is_none_or(|mesh| mesh == *settings.mesh), "another mesh"),
             (self.applied_to(settings.clone())? == *settings, "other settings"),
-            (same_ids, "other IDs"),
+            (same_ids && witnessed == *nodes, "other IDs"),
             (same_addresses, "other addresses"),
         ];
         if let Some((_, what)) = agreements.into_iter().find(|(agrees, _)| !agrees) {

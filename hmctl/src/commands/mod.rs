@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod bootstrap;
 mod check;
 pub mod dashboard;
 pub mod deploy;
@@ -47,6 +48,7 @@ async fn dispatch(folder: &Folder, command: Command) -> Result<ExitCode> {
         Command::Start { nodes } => start::run(&open()?, &nodes).await?,
         Command::Drain { nodes } => drain::run(&open()?, &nodes, true).await?,
         Command::Undrain { nodes } => drain::run(&open()?, &nodes, false).await?,
+        Command::Bootstrap => bootstrap::run(&open()?).await?,
         Command::Watch(args) => watch::run(&open()?, &args).await?,
         Command::Dashboard(args) => dashboard::run(open()?, &args).await?,
         Command::Sim(args) => sim::run(&args)?,

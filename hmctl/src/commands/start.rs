@@ -26,10 +26,6 @@ pub async fn run(cluster: &Cluster, queries: &[String]) -> Result<()> {
                 Some(outdated) => bail!("{name} cannot join, because {outdated}"),
                 None => warn(format!("the link from {name} to {neighbour} is refused: {why}")),
             }
-        } else if live_links(&survey, index).next().is_none() {
-            warn(format!(
-                "all the neighbours of {name} are down, so it is cut off; start one of them too"
-            ));
         }
     }
     Ok(())
@@ -76,10 +72,12 @@ async fn joined<'a>(
     cluster.survey_until(&mut Clients::default(), done).await
 }
 
-/// Whether the node's links are as good as they will get, and it knows the leader if it can.
+/// Whether the node's links are as good as they will get, and it knows the leader if there is one.
 fn has_joined(survey: &Survey, index: usize) -> bool {
     let Some(status) = survey.status(index) else { return false };
-    let informed = survey.leader.is_none() || survey.is_cut_off(index) || status.leader.is_some();
+    // With a leader in reach, it finds that over a bridge if it must, and is empty no longer.
+    let informed = survey.agreed_leader().is_none()
+        || (status.leader.is_some() && !status.empty && status.saved);
     survey.refusal(index).is_some()
         || (informed && live_links(survey, index).all(|edge| survey.is_up(edge)))
 }

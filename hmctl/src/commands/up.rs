@@ -203,6 +203,9 @@ fn conclude(survey: &Survey) -> Result<()> {
         warn(format!("{} has yet to take over; see `hmctl status`", heir.name));
     }
     let (name, term) = (&survey.node(leader).name, survey.term);
-    println!("{name} leads with term {term}, and all {} nodes agree", survey.agreeing);
+    match survey.agreeing {
+        1 => println!("{name} leads with term {term}"),
+        count => println!("{name} leads with term {term}, and all {count} nodes agree"),
+    }
     Ok(())
 }

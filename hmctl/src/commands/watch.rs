@@ -1,6 +1,6 @@
 //! `hmctl watch`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::time::SystemTime;
 
@@ -35,6 +35,7 @@ struct Watcher<'a> {
     leader: Option<(usize, Term)>,
     /// For each link, whether it was last reported as down.
     down: BTreeMap<Edge, bool>,
+    bridges: BTreeSet<[usize; 2]>,
     lines: Vec<Line>,
 }
 
@@ -45,6 +46,7 @@ pub async fn run(cluster: &Cluster, args: &Args) -> Result<()> {
         nodes: (0..topology.nodes.len()).map(|index| survey.status(index).cloned()).collect(),
         leader: survey.leader.map(|leader| (leader, survey.term)),
         down: topology.settings.mesh.edges().map(|edge| (edge, !survey.is_up(edge))).collect(),
+        bridges: survey.bridges().into_iter().collect(),
         lines: Vec::new(),
     };
     survey.trouble().into_iter().for_each(crate::view::warn);
@@ -85,6 +87,7 @@ impl Watcher<'_> {
         for link in self.topology.settings.mesh.links(node.position).iter() {
             self.update_link(Edge::new(node.position, link));
         }
+        self.update_bridges(index);
         let is_new_leader =
             leads.is_some_and(|(_, term)| self.leader.is_none_or(|(_, old)| term > old));
         if is_new_leader
@@ -111,6 +114,24 @@ impl Watcher<'_> {
             let [one, other] = ends.map(|end| &self.topology.nodes[end].name);
             let text = format!("link {one} - {other} is {}", if down { "down" } else { "up" });
             self.lines.push((text, json!({ "event": "link", "ends": [one, other], "up": !down })));
+        }
+    }
+
+    /// A bridge is up once both ends have said so, and until either has not.
+    fn update_bridges(&mut self, index: usize) {
+        let others = |end: usize| {
+            let bridges = self.nodes[end].iter().flat_map(|status| &status.bridges);
+            bridges.filter_map(|other| self.topology.index_of(other.position))
+        };
+        let both = others(index).filter(|&other| others(other).any(|back| back == index));
+        let now: BTreeSet<[usize; 2]> =
+            both.map(|other| [index.min(other), index.max(other)]).collect();
+        let before = self.bridges.iter().copied().filter(|ends| ends.contains(&index)).collect();
+        for &ends in now.symmetric_difference(&before) {
+            let up = !self.bridges.remove(&ends) && self.bridges.insert(ends);
+            let [one, other] = ends.map(|end| &self.topology.nodes[end].name);
+            let text = format!("bridge {one} - {other} is {}", if up { "up" } else { "closed" });
+            self.lines.push((text, json!({ "event": "bridge", "ends": [one, other], "up": up })));
         }
     }
 

@@ -10,7 +10,8 @@ use crate::survey::Survey;
 /// The largest mesh whose names still fit 80 columns.
 pub const MAX_SIZE: u16 = 5;
 const WIDTH: usize = 80;
-const LEGEND: &str = "[leader]  (candidate)  ~ineligible  ✗unreachable   links: ✗ broken  · unused";
+const LEGEND: &str =
+    "[leader] (candidate) ~ineligible ✗unreachable bridged=  links: ✗ broken · unused";
 
 struct Canvas {
     size: i32,
@@ -32,6 +33,8 @@ pub fn draw(survey: &Survey) -> String {
     for (index, node) in survey.topology.nodes.iter().enumerate() {
         let (x, y) = canvas.place(node.position);
         let (before, after, style) = node_marks(survey, index);
+        let is_bridged = survey.status(index).is_some_and(|status| !status.bridges.is_empty());
+        let after = if is_bridged && after == ' ' { '=' } else { after };
         let name = shorten(&node.name, 2 * canvas.pitch as usize - 3);
         canvas.write(
             x - name.chars().count() as i32 / 2 - 1,

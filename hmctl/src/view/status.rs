@@ -101,6 +101,7 @@ pub fn node(survey: &Survey, index: usize) -> String {
             let why = link.problem.as_ref().map(|problem| format!(": {}", problem.text));
             ("link", format!("{} {state}{}", link.neighbour, why.unwrap_or_default()))
         }));
+        rows.extend(status.bridges.iter().map(|other| ("bridge", other.name.clone())));
     }
     rows.extend(table::notes(survey, index).into_iter().map(|note| ("note", note)));
     if survey.critical().contains(&index) {
@@ -138,14 +139,27 @@ fn headline(survey: &Survey) -> String {
 fn summary(survey: &Survey) -> String {
     let all = 0..survey.replies.len();
     let lists = [
-        ("Unreachable", all.clone().filter(|&index| survey.status(index).is_none()).collect()),
+        ("Unreachable", survey.missing()),
         ("Cut off", all.filter(|&index| survey.is_cut_off(index)).collect()),
-        ("Cannot be stopped without losing the majority", survey.critical()),
+        ("Cannot be stopped without losing the majority", survey.critical().to_vec()),
     ];
     let lists = lists.into_iter().filter(|(_, list): &(_, Vec<usize>)| !list.is_empty());
     let mut lines: Vec<String> = lists
         .map(|(title, list)| format!("{title}: {}\n", names(survey.topology, &list)))
         .collect();
+    let (hosts, bridges) = (survey.fatal_hosts(), survey.bridges());
+    if !hosts.is_empty() && survey.critical().is_empty() {
+        lines.push(format!("Hosts that cannot be lost: {}\n", hosts.join(" ")));
+    }
+    if !bridges.is_empty() {
+        let ends = |&[one, other]: &[usize; 2]| {
+            format!("{}={}", survey.node(one).name, survey.node(other).name)
+        };
+        let shown: Vec<String> = bridges.iter().take(MAX_TROUBLED).map(ends).collect();
+        let more = Some(bridges.len() - shown.len()).filter(|&more| more > 0);
+        let more = more.map(|more| format!(" and {more} more")).unwrap_or_default();
+        lines.push(format!("Bridges: {}{more}\n", shown.join(" ")));
+    }
     if let Some(cost) = survey.cost() {
         let phases = survey.topology.settings.algorithm.phases().into_iter().zip(cost.phases);
         let phases: Vec<String> = phases

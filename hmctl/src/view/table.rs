@@ -28,6 +28,7 @@ pub fn nodes(survey: &Survey, indices: impl Iterator<Item = usize>) -> String {
         let links = status.into_iter().flat_map(|status| &status.links);
         let links: Vec<String> = links
             .map(|l| if l.up { l.neighbour.clone() } else { format!("!{}", l.neighbour) })
+            .chain(status.iter().flat_map(|it| &it.bridges).map(|other| format!("={}", other.name)))
             .collect();
         vec![
             node.name.clone(),
@@ -39,7 +40,10 @@ pub fn nodes(survey: &Survey, indices: impl Iterator<Item = usize>) -> String {
             notes(survey, index).join("; "),
         ]
     };
-    table(&["NODE", "ID", "POSITION", "RING", "STATE", "LINKS (!down)", ""], indices.map(row))
+    table(
+        &["NODE", "ID", "POSITION", "RING", "STATE", "LINKS (!down =bridge)", ""],
+        indices.map(row),
+    )
 }
 
 pub fn state(status: Option<&Status>) -> &'static str {
@@ -71,6 +75,7 @@ pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
         job.filter(|job| job.running).map(|_| "job running".into()),
         survey.lacks_job(index).map(|others| format!("has no job, unlike {others} other nodes")),
         status.office.filter(|it| it.leaving).map(|_| "handing over".into()),
+        status.empty.then(|| "empty".into()),
         survey.is_cut_off(index).then(|| "cut off".into()),
         ineligibility(status).map(|why| format!("ineligible: {why}")),
         status.preempts_in.map(|wait| format!("takes over in {:.1} s", wait.as_secs_f64())),

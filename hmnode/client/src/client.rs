@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hm_proto::config::Parameters;
 use hm_proto::topology::NodeEntry;
-use hm_proto::wire::{Body, Hello};
+use hm_proto::wire::{Body, Hello, Intent};
 
 use crate::connection::{Connection, NetError, within};
 use crate::control::{Request, Status};
@@ -26,11 +26,11 @@ impl Client {
         key: &Key,
         limit: Duration,
     ) -> Result<Self, NetError> {
-        let mut connection = Connection::dial(found, key, limit).await?;
+        let mut connection = Connection::dial(found, key, limit, || ()).await?;
         let greeted = within(limit, async {
             let ours = Hello {
                 name: "hmctl".into(),
-                body: Body { parameters: parameters.clone(), node: None },
+                body: Body { parameters: parameters.clone(), node: None, intent: Intent::Stay },
             };
             connection.send_bytes(&ours.encode()).await?;
             Ok((Hello::decode(&connection.receive_bytes().await?)?, connection))

@@ -71,15 +71,21 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Tries each of a host's addresses in turn, for `limit` each.
+    /// Tries each of a host's addresses in turn, for `limit` each. `on_connect` is called when
+    /// TCP has connected.
     pub async fn dial(
         found: &[SocketAddr],
         key: &Key,
         limit: std::time::Duration,
+        on_connect: impl Fn(),
     ) -> Result<Self, NetError> {
         let mut failure = NetError::Closed;
         for candidate in found {
-            let attempt = async { Self::initiate(TcpStream::connect(candidate).await?, key).await };
+            let attempt = async {
+                let stream = TcpStream::connect(candidate).await?;
+                on_connect();
+                Self::initiate(stream, key).await
+            };
             match within(limit, attempt).await {
                 Ok(connection) => return Ok(connection),
                 Err(error) if failure.is_refusal() => drop(error),

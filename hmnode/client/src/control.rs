@@ -28,6 +28,8 @@ pub enum Request {
     ResetBackOff,
     /// Stand aside for a few seconds: the node is about to be stopped with the rest of its cluster.
     StandAside,
+    /// If the node is empty, take it to have forgotten nothing.
+    Bootstrap,
 }
 
 /// A watcher that hears nothing for a few of these knows that the node is frozen or cut off.
@@ -40,7 +42,7 @@ pub struct Status {
     pub id: u64,
     pub version: String,
     pub state: State,
-    pub leader: Option<Leader>,
+    pub leader: Option<Member>,
     /// The leader's term, or with no leader the highest that the node has seen.
     pub term: Term,
     /// Set while the node itself leads.
@@ -53,7 +55,11 @@ pub struct Status {
     pub preempts_in: Option<Duration>,
     /// Whether everything that the node must remember is on its disk.
     pub saved: bool,
+    /// Whether it began with no state, and has yet to learn the term from a leader.
+    pub empty: bool,
     pub links: Vec<LinkStatus>,
+    /// The other ends of its bridges that are up.
+    pub bridges: Vec<Member>,
     /// `None` if the node was given no job.
     pub job: Option<JobStatus>,
     pub election: Option<RoundSummary>,
@@ -61,7 +67,7 @@ pub struct Status {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Leader {
+pub struct Member {
     pub name: String,
     pub position: Position,
 }

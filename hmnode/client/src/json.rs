@@ -20,7 +20,9 @@ pub struct NodeJson<'a> {
     pub version: Option<&'a str>,
     pub ineligible: Option<Ineligibility>,
     pub job: Option<&'a JobStatus>,
+    pub empty: Option<bool>,
     pub links: Vec<LinkJson<'a>>,
+    pub bridges: Vec<&'a str>,
 }
 
 impl<'a> NodeJson<'a> {
@@ -42,7 +44,9 @@ impl<'a> NodeJson<'a> {
             version: Some(&status.version),
             ineligible: status.bar,
             job: status.job.as_ref(),
+            empty: Some(status.empty),
             links: links.collect(),
+            bridges: status.bridges.iter().map(|other| other.name.as_str()).collect(),
         }
     }
 
@@ -57,7 +61,9 @@ impl<'a> NodeJson<'a> {
             version: None,
             ineligible: None,
             job: None,
+            empty: None,
             links: Vec::new(),
+            bridges: Vec::new(),
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::bad_file::BadFile;
 
 /// The record's name in a state folder.
 pub const STATE_FILE: &str = "state";
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 const RECORD_BYTES: usize = 512;
 /// Eight hexadecimal digits and a newline.
 const CHECKSUM_BYTES: usize = 9;
@@ -48,14 +48,17 @@ struct Record {
     drained: bool,
     #[serde(rename = "short_spells")]
     failures: u8,
+    /// Since format 2.
+    empty: Option<bool>,
 }
 
 pub fn encode(stamp: &Stamp, state: &DiskState) -> Vec<u8> {
-    let (HardState { term, owner, promisee }, PolicyState { drained, failures }) =
+    let (HardState { term, owner, promisee, remembers }, PolicyState { drained, failures }) =
         (state.hard, state.policy);
     let promisee = promisee.map(|promisee| (promisee.claimant, promisee.lease.as_nanos() as u64));
     let stamp = stamp.clone();
-    let record = Record { format: FORMAT, stamp, term, owner, promisee, drained, failures };
+    let empty = Some(!remembers);
+    let record = Record { format: FORMAT, stamp, term, owner, promisee, drained, failures, empty };
     let mut bytes = serde_json::to_vec(&record).expect("a record is plain data");
     let room = RECORD_BYTES - CHECKSUM_BYTES - 1;
     assert!(bytes.len() <= room, "a record fits one sector");
@@ -85,8 +88,7 @@ pub fn read(path: &Path) -> Result<Option<(Stamp, DiskState)>, BadFile> {
         Ok(_) => {}
     }
     let damaged = || {
-        let remedy = "delete it, and the node rejoins with empty state \
-                      (on one node at a time: if a majority forget a term, terms can fall)";
+        let remedy = "delete it; the node then rejoins empty, and learns the term from a leader";
         BadFile::new(path, "the state file is damaged", remedy)
     };
     let (json, sum) = bytes.split_at(bytes.len().saturating_sub(CHECKSUM_BYTES));
@@ -94,15 +96,18 @@ pub fn read(path: &Path) -> Result<Option<(Stamp, DiskState)>, BadFile> {
         return Err(damaged());
     }
     let record: serde_json::Value = serde_json::from_slice(json).map_err(|_| damaged())?;
-    if record["format"] != FORMAT {
+    if !record["format"].as_u64().is_some_and(|format| (1..=FORMAT).contains(&format)) {
         let problem =
-            format!("it has format {}, and this release reads {FORMAT}", record["format"]);
+            format!("it has format {}, and this release reads up to {FORMAT}", record["format"]);
         return Err(BadFile::new(path, problem, "use a later release"));
     }
-    let Record { stamp, term, owner, promisee, drained, failures, .. } =
+    let Record { stamp, term, owner, promisee, drained, failures, empty, .. } =
         serde_json::from_value(record).map_err(|_| damaged())?;
     let promisee =
         promisee.map(|(claimant, lease)| Promisee { claimant, lease: Duration::from_nanos(lease) });
-    let (hard, policy) = (HardState { term, owner, promisee }, PolicyState { drained, failures });
+    // In format 1, a node that has stored a term counted in full.
+    let remembers = empty.map_or(term > Term::default(), |empty| !empty);
+    let (hard, policy) =
+        (HardState { term, owner, promisee, remembers }, PolicyState { drained, failures });
     Ok(Some((stamp, DiskState { hard, policy })))
 }

@@ -14,13 +14,13 @@ use prometheus::{
 
 use crate::engine::Measurement;
 
-const LEASE_PHASES: [&str; 4] = ["claim", "tally", "release", "beat"];
+const OTHER_PHASES: [&str; 6] = ["claim", "tally", "release", "beat", "poll", "summon"];
 const SECONDS: [f64; 9] = [0.0005, 0.002, 0.005, 0.02, 0.05, 0.2, 0.5, 2.0, 5.0];
 
 /// What is counted as it happens. The rest is read from the status at each scrape.
 pub(crate) struct Metrics {
-    /// The election's four phases, then the lease's.
-    sent: [AtomicU64; 8],
+    /// The election's four phases, then the others.
+    sent: [AtomicU64; 10],
     leader_changes: IntCounter,
     election_time: Histogram,
     disk_time: Histogram,
@@ -91,16 +91,22 @@ impl Metrics {
             .map(|role| (role.name(), role == status.state));
         let links = status.links.iter().map(|link| (link.neighbour.as_str(), link.up)).collect();
         let job_runs = status.job.as_ref().is_some_and(|job| job.running);
-        let messages = Opts::new("hm_messages_sent_total", "Messages sent to neighbours.");
+        let messages = Opts::new("hm_messages_sent_total", "Messages sent to peers.");
         let messages = valid(IntCounterVec::new(messages, &["phase"]));
-        let phases = algorithm.phases().into_iter().chain(LEASE_PHASES).zip(&self.sent);
+        let phases = algorithm.phases().into_iter().chain(OTHER_PHASES).zip(&self.sent);
         for (phase, sent) in phases.filter(|(phase, _)| !phase.is_empty()) {
             messages.with_label_values(&[phase]).inc_by(sent.load(Relaxed));
         }
         let help = "Lines that the log could not take.";
         let dropped = valid(IntCounter::new("hm_log_lines_dropped_total", help));
         dropped.inc_by(dropped_lines);
-        let collectors: [Box<dyn Collector>; 13] = [
+        let collectors: [Box<dyn Collector>; 15] = [
+            gauge("hm_bridges", "Bridges that are up at this node.", status.bridges.len() as f64),
+            gauge(
+                "hm_empty",
+                "1 until a node with no state has learnt the term.",
+                status.empty.into(),
+            ),
             Box::new(dropped),
             flags("hm_role", "1 for the state that this node is in.", "role", roles.into()),
             flags("hm_link_up", "1 while the link works both ways.", "neighbour", links),
@@ -128,10 +134,12 @@ impl Metrics {
 fn phase_of(message: &Message) -> usize {
     match message {
         Message::Election(message) => message.phase(),
-        Message::Lease(LeaseMessage::Claim(_)) => 4,
+        Message::Lease(LeaseMessage::Claim(..)) => 4,
         Message::Lease(LeaseMessage::Tally(_)) => 5,
         Message::Lease(LeaseMessage::Release(_)) => 6,
         Message::Beat => 7,
+        Message::Poll(_) => 8,
+        Message::Summon { .. } => 9,
     }
 }
 

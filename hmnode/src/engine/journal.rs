@@ -13,6 +13,7 @@ use crate::clock;
 
 /// A group with no majority goes on trying. Only its first few rounds are worth a line.
 const ROUNDS_LOGGED: u32 = 3;
+const NAMES_LOGGED: usize = 12;
 
 macro_rules! of_round {
     ($attempt:expr, $($line:tt)*) => {
@@ -39,6 +40,35 @@ impl Journal<'_> {
         }
     }
 
+    /// Says whom a leader is waiting for, unless that has been said. It returns the line.
+    pub fn too_few(&self) -> String {
+        let ((reached, empty), members) =
+            (self.node.policy().last_poll(), &self.node.options().members);
+        let mut missing = self.facts.directory.others(reached);
+        let names: Vec<&str> = missing.by_ref().take(NAMES_LOGGED).collect();
+        let more =
+            Some(missing.count()).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
+        let (names, count, quorum) =
+            (names.join(" ") + &more.unwrap_or_default(), reached.count(), members.quorum());
+        let line = match members.is_quorum(reached) {
+            false => format!(
+                "no leader: {count} nodes are in reach, and a majority is {quorum}; waiting for {names}"
+            ),
+            true if empty.count() == count => format!(
+                "no leader: every node in reach is empty, as in a new cluster; waiting for {names}. \
+                 Start them or, if it is new and they will not come, run `hmctl bootstrap`"
+            ),
+            true => format!(
+                "no leader: too few nodes remember the term; waiting for {names}. Start them; `hmctl \
+                 bootstrap` elects without them, but a term may then be used twice"
+            ),
+        };
+        if line != self.facts.awaited {
+            warn!("{line}");
+        }
+        line
+    }
+
     pub fn event(&self, event: Event) {
         match event {
             Event::Link { peer, up: true } => info!("link to {} is up", self.name(peer)),
@@ -47,6 +77,15 @@ impl Journal<'_> {
                 let why = problem.map_or("it is silent in one direction or both", |p| &p.text);
                 warn!("link to {} is down: {why}", self.name(peer));
             }
+            // A node with no leader goes on trying bridges.
+            Event::Bridge { peer, up } => of_round!(
+                self.node.policy().attempts(),
+                "bridge to {} is {}",
+                self.name(peer),
+                if up { "up" } else { "closed" }
+            ),
+            Event::TooFew => {}
+            Event::Remembers => info!("no longer empty: its grants now count in full"),
             Event::Detected { round, attempt, cause } => {
                 of_round!(attempt, round = round.0, "starting an election: {}", self.cause(cause));
             }
@@ -83,7 +122,7 @@ impl Journal<'_> {
     }
 
     fn name(&self, member: MemberId) -> &str {
-        self.facts.names.of(member)
+        self.facts.directory.name(member)
     }
 
     fn cause(&self, cause: Cause) -> String {
@@ -103,10 +142,17 @@ impl Journal<'_> {
     }
 
     fn verdict(&self, aggregate: Aggregate) -> String {
-        let (voters, quorum) = (aggregate.voters as usize, self.node.options().members.quorum());
-        match voters < quorum {
-            true => format!("it reached {voters} of the {quorum} nodes that a leader needs"),
-            false => format!("of {voters} nodes, {}", self.best(aggregate)),
+        let (Aggregate { voters, empty, .. }, members) = (aggregate, &self.node.options().members);
+        let best = self.best(aggregate);
+        match aggregate.suffices(members.count()) {
+            true => format!("of {voters} nodes, {best}"),
+            false if voters as usize >= members.quorum() => format!(
+                "{empty} of the {voters} nodes that it met are empty, so a leader needs all {}; see `hmctl status`",
+                members.count()
+            ),
+            false => format!(
+                "it met {voters} nodes, of which {best}; a majority needs bridges or more nodes"
+            ),
         }
     }
 }

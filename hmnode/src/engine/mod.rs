@@ -3,11 +3,11 @@
 mod disk;
 mod journal;
 mod meter;
-mod names;
 mod status;
 
 use std::future::poll_fn;
 use std::io;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::join_all;
@@ -22,9 +22,9 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 pub(crate) use meter::{Measurement, Meter};
-pub(crate) use names::Names;
 
 use crate::clock::{self, Alarm};
+use crate::directory::Directory;
 use crate::handle::{Command, Handle};
 use crate::state_file::StateFile;
 use disk::Disk;
@@ -41,6 +41,8 @@ pub(crate) struct Engine {
     node: StateMachine,
     handle: Handle,
     commands: mpsc::UnboundedReceiver<Command>,
+    /// Its reader never waits, so it does not fill.
+    knocks: mpsc::UnboundedSender<MemberId>,
     alarm: Alarm,
     disk: Disk,
     wires: Vec<Wire>,
@@ -52,7 +54,8 @@ impl Engine {
     pub fn new(
         node: StateMachine,
         state_file: StateFile,
-        names: Names,
+        directory: Arc<Directory>,
+        knocks: mpsc::UnboundedSender<MemberId>,
         meter: Meter,
     ) -> io::Result<(Self, Handle)> {
         let (handle, commands) = Handle::new();
@@ -60,10 +63,11 @@ impl Engine {
             node,
             handle: handle.clone(),
             commands,
+            knocks,
             alarm: Alarm::new()?,
             disk: Disk::start(state_file, handle.clone())?,
             wires: Vec::new(),
-            facts: Facts::new(names, clock::now()),
+            facts: Facts::new(directory, clock::now()),
             meter,
         };
         Ok((engine, handle))
@@ -123,18 +127,25 @@ impl Engine {
                 self.node.written(now, self.facts.disk_error.is_none());
             }
             Command::Status(reply) => _ = reply.send(self.facts.status(&self.node, now)),
-            Command::Admits(peer, boot, reply) => {
-                _ = reply.send(self.node.peers().admits(now, peer, boot))
+            Command::Admits(peer, origin, reply) => {
+                _ = reply.send(self.node.admits(now, peer, origin))
             }
-            Command::Connected { peer, boot, connection, guard } => {
-                if self.node.connect(now, peer, boot).is_ok() {
-                    self.wires.retain(|wire| wire.peer != peer);
-                    self.wires.push(Wire { peer, connection, _guard: guard });
-                    self.facts.problems.remove(&peer);
+            Command::Knocked(peer, reply) => _ = reply.send(self.node.knocked(now, peer)),
+            Command::KnockAnswered(member, answer) => self.node.knock_answered(now, member, answer),
+            Command::Connected { peer, origin, connection, guard } => {
+                if self.node.admits(now, peer, origin).is_ok() {
+                    // The old connection's last effects must not reach the new one.
+                    self.wires.retain(|wire| wire.peer != peer.member);
+                    self.node.disconnect(now, peer.member);
+                    self.carry_out_effects();
+                    if self.node.connect(clock::now(), peer, origin).is_ok() {
+                        self.wires.push(Wire { peer: peer.member, connection, _guard: guard });
+                        self.facts.problems.remove(&peer.member);
+                    }
                 }
             }
             Command::Problem(peer, error) => {
-                if error.is_refusal() || self.wires.iter().all(|wire| wire.peer != peer) {
+                if error.is_refusal() || !self.node.peers().is_up(peer) {
                     self.journal().failed_dial(peer, &error);
                     self.facts.problems.insert(peer, LinkProblem::from(&error));
                 }
@@ -169,7 +180,9 @@ impl Engine {
 
     fn lose(&mut self, peer: MemberId, error: &NetError) {
         self.wires.retain(|wire| wire.peer != peer);
-        self.facts.problems.insert(peer, error.into());
+        if self.node.peers().is_fixed(peer) {
+            self.facts.problems.insert(peer, error.into());
+        }
         self.node.disconnect(clock::now(), peer);
     }
 
@@ -198,12 +211,22 @@ impl Engine {
                     self.lose(peer, &error);
                 }
             }
+            Effect::Knock(member) => _ = self.knocks.send(member),
             Effect::Write(stored) => self.disk.write(stored),
             Effect::Hangup(peer) => self.lose(peer, &NetError::Timeout),
+            Effect::Report(Event::TooFew) => self.facts.awaited = self.journal().too_few(),
             Effect::Report(event) => {
+                if let Event::Leader(Some(_)) = event {
+                    self.facts.awaited.clear();
+                }
                 self.journal().event(event);
+                if let Event::Link { peer, up } | Event::Bridge { peer, up } = event {
+                    self.handle.note_peer(peer, up);
+                }
                 self.meter.event(&self.node, event);
                 if let Event::Link { .. }
+                | Event::Bridge { .. }
+                | Event::Remembers
                 | Event::Leader(_)
                 | Event::Eligibility(_)
                 | Event::Leaving(..) = event

@@ -1,50 +1,56 @@
 //! What the state machine cannot know of its node, and the status that is made of both.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use hm_client::control::{JobStatus, Leader, LeadershipStatus, LinkProblem, LinkStatus, Status};
+use hm_client::control::{JobStatus, LeadershipStatus, LinkProblem, LinkStatus, Member, Status};
 use hm_proto::config::MemberId;
 use hm_proto::mesh::Mesh;
 use hm_proto::node::StateMachine;
 use hm_proto::policy::Ineligibility;
 use hm_proto::types::Time;
 
-use super::names::Names;
+use crate::directory::Directory;
 
 pub(super) struct Facts {
-    pub names: Names,
+    pub directory: Arc<Directory>,
     started: Time,
     /// Why each peer was last lost or not reached.
     pub problems: BTreeMap<MemberId, LinkProblem>,
+    /// What was last logged about the members that an election lacks.
+    pub awaited: String,
     pub disk_error: Option<String>,
     pub health_error: Option<String>,
     pub job: Option<JobStatus>,
 }
 
 impl Facts {
-    pub fn new(names: Names, started: Time) -> Self {
+    pub fn new(directory: Arc<Directory>, started: Time) -> Self {
         let (problems, disk_error, health_error, job) = Default::default();
-        Self { names, started, problems, disk_error, health_error, job }
+        Self { directory, awaited: String::new(), started, problems, disk_error, health_error, job }
     }
 
     pub fn status(&self, node: &StateMachine, now: Time) -> Status {
         let (options, peers, leader) = (node.options(), node.peers(), node.leader(now));
-        let links = peers.all().map(|peer| LinkStatus {
-            link: peers.link(peer),
-            neighbour: self.names.of(peers.member(peer)).into(),
-            up: peers.up().contains(peer),
-            problem: self.problems.get(&peers.member(peer)).cloned(),
+        let links = peers.all().filter_map(|peer| {
+            Some(LinkStatus {
+                link: peers.link(peer)?,
+                neighbour: self.directory.name(peers.member(peer)).into(),
+                up: peers.up().contains(peer),
+                problem: self.problems.get(&peers.member(peer)).cloned(),
+            })
         });
+        let named = |member| Member {
+            name: self.directory.name(member).into(),
+            position: Mesh::position_of(member),
+        };
         Status {
-            name: self.names.of(node.me().member).into(),
+            name: self.directory.name(node.me().member).into(),
             position: options.rank.position,
             id: options.rank.id,
             version: env!("CARGO_PKG_VERSION").into(),
             state: node.state(now),
-            leader: leader.map(|(member, _)| Leader {
-                name: self.names.of(member).into(),
-                position: Mesh::position_of(member),
-            }),
+            leader: leader.map(|(member, _)| named(member)),
             term: leader.map_or(node.disk_state().hard.term, |(_, term)| term),
             office: node.leadership(now).map(|leadership| LeadershipStatus {
                 held: now - leadership.since,
@@ -55,7 +61,9 @@ impl Facts {
             bar_detail: node.policy().ineligibility().and_then(|why| self.detail(node, why, now)),
             preempts_in: node.challenge_at().map(|at| at - now),
             saved: node.is_saved(),
+            empty: !node.disk_state().hard.remembers,
             links: links.collect(),
+            bridges: peers.bridges().map(|peer| named(peers.member(peer))).collect(),
             job: self.job.clone(),
             election: node.last_election().cloned(),
             uptime: now - self.started,

@@ -1,16 +1,18 @@
-//! The one port that serves neighbours and `hmctl`.
+//! The one port that serves other members and `hmctl`.
 
+use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hm_proto::config::MemberId;
+use hm_proto::mesh::Origin;
 use hm_proto::types::Time;
-use hm_proto::wire::{BadHello, Hello};
+use hm_proto::wire::{BadHello, Body, Hello, Intent};
 use tokio::net::{TcpListener, TcpStream};
 use tracing::warn;
 
-use super::control;
 use super::peer::Host;
+use super::{bridge, control};
 use crate::clock;
 use hm_client::pool::{Pool, next_connection};
 use hm_client::{Connection, NetError, within};
@@ -18,18 +20,25 @@ use hm_client::{Connection, NetError, within};
 /// Connections that have not yet shown the key, and `hmctl` sessions. Each costs a few KiB.
 const MAX_HANDSHAKES: usize = 128;
 const MAX_SESSIONS: usize = 64;
+/// Calls back to members that have knocked.
+const MAX_CALLS: usize = 32;
 /// Strangers get one line in the log this often.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 struct Port {
     host: Arc<Host>,
     sessions: Pool,
+    calls: Pool,
     next_warning: Mutex<Time>,
 }
 
 pub(crate) async fn serve(listener: TcpListener, host: Arc<Host>) {
-    let port =
-        Arc::new(Port { host, sessions: Pool::new(MAX_SESSIONS), next_warning: Mutex::default() });
+    let port = Arc::new(Port {
+        host,
+        sessions: Pool::new(MAX_SESSIONS),
+        calls: Pool::new(MAX_CALLS),
+        next_warning: Mutex::default(),
+    });
     let handshakes = Pool::new(MAX_HANDSHAKES);
     loop {
         let (stream, port) = (next_connection(&listener).await, port.clone());
@@ -53,24 +62,22 @@ impl Port {
         let theirs = Hello::decode(&connection.receive_bytes().await?);
         // Ours goes out whatever theirs says, so that both ends can name a mismatch.
         connection.send_bytes(&host.hello.encode()).await?;
+        let mut fixed = host.fixed.iter().map(|peer| peer.member);
         let (peer, outcome) = match theirs {
             Err(error) => {
                 let name =
                     if let BadHello::Version { name, .. } = &error { name.as_str() } else { "" };
-                (self.neighbour(|_, known| known == name), Err(error.into()))
+                (fixed.find(|&peer| host.directory.name(peer) == name), Err(error.into()))
             }
-            Ok(Hello { body, .. }) if body.node.is_none() => {
-                if body.parameters.cluster_id == host.hello.body.parameters.cluster_id {
+            Ok(Hello { body: Body { node: None, parameters, .. }, .. }) => {
+                if parameters.cluster_id == host.hello.body.parameters.cluster_id {
                     self.sessions.spawn(control::serve(connection, host.engine.clone()));
                 }
                 return Ok(());
             }
-            Ok(theirs) => match self
-                .neighbour(|known, _| theirs.body.node.is_some_and(|it| it.0 == known))
-            {
-                Some(peer) => (Some(peer), host.link_up(peer, theirs, connection).await.map(drop)),
-                None => (None, Err(self.not_a_neighbour(&theirs))),
-            },
+            Ok(ref theirs @ Hello { body: Body { node: Some((member, _)), .. }, .. }) => {
+                (fixed.find(|&peer| peer == member), self.admit(member, theirs, connection).await)
+            }
         };
         match (peer, outcome) {
             (Some(peer), Err(error)) => {
@@ -81,14 +88,39 @@ impl Port {
         }
     }
 
-    fn neighbour(&self, is_it: impl Fn(MemberId, &str) -> bool) -> Option<MemberId> {
-        self.host.neighbours.iter().find(|(member, name)| is_it(*member, name)).map(|found| found.0)
-    }
-
-    fn not_a_neighbour(&self, theirs: &Hello) -> NetError {
-        let difference = self.host.hello.body.parameters.difference(&theirs.body.parameters);
-        let why = difference.unwrap_or("it has the wrong address for a neighbour".into());
-        NetError::Refused(format!("{} is no neighbour of this node: {why}", theirs.name))
+    async fn admit(
+        &self,
+        member: MemberId,
+        theirs: &Hello,
+        connection: Connection,
+    ) -> Result<(), NetError> {
+        let (host, name) = (&self.host, &theirs.name);
+        let is_fixed = host.fixed.iter().any(|peer| peer.member == member);
+        let stranger =
+            |why: &dyn Display| NetError::Refused(format!("{name} is no peer of this node: {why}"));
+        let peer = host
+            .identify(member, theirs)
+            .map_err(|why| if is_fixed { why } else { stranger(&why) })?;
+        let is_this_node = host.hello.body.node.is_some_and(|(me, _)| me == member);
+        match theirs.body.intent {
+            Intent::Stay if is_fixed => {
+                host.link_up(peer, Origin::Fixed, connection).await.map(drop)
+            }
+            intent
+                if intent == Intent::Stay || is_this_node || !host.directory.contains(member) =>
+            {
+                Err(stranger(&"it has the wrong address for somebody"))
+            }
+            Intent::Knock => {
+                if bridge::answer(host, peer, connection).await? {
+                    let host = host.clone();
+                    self.calls.spawn(async move { _ = bridge::call_back(&host, member).await });
+                }
+                Ok(())
+            }
+            // Most calls that are refused have only come after a better one.
+            _ => host.link_up(peer, Origin::OwnKnock, connection).await.map(drop).or(Ok(())),
+        }
     }
 
     fn may_warn(&self) -> bool {

@@ -21,6 +21,7 @@ async fn answer(connection: &mut Connection, engine: &Handle) -> Result<(), NetE
         Request::Status | Request::Replay | Request::Watch => {}
         Request::Drain(drained) => engine.send(Command::Order(Order::Drain(drained))),
         Request::ResetBackOff => engine.send(Command::Order(Order::ResetBackOff)),
+        Request::Bootstrap => engine.send(Command::Order(Order::Bootstrap)),
         Request::StandAside => engine.send(Command::Order(Order::StandAside)),
         Request::AwaitLeadership { above } => tokio::select! {
             () = engine.leadership.leads_above(above) => {}

@@ -1,48 +1,112 @@
-//! The black end of a link, which dials for as long as the node runs.
+//! The dialling end of a link, which dials whenever that is down.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use hm_proto::config::MemberId;
-use hm_proto::topology::Address;
-use hm_proto::wire::Hello;
-
-use super::peer::{Dropped, Host};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use hm_client::{Connection, NetError, look_up, within};
+use hm_proto::config::MemberId;
+use hm_proto::mesh::Origin;
+use hm_proto::wire::{Hello, Intent};
+use tokio::time::{Instant, sleep};
+
+use super::peer::Host;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 /// However long the lease, a neighbour that returns is found this soon.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-pub(crate) async fn keep_dialling(host: Arc<Host>, peer: MemberId, address: Address) {
+pub(crate) async fn keep_dialling(host: Arc<Host>, peer: MemberId) {
+    let mut dialler = Dialler { host: &host, peer, found: Vec::new(), hurry_until: Instant::now() };
+    let (mut up, timing) = (host.engine.peers_up(), host.timing);
     // A restarted neighbour is linked again well within the lease that it waits anyway.
-    let usual_pause = (host.lease / 4).min(LONGEST_PAUSE);
-    let mut pause = FIRST_PAUSE;
+    let (usual_pause, mut pause) = ((timing.lease / 4).min(LONGEST_PAUSE), FIRST_PAUSE);
     loop {
-        pause = match dial(&host, peer, &address).await {
-            Ok(dropped) => {
-                _ = dropped.await;
-                FIRST_PAUSE
+        let greeted = tokio::select! {
+            greeted = dialler.greet() => Some(greeted),
+            // The old connection has come back to life.
+            _ = up.wait_for(|up| up.contains(&peer)) => None,
+        };
+        let linked = async {
+            let Some((theirs, connection)) = greeted.transpose()? else { return Ok(()) };
+            let linking = host.link_up(host.identify(peer, &theirs)?, Origin::Fixed, connection);
+            let dropped = within(host.handshake_limit(), linking).await?;
+            tokio::select! {
+                _ = dropped => {}
+                _ = up.wait_for(|up| up.contains(&peer)) => {}
+            }
+            Ok::<(), NetError>(())
+        };
+        match linked.await {
+            Ok(()) => {
+                _ = up.wait_for(|up| !up.contains(&peer)).await;
+                // After this long, any lease that depended on the link is over.
+                (dialler.hurry_until, pause) =
+                    (Instant::now() + timing.lease - timing.silence, FIRST_PAUSE);
+                // A neighbour that is exiting closes its port a moment after its links.
+                sleep(FIRST_PAUSE.min(timing.redial)).await;
             }
             Err(error) => {
-                // A disagreement does not mend itself, and each try costs a handshake.
-                let longest = if error.is_refusal() { LONGEST_PAUSE } else { usual_pause };
+                let longest = match error.is_refusal() {
+                    // A disagreement does not mend itself, and each try costs a handshake.
+                    true => LONGEST_PAUSE,
+                    false if dialler.hurries() => timing.redial,
+                    false => usual_pause,
+                };
                 host.report(peer, error);
-                (pause * 2).min(longest)
+                pause = (pause * 2).min(longest);
+                sleep(pause).await;
             }
-        };
-        tokio::time::sleep(pause).await;
+        }
     }
 }
 
-async fn dial(host: &Arc<Host>, peer: MemberId, address: &Address) -> Result<Dropped, NetError> {
-    // The lookup is not timed, because it cannot be stopped: giving up would only pile up threads.
-    let found = look_up(address).await?;
-    let mut connection = Connection::dial(&found, &host.key, host.handshake_limit()).await?;
-    within(host.handshake_limit(), async {
-        connection.send_bytes(&host.hello.encode()).await?;
-        let theirs = Hello::decode(&connection.receive_bytes().await?)?;
-        host.link_up(peer, theirs, connection).await
-    })
-    .await
+struct Dialler<'a> {
+    host: &'a Host,
+    peer: MemberId,
+    /// Where the peer's name last led.
+    found: Vec<SocketAddr>,
+    hurry_until: Instant,
+}
+
+impl Dialler<'_> {
+    fn hurries(&self) -> bool {
+        Instant::now() < self.hurry_until
+    }
+
+    /// TCP waits a second before it repeats a lost SYN, and a fifth of one for any other packet. So
+    /// fresh attempts run beside the older ones, and the first to end decides.
+    async fn greet(&mut self) -> Result<(Hello, Connection), NetError> {
+        let Host { timing, directory, .. } = self.host;
+        // The outage that took the link may have taken the name server too.
+        if !self.hurries() {
+            // The lookup is not timed, because it cannot be stopped: that would only pile up threads.
+            self.found = look_up(&directory.address(self.peer)).await?;
+        }
+        let (connected, mut attempts) = (AtomicBool::new(false), FuturesUnordered::new());
+        loop {
+            attempts.push(
+                self.host.greet(&self.found, Intent::Stay, || connected.store(true, Relaxed)),
+            );
+            let pause = async {
+                sleep(if self.hurries() { timing.redial } else { timing.lease / 4 }).await;
+                // A frozen peer's kernel takes every connection, and its queue is short.
+                if connected.swap(false, Relaxed) {
+                    sleep(if self.hurries() {
+                        timing.courtesy
+                    } else {
+                        self.host.handshake_limit()
+                    })
+                    .await;
+                }
+            };
+            tokio::select! {
+                Some(greeted) = attempts.next() => return greeted,
+                () = pause => {}
+            }
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! A node's connections: to its peers, and from `hmctl`. All are authenticated and encrypted.
 
 pub(crate) mod accept;
+pub(crate) mod bridge;
 mod control;
 pub(crate) mod dial;
 pub(crate) mod listen;

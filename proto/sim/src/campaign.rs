@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use hm_proto::config::{Algorithm, Grouping};
-use hm_proto::mesh::{MIN_NODES, Mesh, slots};
+use hm_proto::mesh::{Mesh, slots};
 use hm_proto::policy::{Order, Preempt};
 use hm_proto::random::Random;
 use hm_proto::topology::IdOrder;
@@ -15,7 +15,7 @@ use hm_proto::types::Time;
 
 use crate::invariants::Violation;
 use crate::scramble;
-use crate::world::{Disk, Setup, World};
+use crate::world::{Cluster, Disk, Setup, World};
 
 /// One seed in this many, if its mesh is small, has sparse faults for over a thousand leases.
 const LONG_RUNS: usize = 300;
@@ -76,9 +76,11 @@ enum Kind {
     /// One node is cut off, and most of the others restart at that instant.
     Coup,
     SecondCopy,
+    /// Up to half of the nodes are killed, frozen or wiped at one instant.
+    Massacre,
 }
 
-const KINDS: [Kind; 19] = {
+const KINDS: [Kind; 20] = {
     use Kind::*;
     [
         Kill,
@@ -100,6 +102,7 @@ const KINDS: [Kind; 19] = {
         FailJob,
         Coup,
         SecondCopy,
+        Massacre,
     ]
 };
 
@@ -122,6 +125,7 @@ struct Run {
     pending: Vec<(Time, Fault, bool)>,
     faults: usize,
     healed_at: Time,
+    recovered_at: Time,
 }
 
 pub fn run(seed: u64, choices: &Choices) -> Report {
@@ -130,8 +134,15 @@ pub fn run(seed: u64, choices: &Choices) -> Report {
     let (mesh, algorithm) = (setup.settings.mesh.clone(), setup.settings.algorithm);
     let lease = setup.settings.lease;
     let world = World::new(setup);
-    let mut run =
-        Run { world, random, lease, pending: Vec::new(), faults: 0, healed_at: Time::NEVER };
+    let mut run = Run {
+        world,
+        random,
+        lease,
+        pending: Vec::new(),
+        faults: 0,
+        healed_at: Time::NEVER,
+        recovered_at: Time::NEVER,
+    };
     let outcome = run.torment().and_then(|()| run.heal());
     let trace = choices.trace.then_some(&mut run.world.trace);
     let violation = outcome.and_then(|()| scramble::run(&mut run.random, trace)).err();
@@ -146,17 +157,21 @@ pub fn run(seed: u64, choices: &Choices) -> Report {
         leases: simulated.div_duration_f64(lease) as u64,
         messages: run.world.counts.messages,
         simulated,
-        recovery: run.world.now() - run.healed_at,
+        recovery: run.recovered_at.min(run.world.now()) - run.healed_at,
         violation,
-        trace: run.world.trace,
+        trace: std::mem::take(&mut run.world.trace),
     }
 }
 
 fn pick_setup(random: &mut Random, choices: &Choices) -> Setup {
     let sizes = (1..).zip(SIZE_MIX).flat_map(|(size, share)| std::iter::repeat_n(size, share));
     let size = random.pick(&sizes.collect::<Vec<u16>>());
-    let vacancies = if random.chance(30) { random.below(slots(size) - slots(size - 1)) } else { 0 };
-    let mesh = Mesh::with_nodes((slots(size) - vacancies).max(MIN_NODES));
+    let vacancies = if random.chance(if size == 1 { 60 } else { 30 }) {
+        random.below(slots(size) - slots(size - 1))
+    } else {
+        0
+    };
+    let mesh = Mesh::with_nodes(slots(size) - vacancies);
     let mut setup = Setup::new(choices.mesh.clone().unwrap_or(mesh), random.number());
     let settings = &mut setup.settings;
     let algorithm =
@@ -173,7 +188,7 @@ fn pick_setup(random: &mut Random, choices: &Choices) -> Setup {
     settings.hold_down = settings.lease / 2;
     let shuffled = IdOrder::Shuffled(random.number());
     setup.ranks = random.pick(&[IdOrder::Rows, IdOrder::Reversed, shuffled]).ranks(&settings.mesh);
-    if random.chance(10) {
+    if random.chance(10) && setup.ranks.len() > 1 {
         let witness = random.below(setup.ranks.len());
         setup.ranks[witness].id = 0;
     }
@@ -186,6 +201,13 @@ fn pick_setup(random: &mut Random, choices: &Choices) -> Setup {
     }
     (setup.drift, setup.trace) = (random.chance(60), choices.trace);
     setup
+}
+
+/// Usually one that the node is connected to now, by a link or a bridge.
+fn peer_of(world: &World, node: usize, random: &mut Random) -> usize {
+    let mut peers = [world.neighbours(node), world.connected_to(node)].concat();
+    peers.extend((peers.is_empty() || random.chance(10)).then(|| random.below(world.count())));
+    random.pick(&peers)
 }
 
 impl Run {
@@ -218,13 +240,23 @@ impl Run {
         let (world, random) = (&self.world, &mut self.random);
         let anyone = random.below(world.count());
         let leader = world.leader().map(|it| it.node);
-        let beside = leader.map(|leader| random.pick(&world.neighbours(leader)));
+        let beside = leader.map(|leader| peer_of(world, leader, random));
         let others =
             (0..world.count()).filter(|&node| Some(node) != leader && world.node(node).is_some());
         let heir = others.max_by_key(|&node| world.setup().ranks[node]);
         let node = random.pick(&[leader, leader, heir, beside, None, None]).unwrap_or(anyone);
-        let (peer, axis) = (random.pick(&world.neighbours(node)), random.below(3));
+        let (peer, axis) = (peer_of(world, node, random), random.below(3));
         let fault = Fault { kind, node, peer, axis, span: random.span(self.lease * 3 / 2) };
+        if kind == Kind::Massacre {
+            let (mut nodes, now) = ((0..world.count()).collect::<Vec<usize>>(), world.now());
+            random.shuffle(&mut nodes);
+            let (kind, end) =
+                (random.pick(&[Kind::Kill, Kind::Freeze, Kind::Wipe]), now + fault.span * 4);
+            for &node in &nodes[..(nodes.len() - 1) / 2] {
+                let fault = Fault { kind, node, ..fault };
+                self.pending.extend([(now, fault, true), (end, fault, false)]);
+            }
+        }
         let longest = self.lease * random.pick(&[1, 10, 30, 80]) / 20;
         let mut at = world.now();
         for _ in 0..if kind == Kind::Flap { 5 } else { 1 } {
@@ -240,10 +272,10 @@ impl Run {
         self.pending.sort_by_key(|&(at, ..)| at);
         while self.pending.first().is_some_and(|&(at, ..)| at <= until) {
             let (at, fault, begins) = self.pending.remove(0);
-            self.world.run(at - self.world.now())?;
+            self.world.run_to(at)?;
             self.apply(fault, begins);
         }
-        self.world.run(until - self.world.now())
+        self.world.run_to(until)
     }
 
     fn apply(&mut self, Fault { kind, node, peer, axis, span }: Fault, begins: bool) {
@@ -283,33 +315,56 @@ impl Run {
             (Kind::Delay, _) => world.delay(peer, node, span * u32::from(begins)),
             (Kind::Drain, _) => world.order(node, Order::Drain(begins)),
             (Kind::Unhealthy, _) => world.order(node, Order::Health(!begins)),
+            (Kind::Massacre, _) => {}
             (Kind::Reset, _) => world.reset(node, peer),
-            (Kind::SecondCopy, true) => world.start_copy(node),
-            (Kind::SecondCopy, false) => world.stop_copy(),
+            // A cluster of one has nobody to refuse its copy.
+            (Kind::SecondCopy, true) if world.count() > 1 => world.start_copy(node),
+            (Kind::SecondCopy, _) => world.stop_copy(),
             (Kind::FailJob, _) => world.fail_job(node),
         }
     }
 
-    /// Ends every fault, except that some runs keep a few nodes dead and a few links cut.
+    /// Ends every fault. Some runs then keep nodes dead or frozen, links cut, or a few nodes out of
+    /// reach of most others.
     fn heal(&mut self) -> Result<(), Violation> {
-        let lasting = self.random.pick(&[0, 0, 10, 20]);
-        for node in 0..self.world.count() {
-            self.world.set_disk(node, Disk::Sound);
-            for peer in self.world.neighbours(node) {
-                self.world.delay(peer, node, Duration::ZERO);
+        let (world, random) = (&mut self.world, &mut self.random);
+        let (down, cuts, shunned) = (
+            random.pick(&[0, 0, 10, 20, 45]),
+            random.pick(&[0, 0, 5]),
+            random.pick(&[0, 0, 0, 20]),
+        );
+        let all = 0..world.count();
+        for node in all.clone() {
+            world.set_disk(node, Disk::Sound);
+            for other in all.clone() {
+                world.delay(other, node, Duration::ZERO);
+                world.block(other, node, false);
             }
-            self.world.start(node);
-            self.world.order(node, Order::Health(true));
-            self.world.order(node, Order::Drain(false));
-            if self.random.chance(lasting) {
-                self.world.kill(node);
+            world.start(node);
+            world.order(node, Order::Health(true));
+            world.order(node, Order::Drain(false));
+        }
+        for node in all.clone() {
+            if random.chance(down) {
+                random.pick(&[World::kill, World::freeze, World::cut_power])(world, node);
+            } else if random.chance(shunned) {
+                let others = all.clone().filter(|&other| other != node && random.chance(70));
+                others.for_each(|other| world.cut(node, other, true));
             }
         }
-        for (one, other) in self.world.links() {
-            self.world.cut(one, other, self.random.chance(lasting / 2));
+        for (one, other) in world.links().into_iter().filter(|_| random.chance(cuts)) {
+            world.cut(one, other, true);
         }
-        self.healed_at = self.world.now();
-        self.demand_progress()
+        self.healed_at = world.now();
+        self.demand_progress()?;
+        self.recovered_at = self.world.now();
+        if down + cuts + shunned > 0 {
+            return Ok(());
+        }
+        // A node that was still stopping at the healing may have gone since.
+        let has_gone = |world: &Cluster| (0..world.count()).any(|node| world.node(node).is_none());
+        let is_whole = |world: &Cluster| world.bridge_ends() == 0 || has_gone(world);
+        self.world.run_until(self.lease * LEADER_BOUND, "the bridges to close", is_whole)
     }
 
     fn demand_progress(&mut self) -> Result<(), Violation> {
@@ -319,18 +374,15 @@ impl Run {
         world.run_until(lease * LEADER_BOUND, "a leader", |world| {
             world.promises().agreed_leader().is_some() || !world.promises().could_elect()
         })?;
-        let Setup { settings, job, .. } = world.setup();
+        let Setup { settings, job, ranks, .. } = world.setup().clone();
         let preempt = settings.preempt == Preempt::Always
             || (settings.preempt == Preempt::Auto && job.is_none());
         world.run_until(lease * RIGHT_LEADER_BOUND, "the right leader", |world| {
-            match (world.promises().rightful_leader(), world.leader()) {
-                (None, leader) => leader.is_none(),
-                (Some(_), None) => false,
-                (Some(rightful), Some(leader)) => {
-                    (leader.node == rightful || !preempt)
-                        && world.promises().agreed_leader().is_some()
-                }
-            }
+            let Some(rightful) = world.promises().rightful_leader() else { return true };
+            world
+                .promises()
+                .agreed_leader()
+                .is_some_and(|it| ranks[it] >= ranks[rightful] || !preempt)
         })
     }
 }

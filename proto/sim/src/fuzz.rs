@@ -2,11 +2,11 @@
 
 use hm_proto::config::{Algorithm, MemberId};
 use hm_proto::election::Rank;
-use hm_proto::mesh::{Mesh, Position};
+use hm_proto::mesh::{Mesh, Origin, Position};
 use hm_proto::node::{DiskState, Effect, StateMachine};
 use hm_proto::topology::Settings;
 use hm_proto::types::{BootId, Time};
-use hm_proto::wire::{Frame, Hello, codec};
+use hm_proto::wire::{Claimant, Frame, Hello, codec};
 
 /// The mesh has vacancies, and the node is an accumulator on two rings with three links.
 pub const NODES: usize = 23;
@@ -26,7 +26,8 @@ pub fn feed(bytes: &[u8]) -> usize {
     let (mut now, mut accepted) = (Time::default(), 0);
     let mut node = StateMachine::new(now, options, BootId(0), DiskState::default());
     let peers: Vec<MemberId> = settings.mesh.neighbours(TARGET).map(|(_, peer)| peer).collect();
-    peers.iter().for_each(|&peer| _ = node.connect(now, peer, BootId(0)));
+    let life = |member| Claimant { member, boot: BootId(0) };
+    peers.iter().for_each(|&peer| _ = node.connect(now, life(peer), Origin::Fixed));
     carry_out(&mut node, now);
 
     while let [action, length, tail @ ..] = rest {
@@ -39,7 +40,7 @@ pub fn feed(bytes: &[u8]) -> usize {
                 node.tick(now);
             }
             1 => node.disconnect(now, peer),
-            2 => _ = node.connect(now, peer, BootId(0)),
+            2 => _ = node.connect(now, life(peer), Origin::Fixed),
             3 => _ = Hello::decode(payload),
             _ => {
                 match codec::decode::<Frame>(payload).map(|frame| node.receive(now, peer, frame)) {
@@ -62,7 +63,7 @@ fn carry_out(node: &mut StateMachine, now: Time) {
                 assert!(bytes.len() <= codec::MAX_MESSAGE);
                 assert_eq!(codec::decode::<Frame>(&bytes).ok(), Some(frame));
             }
-            Effect::Hangup(_) | Effect::Report(_) => {}
+            Effect::Knock(_) | Effect::Hangup(_) | Effect::Report(_) => {}
         }
     }
 }

@@ -44,6 +44,11 @@ pub struct Participant {
     disk: HardState,
 }
 
+/// The disk of a node that has seen no term, and is known to have forgotten none.
+pub fn founded() -> HardState {
+    HardState { remembers: true, ..HardState::default() }
+}
+
 /// Each node knows another as the [`Peer`] of that one's number.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Harness {
@@ -72,7 +77,7 @@ impl Harness {
             nodes: nodes.into_iter().map(participant).collect(),
             now: now + LEASE * 2,
             in_flight: Vec::new(),
-            checker: InvariantChecker::new(LEASE, &members),
+            checker: InvariantChecker::new(&members),
             members,
         };
         for node in 0..harness.nodes.len() {
@@ -123,7 +128,7 @@ impl Harness {
     pub fn sync(&mut self, node: usize) -> Outcome {
         let Some((revision, stored)) = self.nodes[node].writing.take() else { return Ok(()) };
         self.nodes[node].disk = stored;
-        self.checker.note_write(self.now, node, stored);
+        self.checker.note_write(node, stored);
         self.call(node, |lease, _| lease.note_saved(revision))
     }
 
@@ -207,7 +212,7 @@ impl Harness {
         }
         let state = lease.state();
         *writing = writing.or((!state.is_saved()).then(|| (state.revision(), state.value())));
-        let sends = lease.take_sends();
+        let sends = lease.take_sends().into_iter();
         self.in_flight.extend(sends.map(|(to, message)| Packet { from, to: to.0.into(), message }));
         let leads = lease.leadership(now).map(|it| (*me, it.term, clock.when(it.until)));
         self.checker.observe(self.now, from, leads)

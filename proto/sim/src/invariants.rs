@@ -1,7 +1,6 @@
 //! One leader and a rising term, checked in true time after every event.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use hm_proto::config::Members;
 use hm_proto::lease::HardState;
@@ -37,26 +36,17 @@ pub struct ObservedTerm {
     pub until: Time,
 }
 
-/// What a wipe took from a node, and when it had learnt enough again to refuse a lower term.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Loss {
-    term: Term,
-    made_good: Option<Time>,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct InvariantChecker {
     pub terms: Vec<ObservedTerm>,
-    lease: Duration,
-    /// The fewest members that two quorums share.
-    overlap: usize,
-    losses: BTreeMap<usize, Loss>,
+    quorum: usize,
+    /// The term that a wipe took from each node that is still empty.
+    losses: BTreeMap<usize, Term>,
 }
 
 impl InvariantChecker {
-    pub fn new(lease: Duration, members: &Members) -> Self {
-        let overlap = 2 * members.quorum() - members.count();
-        Self { terms: Vec::new(), lease, overlap, losses: BTreeMap::new() }
+    pub fn new(members: &Members) -> Self {
+        Self { terms: Vec::new(), quorum: members.quorum(), losses: BTreeMap::new() }
     }
 
     pub fn leader(&self, now: Time) -> Option<ObservedTerm> {
@@ -64,17 +54,13 @@ impl InvariantChecker {
     }
 
     pub fn note_wipe(&mut self, node: usize, lost: HardState) {
-        let earlier = self.losses.get(&node).map(|loss| loss.term).unwrap_or_default();
-        self.losses.insert(node, Loss { term: lost.term.max(earlier), made_good: None });
+        let loss = self.losses.entry(node).or_default();
+        *loss = lost.term.max(*loss);
     }
 
-    pub fn note_write(&mut self, now: Time, node: usize, stored: HardState) {
-        let (Some(loss), Some(last)) = (self.losses.get_mut(&node), self.terms.last()) else {
-            return;
-        };
-        let knows_leader = (stored.term, stored.owner) == (last.term, Some(last.claimant));
-        if stored.term > loss.term.max(last.term) || (knows_leader && last.term >= loss.term) {
-            loss.made_good.get_or_insert(now);
+    pub fn note_write(&mut self, node: usize, stored: HardState) {
+        if stored.remembers {
+            self.losses.remove(&node);
         }
     }
 
@@ -98,7 +84,7 @@ impl InvariantChecker {
             }
             (None, Some((claimant, term, until))) => {
                 if let Some(earlier) = self.terms.last().filter(|last| term <= last.term)
-                    && !self.is_forgotten(now, term)
+                    && !self.is_forgotten(term)
                 {
                     return Err(Violation::TermFell { earlier: earlier.term, later: term });
                 }
@@ -108,12 +94,8 @@ impl InvariantChecker {
         Ok(())
     }
 
-    /// Whether all that two quorums share can be nodes that had stored `term` and lost it in a wipe.
-    /// Only that excuses its being used again. Their grants were at most a lease old.
-    fn is_forgotten(&self, now: Time, term: Term) -> bool {
-        let forgot = |loss: &&Loss| {
-            loss.term >= term && loss.made_good.is_none_or(|at| at + self.lease >= now)
-        };
-        self.losses.values().filter(forgot).count() >= self.overlap
+    /// Only a whole quorum's having lost a term excuses its being used again.
+    fn is_forgotten(&self, term: Term) -> bool {
+        self.losses.values().filter(|&&lost| lost >= term).count() >= self.quorum
     }
 }

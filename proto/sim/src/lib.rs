@@ -18,4 +18,4 @@ pub mod single;
 mod world;
 
 pub use invariants::{ObservedTerm, Violation};
-pub use world::{Disk, Setup, World};
+pub use world::{Cluster, Disk, Setup, World};

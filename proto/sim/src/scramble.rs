@@ -4,11 +4,10 @@
 //! never sees a message from an earlier life or term arrive late, though the lease must bear that.
 //! Here it is the commonest thing: whatever a step leaves undelivered may turn up at any later one.
 
-use hm_proto::lease::HardState;
 use hm_proto::random::Random;
 
 use crate::clock::Clock;
-use crate::harness::{Harness, LEASE, Packet};
+use crate::harness::{Harness, LEASE, Packet, founded};
 use crate::invariants::Violation;
 
 const STEPS: usize = 40;
@@ -34,7 +33,7 @@ enum Step {
 pub fn run(random: &mut Random, mut trace: Option<&mut Vec<String>>) -> Result<(), Violation> {
     use Step::*;
     let drift = random.pick(&[-Clock::DRIFT_LIMIT, Clock::DRIFT_LIMIT]);
-    let mut harness = Harness::new([drift, -drift, -drift].map(|it| (it, HardState::default())));
+    let mut harness = Harness::new([drift, -drift, -drift].map(|it| (it, founded())));
     // A run keeps to a few kinds of trouble, so that they meet often.
     let mut steps = vec![Elect, Elect, Deliver];
     let troubles = [ElectUnanswered, ElectUnsynced, Release, Restart, Wipe];

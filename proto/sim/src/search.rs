@@ -12,7 +12,7 @@ use hm_proto::lease::{HardState, Role};
 use hm_proto::types::Term;
 
 use crate::clock::Clock;
-use crate::harness::{Harness, LEASE};
+use crate::harness::{Harness, LEASE, founded};
 use crate::invariants::Violation;
 
 const NODES: usize = 3;
@@ -73,9 +73,9 @@ pub struct Findings {
 type Seen = std::collections::HashSet<u64>;
 
 pub fn search(bounds: Bounds) -> Findings {
-    let (limit, empty) = (Clock::DRIFT_LIMIT, HardState::default());
-    let ahead = HardState { term: Term(1), ..empty };
-    let harness = Harness::new([(-limit, empty), (limit, empty), (limit, ahead)]);
+    let (limit, fresh) = (Clock::DRIFT_LIMIT, founded());
+    let ahead = HardState { term: Term(1), ..fresh };
+    let harness = Harness::new([(-limit, fresh), (limit, fresh), (limit, ahead)]);
     let (mut findings, mut path) = (Findings::default(), Vec::new());
     if let Err(violation) = explore(&harness, bounds, &mut Seen::new(), &mut path, &mut findings) {
         findings.violation = Some((violation, path));

@@ -164,5 +164,5 @@ impl Scenario {
 }
 
 fn own(rank: Rank) -> Aggregate {
-    Aggregate { best: (rank.id != 0).then_some(rank), voters: 1 }
+    Aggregate { best: (rank.id != 0).then_some(rank), voters: 1, ..Aggregate::default() }
 }

@@ -6,12 +6,14 @@
 mod seen;
 mod wave;
 
-pub use wave::Votes;
+pub use wave::{Grant, Votes};
 
 use crate::config::{Peer, PeerSet};
 use crate::timing::Timing;
 use crate::types::{Term, Time};
-use crate::wire::{Claim, Claimant, LeaseMessage, Refusal, Release, Tally, WaveId};
+use crate::wire::{
+    Claim, Claimant, Learners, LeaseMessage, MAX_LEARNERS, Refusal, Release, Tally, WaveId,
+};
 use seen::SeenWaves;
 use wave::Wave;
 
@@ -29,6 +31,8 @@ pub struct Broadcast {
     suspects: PeerSet,
     /// Every wave of the last lease.
     waves: Vec<Wave>,
+    /// How many of the oldest have nothing to do. Most calls then look at one wave, or none.
+    idle: usize,
     seen: SeenWaves,
     pub sends: Vec<(Peer, LeaseMessage)>,
 }
@@ -36,7 +40,7 @@ pub struct Broadcast {
 impl Broadcast {
     pub fn new(me: Claimant, timing: Timing) -> Self {
         let (up, suspects, seen) = Default::default();
-        Self { timing, me, up, suspects, waves: Vec::new(), seen, sends: Vec::new() }
+        Self { timing, me, up, suspects, waves: Vec::new(), idle: 0, seen, sends: Vec::new() }
     }
 
     pub fn set_peers(&mut self, up: PeerSet) {
@@ -46,7 +50,7 @@ impl Broadcast {
 
     /// Passes a claim on, or with no `from` starts this node's own. If it is new, this returns true
     /// and awaits this node's vote.
-    pub fn claim(&mut self, now: Time, from: Option<Peer>, claim: Claim) -> bool {
+    pub fn claim(&mut self, now: Time, from: Option<Peer>, claim: Claim, named: &Learners) -> bool {
         if let Some(from) = from {
             self.suspects = self.suspects.without(from);
             if let Some(wave) = self.wave(claim.wave) {
@@ -62,15 +66,34 @@ impl Broadcast {
         let lease = self.timing.lease;
         for old in self.waves.extract_if(.., |wave| now >= wave.votes.heard + lease) {
             self.seen.forget(old.claim.wave);
+            self.idle = self.idle.saturating_sub(1);
         }
         if self.waves.len() >= MAX_WAVES {
             return false;
         }
         let onward = self.onward(from);
         let put_off = onward.intersection(self.suspects);
-        self.flood(onward.difference(put_off), LeaseMessage::Claim(claim));
-        self.waves.push(Wave::new(now, claim, from, onward, put_off, &self.timing));
+        self.flood(onward.difference(put_off), LeaseMessage::Claim(claim, named.clone()));
+        let mut wave = Wave::new(now, claim, from, onward, put_off, &self.timing);
+        if !put_off.is_empty() {
+            wave.named.clone_from(named);
+        }
+        self.waves.push(wave);
         true
+    }
+
+    /// Takes no part in a wave, and tells the sender not to wait.
+    pub fn decline(&mut self, from: Peer, wave: WaveId) {
+        let (granted, empty, learners, refusal) = Default::default();
+        let tally = Tally { wave, granted, empty, learners, refusal, settled: true };
+        self.sends.push((from, LeaseMessage::Tally(tally)));
+    }
+
+    /// The empty members that have granted this node's waves of `term` since the last call.
+    pub fn take_learners(&mut self, term: Term) -> Learners {
+        let is_own = |id: WaveId| id.claimant == self.me && id.term == term;
+        let own = self.waves.iter_mut().filter(|wave| is_own(wave.claim.wave));
+        own.flat_map(|wave| std::mem::take(&mut wave.votes.learners)).take(MAX_LEARNERS).collect()
     }
 
     pub fn tally(&mut self, from: Peer, tally: &Tally) {
@@ -99,8 +122,7 @@ impl Broadcast {
         self.waves.iter().rev().any(|wave| wave.claim.wave == id && !wave.voted)
     }
 
-    /// This node's vote: its index if it grants.
-    pub fn vote(&mut self, id: WaveId, vote: Result<usize, Refusal>) {
+    pub fn vote(&mut self, id: WaveId, vote: Result<Grant, Refusal>) {
         if let Some(wave) = self.wave(id) {
             wave.add_own_vote(vote);
         }
@@ -114,23 +136,28 @@ impl Broadcast {
 
     /// Sends the claims and tallies that are due.
     pub fn advance(&mut self, now: Time) {
-        for wave in self.waves.iter_mut().filter(|wave| wave.is_active()) {
+        for wave in self.waves[self.idle..].iter_mut().filter(|wave| wave.is_active()) {
             let put_off = wave.take_put_off(now, self.suspects, &self.timing).iter();
-            self.sends.extend(put_off.map(|peer| (peer, LeaseMessage::Claim(wave.claim))));
+            self.sends.extend(
+                put_off.map(|peer| (peer, LeaseMessage::Claim(wave.claim, wave.named.clone()))),
+            );
             self.suspects = self.suspects.union(wave.stop_waiting(now, self.up, &self.timing));
             if let Some((parent, tally)) = wave.report(now, &self.timing) {
                 self.sends.push((parent, LeaseMessage::Tally(tally)));
             }
         }
+        self.idle += self.waves[self.idle..].iter().take_while(|wave| !wave.is_active()).count();
     }
 
     pub fn deadline(&self) -> Time {
-        let active = self.waves.iter().filter(|wave| wave.is_active());
+        let active = self.waves[self.idle..].iter().filter(|wave| wave.is_active());
         active.map(|wave| wave.deadline(&self.timing)).fold(Time::NEVER, Time::min)
     }
 
     fn wave(&mut self, id: WaveId) -> Option<&mut Wave> {
-        self.waves.iter_mut().rev().find(|wave| wave.claim.wave == id)
+        let place = self.waves.iter().rposition(|wave| wave.claim.wave == id)?;
+        self.idle = self.idle.min(place);
+        Some(&mut self.waves[place])
     }
 
     fn onward(&self, from: Option<Peer>) -> PeerSet {

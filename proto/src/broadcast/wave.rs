@@ -6,7 +6,7 @@
 use crate::config::{MemberSet, Peer, PeerSet};
 use crate::timing::Timing;
 use crate::types::Time;
-use crate::wire::{Claim, Refusal, Tally};
+use crate::wire::{Claim, Claimant, Learners, MAX_LEARNERS, Refusal, Tally};
 
 /// The votes of this node's subtree so far.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -14,12 +14,26 @@ pub struct Votes {
     /// When the wave reached this node. For the claimant, the send time.
     pub heard: Time,
     pub granted: MemberSet,
+    /// A member that has granted in two lives, once as empty, counts as empty.
+    pub empty: MemberSet,
+    pub learners: Learners,
     pub refusal: Refusal,
+}
+
+/// This node's own grant.
+#[derive(Clone, Copy, Debug)]
+pub struct Grant {
+    pub index: usize,
+    pub empty: bool,
+    /// Itself, if it wants the leader to name it.
+    pub learner: Option<Claimant>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Wave {
     pub claim: Claim,
+    /// Whom the claim names, while it has yet to be sent to somebody.
+    pub named: Learners,
     pub votes: Votes,
     /// Whether this node's own vote is in, or no longer wanted.
     pub voted: bool,
@@ -48,9 +62,11 @@ impl Wave {
         put_off: PeerSet,
         timing: &Timing,
     ) -> Self {
+        let (granted, empty, learners, refusal) = Default::default();
         Self {
             claim,
-            votes: Votes { heard: now, granted: MemberSet::default(), refusal: Refusal::default() },
+            named: Learners::new(),
+            votes: Votes { heard: now, granted, empty, learners, refusal },
             voted: false,
             parent,
             awaited,
@@ -79,6 +95,8 @@ impl Wave {
 
     pub(super) fn add_tally(&mut self, from: Peer, tally: &Tally) {
         let grew = self.votes.granted.merge(&tally.granted);
+        self.votes.empty.merge(&tally.empty);
+        self.add_learners(tally.learners.iter().copied());
         self.add_refusal(tally.refusal, grew);
         if tally.settled {
             self.awaited = self.awaited.without(from);
@@ -87,10 +105,21 @@ impl Wave {
         }
     }
 
-    pub(super) fn add_own_vote(&mut self, vote: Result<usize, Refusal>) {
-        vote.into_iter().for_each(|index| self.votes.granted.insert(index));
+    pub(super) fn add_own_vote(&mut self, vote: Result<Grant, Refusal>) {
+        if let Ok(Grant { index, empty, learner }) = vote {
+            self.votes.granted.insert(index);
+            if empty {
+                self.votes.empty.insert(index);
+            }
+            self.add_learners(learner.into_iter());
+        }
         self.add_refusal(vote.err().unwrap_or_default(), vote.is_ok());
         self.voted = true;
+    }
+
+    fn add_learners(&mut self, learners: impl Iterator<Item = Claimant>) {
+        let room = MAX_LEARNERS - self.votes.learners.len();
+        self.votes.learners.extend(learners.take(room));
     }
 
     fn add_refusal(&mut self, refusal: Refusal, grew: bool) {
@@ -135,9 +164,10 @@ impl Wave {
         }
         self.settled |= just_settled;
         (self.news, self.next_report) = (false, now + timing.tally_wait);
-        let (granted, refusal, settled) =
-            (self.votes.granted.clone(), self.votes.refusal, self.settled);
-        Some((self.parent?, Tally { wave: self.claim.wave, granted, refusal, settled }))
+        let (parent, Votes { granted, empty, learners, refusal, .. }) =
+            (self.parent?, self.votes.clone());
+        let (wave, settled) = (self.claim.wave, self.settled);
+        Some((parent, Tally { wave, granted, empty, learners, refusal, settled }))
     }
 
     /// A child that is still at work says so after one `tally_wait`, so twice that means silence. A

@@ -51,6 +51,17 @@ impl Members {
         Self::quorum_of(self.count())
     }
 
+    /// Whether `granted` of `count` members can begin a leadership, if `empty` of those may have
+    /// forgotten a term. Those that remember must meet every earlier quorum, or nobody be missing.
+    pub fn suffice(count: usize, granted: usize, empty: usize) -> bool {
+        let quorum = Self::quorum_of(count);
+        granted >= quorum && (granted.saturating_sub(empty) > count - quorum || granted >= count)
+    }
+
+    pub fn can_elect(&self, granted: &MemberSet, empty: &MemberSet) -> bool {
+        Self::suffice(self.count(), granted.count(), empty.count())
+    }
+
     pub fn is_quorum(&self, set: &MemberSet) -> bool {
         set.count() >= self.quorum()
     }

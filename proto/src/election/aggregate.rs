@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Members;
 use crate::mesh::Position;
 
 /// A node's rank in an election: the higher ID wins, and the position breaks a tie.
@@ -11,22 +12,35 @@ pub struct Rank {
     pub position: Position,
 }
 
-/// What an election gathers: the best eligible node, and how many nodes it has met.
-///
-/// The count keeps a group with no majority from claiming, so that it uses no terms and no disk.
+/// What an election gathers in its piece of the mesh.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Aggregate {
+    /// The best eligible node.
     pub best: Option<Rank>,
+    /// How many nodes it has met, and how many of those are empty.
     pub voters: u32,
+    pub empty: u32,
+    /// Whether any of them has a bridge, beyond which a higher node may be.
+    pub bridged: bool,
 }
 
 impl Aggregate {
     pub fn merge(self, other: Self) -> Self {
-        Self { best: self.best.max(other.best), voters: self.voters.saturating_add(other.voters) }
+        Self {
+            best: self.best.max(other.best),
+            voters: self.voters.saturating_add(other.voters),
+            empty: self.empty.saturating_add(other.empty),
+            bridged: self.bridged || other.bridged,
+        }
     }
 
-    /// The node that should claim the lease, if there is one and it can win.
-    pub fn nominee(self, quorum: usize) -> Option<Rank> {
-        self.best.filter(|_| self.voters as usize >= quorum)
+    /// Whether the nodes that it has met can elect a leader by themselves, out of `count` members.
+    pub fn suffices(self, count: usize) -> bool {
+        Members::suffice(count, self.voters as usize, self.empty as usize)
+    }
+
+    /// The best node, if it can win with no bridge.
+    pub fn nominee(self, count: usize) -> Option<Rank> {
+        self.best.filter(|_| self.suffices(count))
     }
 }

@@ -32,6 +32,10 @@ pub enum ElectionMessage {
 }
 
 impl ElectionMessage {
+    pub fn is_challenge(&self) -> bool {
+        matches!(self, Self::Envelope(envelope) if envelope.challenge)
+    }
+
     /// From 0 to 3.
     pub fn phase(&self) -> usize {
         self.hop(Link::X).phase.into()
@@ -321,9 +325,8 @@ impl Call<'_> {
     /// Changing damage can give one round two outcomes. The higher nominee wins.
     fn conclude(&mut self, aggregate: Aggregate, onward: LinkSet, step: u32) {
         let summary = &mut self.round.summary;
-        if summary.outcome.is_some_and(|old| {
-            old.nominee(self.mesh.quorum()) >= aggregate.nominee(self.mesh.quorum())
-        }) {
+        let merit = |it: Aggregate| (it.nominee(self.mesh.count()), it.best);
+        if summary.outcome.is_some_and(|old| merit(old) >= merit(aggregate)) {
             return;
         }
         (summary.outcome, summary.took) = (Some(aggregate), self.now - self.round.began);

@@ -21,7 +21,7 @@ struct Part {
 
 impl Part {
     fn bid(&self, turn: &Turn) -> Aggregate {
-        Aggregate { voters: turn.own.voters * u32::from(self.counts), ..turn.own }
+        if self.counts { turn.own } else { Aggregate { voters: 0, empty: 0, ..turn.own } }
     }
 
     /// Starts phase 2 on this ring and informs the next ones, unless the ring is under way. Then

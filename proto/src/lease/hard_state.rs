@@ -19,4 +19,6 @@ pub struct HardState {
     pub owner: Option<Claimant>,
     /// Apart from the term's owner, because a candidate's term is stored while an older promise runs.
     pub promisee: Option<Promisee>,
+    /// False for an *empty* node: one that began with no state, and so may have forgotten a term.
+    pub remembers: bool,
 }

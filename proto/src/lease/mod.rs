@@ -16,12 +16,12 @@ use std::time::Duration;
 pub use hard_state::{HardState, Promisee};
 pub use role::{Leadership, Role};
 
-use crate::broadcast::Broadcast;
+use crate::broadcast::{Broadcast, Grant, Votes};
 use crate::config::{Members, Peer, PeerSet};
 use crate::storage::{Durable, Revision};
 use crate::timing::Timing;
 use crate::types::{Term, Time};
-use crate::wire::{Claim, Claimant, LeaseMessage, Purpose, Release, WaveId};
+use crate::wire::{Claim, Claimant, Learners, LeaseMessage, Purpose, Release, WaveId};
 use voter::{Vote, Voter};
 
 /// What policy should know.
@@ -119,12 +119,17 @@ impl Lease {
         self.broadcast.set_peers(up);
     }
 
-    pub fn take_sends(&mut self) -> impl Iterator<Item = (Peer, LeaseMessage)> {
-        self.broadcast.sends.drain(..)
+    pub fn take_sends(&mut self) -> Vec<(Peer, LeaseMessage)> {
+        std::mem::take(&mut self.broadcast.sends)
     }
 
     pub fn next_event(&mut self) -> Option<LeaseEvent> {
         (!self.events.is_empty()).then(|| self.events.remove(0))
+    }
+
+    /// An operator's word that this node has forgotten nothing. If that is wrong, terms can fall.
+    pub fn bootstrap(&mut self) {
+        self.voter.state.edit(|state| state.remembers = true);
     }
 
     /// Follower to candidate. In any other role there is nothing to do.
@@ -147,7 +152,11 @@ impl Lease {
         };
         self.waves_sent += 1;
         let wave = WaveId { claimant: self.me, term, seq: self.waves_sent };
-        self.hear_claim(now, None, Claim { wave, priority, purpose });
+        let named = match purpose.is_renewal() {
+            true => self.broadcast.take_learners(term),
+            false => Learners::new(),
+        };
+        self.hear_claim(now, None, Claim { wave, priority, purpose }, &named);
     }
 
     /// Marks the leader's renewals as leaving, so that a candidate waits for the release.
@@ -168,7 +177,7 @@ impl Lease {
     /// Handles a valid message.
     pub fn receive(&mut self, now: Time, from: Peer, message: LeaseMessage) {
         match message {
-            LeaseMessage::Claim(claim) => self.hear_claim(now, Some(from), claim),
+            LeaseMessage::Claim(claim, named) => self.hear_claim(now, Some(from), claim, &named),
             LeaseMessage::Tally(tally) => self.broadcast.tally(from, &tally),
             LeaseMessage::Release(release) => self.hear_release(Some(from), release),
         }
@@ -192,7 +201,7 @@ impl Lease {
     pub fn deadline(&self) -> Time {
         let held = self.votes.iter().filter_map(|&(_, vote)| match vote {
             Vote::Held(until) => Some(until),
-            Vote::Grant(_) | Vote::Refuse(_) => None,
+            Vote::Grant { .. } | Vote::Refuse(_) => None,
         });
         let expiry = self.leadership(Time::default()).map(|leadership| leadership.until);
         held.chain(expiry).fold(self.broadcast.deadline(), Time::min)
@@ -203,8 +212,11 @@ impl Lease {
         self.role = Role::Storing(term, self.voter.raise_term(term, self.me));
     }
 
-    fn hear_claim(&mut self, now: Time, from: Option<Peer>, claim: Claim) {
-        if self.broadcast.claim(now, from, claim) {
+    fn hear_claim(&mut self, now: Time, from: Option<Peer>, claim: Claim, named: &Learners) {
+        if self.broadcast.claim(now, from, claim, named) {
+            if named.contains(&self.me) && !self.state().value().remembers {
+                self.voter.learn(claim.wave);
+            }
             self.votes.push((claim, self.voter.vote(now, &claim, &self.timing)));
             self.events.push(LeaseEvent::Claim(claim));
         }
@@ -227,11 +239,13 @@ impl Lease {
                 *vote = self.voter.vote(now, claim, &self.timing);
             }
             let ready = match *vote {
-                Vote::Grant(revision) if self.voter.state.has_saved(revision) => {
-                    Ok(self.members.index_of(self.me.member).expect("this node is a member"))
+                Vote::Grant { revision, empty } if self.voter.state.has_saved(revision) => {
+                    let index =
+                        self.members.index_of(self.me.member).expect("this node is a member");
+                    Ok(Grant { index, empty, learner: empty.then_some(self.me) })
                 }
                 Vote::Refuse(refusal) => Err(refusal),
-                Vote::Grant(_) | Vote::Held(_) => return true,
+                Vote::Grant { .. } | Vote::Held(_) => return true,
             };
             self.broadcast.vote(claim.wave, ready);
             false
@@ -243,12 +257,16 @@ impl Lease {
         let Some(term) = self.role.term() else { return };
         let was_candidate = self.role == Role::Candidate(term);
         let higher = self.broadcast.own_waves(term).next().and_then(|newest| newest.refusal.term);
-        // Even with a quorum: wiped members may be outvoting the one that remembers the term.
+        // Even with a quorum: if most members were wiped, one that remembers is the only warning.
         if let Some(higher) = higher.filter(|_| was_candidate) {
             return self.choose_term(higher);
         }
-        let won =
-            self.broadcast.own_waves(term).find(|votes| self.members.is_quorum(&votes.granted));
+        // An empty member keeps its promises like any other, so it counts in full for a renewal.
+        let is_enough = |votes: &&Votes| match was_candidate {
+            true => self.members.can_elect(&votes.granted, &votes.empty),
+            false => self.members.is_quorum(&votes.granted),
+        };
+        let won = self.broadcast.own_waves(term).find(is_enough);
         if let Some(sent) = won.map(|votes| votes.heard)
             && self.role.win(now, sent, &self.timing)
         {

@@ -10,8 +10,11 @@ use crate::wire::{Claim, Claimant, Refusal, Release, WaveId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Vote {
-    /// A grant, which counts once this revision is on disk.
-    Grant(Revision),
+    /// It counts once `revision` is on disk. `empty` is as of the vote, whatever is learnt later.
+    Grant {
+        revision: Revision,
+        empty: bool,
+    },
     Refuse(Refusal),
     /// Another's promise is about to end: vote then, which spares the candidate a second wave.
     Held(Time),
@@ -93,7 +96,23 @@ impl Voter {
         }
         // A renewal does not wait for a later term to be written, so a bad disk costs it nothing.
         let term_revision = if first { self.term_revision } else { Revision::AT_START };
-        Vote::Grant(self.promisee_revision.max(term_revision))
+        Vote::Grant {
+            revision: self.promisee_revision.max(term_revision),
+            empty: !stored.remembers,
+        }
+    }
+
+    /// A renewal has named this life of the node as having granted. So it was sent after the wait
+    /// that follows a start, by when every leadership that an earlier life helped to had begun, and
+    /// its term is at least theirs.
+    pub(super) fn learn(&mut self, WaveId { claimant, term, .. }: WaveId) {
+        self.term_revision = self.state.edit(|state| {
+            // While empty it may have stored this very term for a rival, who must not have it again.
+            if term >= state.term {
+                (state.term, state.owner) = (term, Some(claimant));
+            }
+            state.remembers = true;
+        });
     }
 
     pub(super) fn release(&mut self, release: Release) {

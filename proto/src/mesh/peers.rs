@@ -1,6 +1,9 @@
 //! A node's table of peers: who each is, and which of their connections work in both directions.
 
-use super::position::{Link, LinkSet};
+use serde::{Deserialize, Serialize};
+
+use super::grid::Mesh;
+use super::position::{Link, LinkSet, Position};
 use crate::config::{MemberId, Peer, PeerSet};
 use crate::timing::Timing;
 use crate::types::{BootId, Time};
@@ -16,26 +19,70 @@ struct Connection {
     heard_back: bool,
 }
 
+/// A mesh with fewer nodes has no hexagon, so one failure could cut it.
+const HEXAGON: usize = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Link(Link),
+    /// A bridge between the two ends of a mesh with no hexagon, which is always there.
+    Standing,
+    Bridge,
+}
+
+/// A peer that a node always wants: a neighbour, or the other end of its standing bridge.
+#[derive(Clone, Copy, Debug)]
+pub struct FixedPeer {
+    pub member: MemberId,
+    pub route: Route,
+    /// Whether this end is the one that dials.
+    pub dials: bool,
+}
+
+pub fn fixed_peers(mesh: &Mesh, here: Position) -> Vec<FixedPeer> {
+    let link =
+        |(link, member)| FixedPeer { member, route: Route::Link(link), dials: here.is_black() };
+    let mut peers: Vec<FixedPeer> = mesh.neighbours(here).map(link).collect();
+    if (3..HEXAGON).contains(&mesh.count()) {
+        let ends: Vec<Position> =
+            mesh.positions().filter(|&at| mesh.neighbours(at).count() == 1).collect();
+        let (first, last) = (ends[0], ends[ends.len() - 1]);
+        let other = [(first, last), (last, first)].into_iter().find(|&(end, _)| end == here);
+        peers.extend(other.map(|(_, other)| FixedPeer {
+            member: Mesh::member_at(other),
+            route: Route::Standing,
+            dials: here == first,
+        }));
+    }
+    peers
+}
+
+/// Why a connection, or a knock, comes to nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+pub enum Denial {
+    /// Another life of this member is connected, and still speaks.
+    #[error("a second copy of it is running")]
+    SecondCopy,
+    #[error("no such connection is wanted")]
+    Unwanted,
+}
+
 struct Entry {
     member: MemberId,
-    link: Link,
+    route: Route,
     connection: Option<Connection>,
 }
 
-/// Another life of this member is connected, and still speaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a second copy of it is running")]
-pub struct SecondCopy;
-
 pub struct Peers {
     timing: Timing,
+    /// A bridge's entry outlives its connection, until another takes its place.
     entries: Vec<Entry>,
 }
 
 impl Peers {
-    pub fn new(neighbours: impl Iterator<Item = (Link, MemberId)>, timing: Timing) -> Self {
-        let entries = neighbours.map(|(link, member)| Entry { member, link, connection: None });
-        Self { timing, entries: entries.collect() }
+    pub fn new(fixed: &[FixedPeer], timing: Timing) -> Self {
+        let entry = |&FixedPeer { member, route, .. }| Entry { member, route, connection: None };
+        Self { timing, entries: fixed.iter().map(entry).collect() }
     }
 
     pub fn all(&self) -> impl Iterator<Item = Peer> + use<> {
@@ -50,13 +97,41 @@ impl Peers {
         self.entry(peer).member
     }
 
+    pub fn route(&self, peer: Peer) -> Route {
+        self.entry(peer).route
+    }
+
     /// The link of the mesh that leads to the peer. Elections travel by these.
-    pub fn link(&self, peer: Peer) -> Link {
-        self.entry(peer).link
+    pub fn link(&self, peer: Peer) -> Option<Link> {
+        if let Route::Link(link) = self.route(peer) { Some(link) } else { None }
     }
 
     pub(crate) fn across(&self, link: Link) -> Option<Peer> {
-        self.all().find(|&peer| self.link(peer) == link)
+        self.all().find(|&peer| self.link(peer) == Some(link))
+    }
+
+    pub(super) fn fixed(&self) -> impl Iterator<Item = MemberId> {
+        self.entries.iter().filter(|entry| entry.route != Route::Bridge).map(|entry| entry.member)
+    }
+
+    pub fn is_fixed(&self, member: MemberId) -> bool {
+        self.fixed().any(|fixed| fixed == member)
+    }
+
+    /// The bridges that are up, standing or built.
+    pub fn bridges(&self) -> impl Iterator<Item = Peer> {
+        self.up().iter().filter(|&peer| self.link(peer).is_none())
+    }
+
+    pub fn is_up(&self, member: MemberId) -> bool {
+        self.find(member).is_some_and(|peer| self.up().contains(peer))
+    }
+
+    /// Whether the member is up and has not missed a beat. A frozen one is found out sooner by this.
+    pub(super) fn is_lively(&self, now: Time, member: MemberId) -> bool {
+        let connection = self.find(member).and_then(|peer| self.entry(peer).connection);
+        let limit = self.timing.beat + self.timing.tally_wait;
+        connection.is_some_and(|it| it.hearing && it.heard_back && now < it.heard + limit)
     }
 
     /// The peers that this node hears, and that hear it.
@@ -65,21 +140,28 @@ impl Peers {
     }
 
     pub(crate) fn links_up(&self) -> LinkSet {
-        self.up().iter().map(|peer| self.link(peer)).collect()
+        self.up().iter().filter_map(|peer| self.link(peer)).collect()
     }
 
     /// A newer connection replaces an older one, unless that is another life that still speaks.
-    pub fn admits(&self, now: Time, member: MemberId, boot: BootId) -> Result<(), SecondCopy> {
+    pub fn admits(&self, now: Time, member: MemberId, boot: BootId) -> Result<(), Denial> {
         match self.find(member).and_then(|peer| self.entry(peer).connection) {
             Some(old) if old.boot != boot && now < old.heard + self.timing.silence => {
-                Err(SecondCopy)
+                Err(Denial::SecondCopy)
             }
             _ => Ok(()),
         }
     }
 
     /// The handshake has just shown that both directions work.
-    pub(crate) fn connect(&mut self, now: Time, peer: Peer, boot: BootId) {
+    pub(crate) fn connect(&mut self, now: Time, member: MemberId, boot: BootId) {
+        let is_free = |entry: &Entry| entry.route == Route::Bridge && entry.connection.is_none();
+        let peer = self.find(member).unwrap_or_else(|| {
+            let place = self.entries.iter().position(is_free).unwrap_or(self.entries.len());
+            let entry = Entry { member, route: Route::Bridge, connection: None };
+            self.entries.splice(place..self.entries.len().min(place + 1), [entry]);
+            Peer(place as u8)
+        });
         *self.connection(peer) =
             Some(Connection { boot, heard: now, beat_at: now, hearing: true, heard_back: true });
     }
@@ -98,6 +180,15 @@ impl Peers {
                 connection.beat_at = now;
             }
             (connection.heard, connection.hearing, connection.heard_back) = (now, true, hears_you);
+        }
+    }
+
+    /// Every fixed peer but `except` is to be sent a frame now, if only a beat.
+    pub(crate) fn owe_beats(&mut self, now: Time, except: Peer) {
+        for peer in self.all().filter(|&peer| peer != except) {
+            if self.route(peer) != Route::Bridge {
+                self.connection(peer).iter_mut().for_each(|connection| connection.beat_at = now);
+            }
         }
     }
 

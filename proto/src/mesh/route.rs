@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Edge, Link, Mesh, Position};
+use super::grid::Mesh;
+use super::position::{Edge, Link, Position};
 
 /// The links that one election message knows to be dead, in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

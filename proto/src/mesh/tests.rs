@@ -1,8 +1,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::resilience::{assess, indispensable};
 use super::route::{DeadLinks, Planner};
 use super::*;
+use crate::config::MemberSet;
 use crate::random::Random;
 
 #[test]
@@ -49,13 +49,13 @@ fn rings_are_cycles_that_cover_the_mesh_and_seats_invert_them() {
 
 #[test]
 fn any_number_of_nodes_makes_a_connected_compact_mesh() {
-    for count in MIN_NODES..=300 {
+    for count in 1..=300 {
         let mesh = Mesh::with_nodes(count);
         assert_eq!(mesh.count(), count);
         assert!(slots(mesh.size() - 1) < count);
         assert_eq!(mesh.groups(|_| true, |_| true).len(), 1, "{count} nodes");
         let loose_ends = mesh.positions().filter(|&p| mesh.links(p).iter().count() < 2).count();
-        assert!(loose_ends <= 1, "{count} nodes leave more than one hexagon open");
+        assert!(loose_ends <= 1 || count < 6, "{count} nodes leave more than one hexagon open");
     }
 }
 
@@ -109,35 +109,5 @@ fn routes_are_shortest_and_exist_exactly_when_the_target_is_connected() {
             });
             assert_eq!(end, target, "seed {seed}");
         }
-    }
-}
-
-fn has_majority(mesh: &Mesh, dead: &[Position]) -> bool {
-    mesh.groups(|p| !dead.contains(&p), |_| true).first().is_some_and(|g| g.len() >= mesh.quorum())
-}
-
-#[test]
-fn the_worst_placed_2_4_and_6_failures_leave_no_leader() {
-    for size in 1..=3 {
-        assert_eq!(assess(&Mesh::whole(size)).survives, 2 * usize::from(size) - 1);
-    }
-    for count in (MIN_NODES..40).chain([55, 70, 96, 600]) {
-        let mesh = Mesh::with_nodes(count);
-        let resilience = assess(&mesh);
-        assert!(!has_majority(&mesh, &resilience.fatal), "{count} nodes");
-        assert!(resilience.survives < resilience.fatal.len(), "{count} nodes");
-    }
-}
-
-#[test]
-fn indispensable_nodes_are_those_whose_loss_ends_the_majority() {
-    for seed in 0..200 {
-        let mut random = Random::new(seed);
-        let mesh = Mesh::with_nodes(6 + random.below(60));
-        let dead: Vec<Position> = mesh.positions().filter(|_| random.chance(15)).collect();
-        let group = mesh.groups(|p| !dead.contains(&p), |_| true).remove(0);
-        let fatal = |&p: &Position| !has_majority(&mesh, &[&dead[..], &[p]].concat());
-        let expected: Vec<Position> = group.iter().copied().filter(fatal).collect();
-        assert_eq!(indispensable(&mesh, &group, |_| true), expected, "seed {seed}");
     }
 }

@@ -36,6 +36,8 @@ pub enum Effect {
     Send(MemberId, Frame),
     /// Replace the stored state and sync it. Only one write is asked for at a time.
     Write(DiskState),
+    /// Ask this member for a bridge, and report its answer.
+    Knock(MemberId),
     /// Close the connection to this peer. The node has already written it off.
     Hangup(MemberId),
     Report(Event),

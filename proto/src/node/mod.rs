@@ -10,12 +10,14 @@ use crate::config::{MemberId, Peer, PeerSet};
 use crate::election::{
     Aggregate, ElectionMessage, Elector, LocalInput, Progress, Rank, RoundSummary,
 };
-use crate::lease::{Leadership, Lease, Role};
-use crate::mesh::{Mesh, Peers, SecondCopy};
+use crate::lease::{Leadership, Lease, LeaseEvent, Role};
+use crate::mesh::{
+    Anchor, Bridges, Denial, Link, Mesh, Origin, Peers, Position, Route, Step, fixed_peers,
+};
 use crate::policy::{Cause, Event, Order, Policy, PolicyState};
 use crate::storage::{Durable, Revision, Writer};
 use crate::types::{BootId, Invalid, MAX_COUNTER, Term, Time};
-use crate::wire::{Claim, Claimant, Frame, Message};
+use crate::wire::{Claim, Claimant, Frame, Mark, Message, Purpose};
 
 /// A driver calls [`connect`](Self::connect), [`disconnect`](Self::disconnect),
 /// [`receive`](Self::receive), [`written`](Self::written) or [`obey`](Self::obey) as things happen,
@@ -26,6 +28,8 @@ pub struct StateMachine {
     options: NodeOptions,
     me: Claimant,
     peers: Peers,
+    bridges: Bridges,
+    anchor: Anchor,
     /// The peers that were up when the other parts were last told.
     up: PeerSet,
     /// Each write carries a revision of the hard state, and one of the policy's.
@@ -47,13 +51,23 @@ impl StateMachine {
         let me = Claimant { member: Mesh::member_at(rank.position), boot };
         let mut node = Self {
             me,
-            peers: Peers::new(mesh.neighbours(rank.position), timing),
+            peers: Peers::new(&fixed_peers(mesh, rank.position), timing),
+            bridges: Bridges::new(now, mesh.clone(), timing, rank.position, boot),
+            anchor: Anchor::new(timing.lease),
             up: PeerSet::default(),
             writer: Writer::new(timing.lease),
             effects: VecDeque::new(),
             elector: Elector::new(mesh.clone(), plan.clone(), rank),
             lease: Lease::new(now, members.clone(), timing, me, stored.hard),
-            policy: Policy::new(now, me, timing, policy, stored.policy),
+            policy: Policy::new(
+                now,
+                me,
+                members.clone(),
+                timing,
+                policy,
+                stored.policy,
+                stored.hard.remembers,
+            ),
             policy_state: Durable::new(stored.policy),
             reported_leader: None,
             options,
@@ -62,14 +76,33 @@ impl StateMachine {
         node
     }
 
-    /// An authenticated connection to a neighbour, which replaces any older one.
-    pub fn connect(&mut self, now: Time, member: MemberId, boot: BootId) -> Result<(), SecondCopy> {
-        self.peers.admits(now, member, boot)?;
+    /// Whether [`Self::connect`] would accept this life of the member.
+    pub fn admits(&self, now: Time, from: Claimant, origin: Origin) -> Result<(), Denial> {
+        self.peers.admits(now, from.member, from.boot)?;
+        self.bridges.admits(from.member, origin, now, &self.peers)
+    }
+
+    /// An authenticated connection to another member, which replaces any older one.
+    pub fn connect(&mut self, now: Time, from: Claimant, origin: Origin) -> Result<(), Denial> {
+        self.admits(now, from, origin)?;
         // What was sent on the old connection may be lost.
-        self.disconnect(now, member);
-        self.peers.connect(now, self.peers.find(member).expect("it is a neighbour"), boot);
+        self.disconnect(now, from.member);
+        self.peers.connect(now, from.member, from.boot);
+        self.bridges.connected(from.member, origin);
         self.settle(now);
         Ok(())
+    }
+
+    /// Another member has knocked. `Ok(true)` asks the driver to call it back.
+    pub fn knocked(&self, now: Time, from: Claimant) -> Result<bool, Denial> {
+        self.peers.admits(now, from.member, from.boot)?;
+        self.bridges.knocked(from.member, &self.peers)
+    }
+
+    /// The answer to an [`Effect::Knock`]. A member that cannot be reached counts as unwilling.
+    pub fn knock_answered(&mut self, now: Time, member: MemberId, answer: Result<(), Denial>) {
+        self.bridges.answered(now, member, answer, &self.peers);
+        self.settle(now);
     }
 
     pub fn disconnect(&mut self, now: Time, member: MemberId) {
@@ -83,12 +116,18 @@ impl StateMachine {
     pub fn receive(&mut self, now: Time, from: MemberId, frame: Frame) -> Result<(), Invalid> {
         Invalid::unless(frame.round.0 <= MAX_COUNTER, "a round that is out of range")?;
         match &frame.message {
-            Message::Beat => {}
+            Message::Beat | Message::Summon { .. } => {}
             Message::Election(message) => self.elector.validate(message)?,
-            Message::Lease(message) => message.validate(&self.options.members)?,
+            Message::Lease(message) | Message::Poll(message) => {
+                message.validate(&self.options.members)?
+            }
         }
         let Some(peer) = self.peers.connected(from) else { return Ok(()) };
+        let link = self.peers.link(peer);
+        let is_election = matches!(frame.message, Message::Election(_));
+        Invalid::unless(link.is_some() || !is_election, "an election's message over a bridge")?;
         self.peers.received(now, peer, frame.hears_you);
+        self.pass_on_anchor(now, peer, frame.anchor);
         if frame.round > self.elector.round() {
             self.elector.adopt(frame.round);
             self.policy.heard_of_round(now);
@@ -97,10 +136,14 @@ impl StateMachine {
         match frame.message {
             Message::Beat => {}
             Message::Lease(message) => self.lease.receive(now, peer, message),
-            Message::Election(_) if frame.round < self.elector.round() => {
+            Message::Poll(message) => self.policy.receive_poll(now, peer, message),
+            Message::Election(_) | Message::Summon { .. } if frame.round < self.elector.round() => {
                 self.send(now, peer, Message::Beat);
             }
-            Message::Election(message) => self.take_part(now, peer, message),
+            Message::Election(message) => {
+                self.take_part(now, link.expect("it was checked"), message)
+            }
+            Message::Summon { challenge } => self.obey_summons(now, peer, challenge),
         }
         self.settle(now);
         Ok(())
@@ -123,10 +166,7 @@ impl StateMachine {
     /// Silence is judged only here. A driver that was held up should first deliver what has
     /// arrived, so that its own delay is not taken for a peer's.
     pub fn tick(&mut self, now: Time) {
-        for peer in self.peers.expire(now).iter() {
-            self.peers.disconnect(peer);
-            self.effects.push_back(Effect::Hangup(self.peers.member(peer)));
-        }
+        self.peers.expire(now).iter().for_each(|peer| self.hang_up(peer));
         self.policy.expire(now);
         self.settle(now);
         self.policy.review_tries(now, &mut self.lease);
@@ -138,7 +178,7 @@ impl StateMachine {
     }
 
     pub fn deadline(&self) -> Time {
-        let shared = self.peers.deadline().min(self.writer.deadline());
+        let shared = self.peers.deadline().min(self.bridges.deadline()).min(self.writer.deadline());
         shared.min(self.lease.deadline()).min(self.policy.deadline(&self.lease))
     }
 
@@ -206,14 +246,18 @@ impl StateMachine {
 
     /// Follows up whatever has changed until nothing more does, then beats and reports.
     fn settle(&mut self, now: Time) {
-        self.pass_on_links(now);
         loop {
+            self.pass_on_links(now);
             self.start_wanted_round(now);
             self.lease.advance(now);
             let eventful = self.pass_on_lease(now);
             self.write_if_due(now);
             let changed = self.policy.review(now, self.writer.fault(), &mut self.lease);
-            if !(changed || eventful || self.policy.claim_if_due(now, &mut self.lease)) {
+            let stands = self.policy.stand_if_due(now, &mut self.lease);
+            let polls = self.policy.take_polls().into_iter();
+            polls.for_each(|(peer, message)| self.send(now, peer, Message::Poll(message)));
+            let busy = changed || eventful || stands || self.pass_on_bridges(now);
+            if !(busy || self.policy.claim_if_due(now, &mut self.lease)) {
                 break;
             }
         }
@@ -231,38 +275,88 @@ impl StateMachine {
         let up = self.peers.up();
         let before = std::mem::replace(&mut self.up, up);
         self.lease.set_peers(up);
+        self.policy.set_peers(up);
         for peer in up.union(before).difference(up.intersection(before)).iter() {
-            let (member, link) = (self.peers.member(peer), self.peers.link(peer));
-            self.policy.events.push(Event::Link { peer: member, up: up.contains(peer) });
-            if up.contains(peer) {
-                self.policy.link_up(now);
+            let (member, route, up) =
+                (self.peers.member(peer), self.peers.route(peer), up.contains(peer));
+            let link = self.peers.link(peer);
+            self.policy.events.push(match link {
+                Some(_) => Event::Link { peer: member, up },
+                None => Event::Bridge { peer: member, up },
+            });
+            if route != Route::Bridge {
+                self.bridges.fixed_peer_changed(now, up, &self.peers);
+            }
+            if up {
+                self.policy.peer_up(now);
+            } else if route == Route::Bridge {
+                self.bridges.lost(now, member, self.anchor.fresh(now).is_some());
+                self.policy.bridge_down(member);
             } else {
-                let (used, avoids) = (self.elector.has_used(link), self.elector.avoids(link));
+                let used = link.is_some_and(|link| self.elector.has_used(link));
+                let avoids = link.is_some_and(|link| self.elector.avoids(link));
                 self.policy.link_down(member, used, avoids, self.leadership(now).is_some());
-                self.start_wanted_round(now);
+            }
+            self.start_wanted_round(now);
+        }
+    }
+
+    fn pass_on_anchor(&mut self, now: Time, from: Peer, theirs: Option<Mark>) {
+        if self.peers.route(from) == Route::Bridge {
+            let both = theirs.is_some() && self.anchor.fresh(now).is_some();
+            self.bridges.heard(now, self.peers.member(from), both);
+        } else if theirs.is_some_and(|mark| self.anchor.raise(now, mark)) {
+            // If the wave itself came first by a bridge, its mark needs frames of its own.
+            self.peers.owe_beats(now, from);
+        }
+    }
+
+    /// Carries out what the bridges want, and says whether there was anything.
+    fn pass_on_bridges(&mut self, now: Time) -> bool {
+        self.bridges.advance(now, &self.peers);
+        let steps = std::mem::take(&mut self.bridges.steps);
+        for &step in &steps {
+            match step {
+                Step::Knock(member) => self.effects.push_back(Effect::Knock(member)),
+                Step::Close(member) => {
+                    self.peers.connected(member).into_iter().for_each(|it| self.hang_up(it))
+                }
             }
         }
+        !steps.is_empty()
+    }
+
+    fn hang_up(&mut self, peer: Peer) {
+        self.peers.disconnect(peer);
+        self.effects.push_back(Effect::Hangup(self.peers.member(peer)));
     }
 
     /// Sends what the lease has to send, gives policy its events, and says whether there were any.
     fn pass_on_lease(&mut self, now: Time) -> bool {
-        let round = self.elector.round();
-        for (peer, message) in self.lease.take_sends() {
-            self.effects.extend(self.peers.sending(now, peer).map(|hears_you| {
-                let frame = Frame { round, hears_you, message: Message::Lease(message) };
-                Effect::Send(self.peers.member(peer), frame)
-            }));
-        }
-        let rank = &self.options.rank;
+        let sends = self.lease.take_sends();
+        let rank = self.options.rank;
         let compare = |claim: &Claim| {
             let position = Mesh::position_of(claim.wave.claimant.member);
-            Rank { id: claim.priority, position }.cmp(rank)
+            Rank { id: claim.priority, position }.cmp(&rank)
         };
         let mut eventful = false;
         while let Some(event) = self.lease.next_event() {
+            match event {
+                LeaseEvent::Claim(Claim { wave, purpose, .. })
+                    if purpose.is_renewal() && wave.claimant == self.me =>
+                {
+                    self.anchor.raise(now, Mark { term: wave.term, seq: wave.seq });
+                }
+                LeaseEvent::Claim(claim) => self.bridges.heard_wave(now, claim.purpose),
+                LeaseEvent::Elected(_) | LeaseEvent::Renewed(_) => {
+                    self.bridges.heard_wave(now, Purpose::Renew)
+                }
+                _ => {}
+            }
             self.policy.observe(now, event, compare, &mut self.lease);
             eventful = true;
         }
+        sends.into_iter().for_each(|(peer, message)| self.send(now, peer, Message::Lease(message)));
         eventful
     }
 
@@ -283,26 +377,49 @@ impl StateMachine {
         // A leader that is wrongly left out leads on all the same. A nominee would not.
         let failed = self.policy.last_leader().filter(|&leader| cause == Cause::Lost(leader));
         let failed = failed.map(Mesh::position_of);
-        let input = self.local_input(now);
-        let progress = self.elector.detect(now, input, failed, cause == Cause::Preemption);
+        self.detect(now, failed, cause == Cause::Preemption, None);
+    }
+
+    /// A round has crossed a bridge. If it is new here, this node starts it in its own piece.
+    fn obey_summons(&mut self, now: Time, from: Peer, challenge: bool) {
+        if !self.elector.is_underway() {
+            self.lease.advance(now);
+            self.policy.round_began(now);
+            self.detect(now, None, challenge, Some(from));
+        }
+    }
+
+    fn detect(&mut self, now: Time, failed: Option<Position>, challenge: bool, from: Option<Peer>) {
+        self.summon(now, challenge, from);
+        let progress = self.elector.detect(now, self.local_input(now), failed, challenge);
         self.pass_on_election(now, progress);
     }
 
-    fn take_part(&mut self, now: Time, from: Peer, message: ElectionMessage) {
+    fn summon(&mut self, now: Time, challenge: bool, except: Option<Peer>) {
+        let bridges: PeerSet = self.peers.bridges().filter(|&peer| Some(peer) != except).collect();
+        bridges.iter().for_each(|peer| self.send(now, peer, Message::Summon { challenge }));
+    }
+
+    fn take_part(&mut self, now: Time, link: Link, message: ElectionMessage) {
         // The lease may have expired since the last call, and then this node is free to stand again.
         self.lease.advance(now);
         if !self.elector.is_underway() {
             self.policy.round_began(now);
+            self.summon(now, message.is_challenge(), None);
         }
-        let (input, link) = (self.local_input(now), self.peers.link(from));
-        let progress = self.elector.receive(now, input, link, message);
+        let progress = self.elector.receive(now, self.local_input(now), link, message);
         self.pass_on_election(now, progress);
     }
 
     fn local_input(&self, now: Time) -> LocalInput {
         let bid = self.policy.bid(now, &self.lease);
-        let own =
-            Aggregate { best: bid.stands.then_some(self.options.rank), voters: bid.counts.into() };
+        let leads_elsewhere = |peer| Some(self.peers.member(peer)) != self.policy.last_leader();
+        let own = Aggregate {
+            best: bid.stands.then_some(self.options.rank),
+            voters: bid.counts.into(),
+            empty: (bid.counts && !self.lease.state().value().remembers).into(),
+            bridged: self.peers.bridges().any(leads_elsewhere),
+        };
         LocalInput { up: self.peers.links_up(), own, may_challenge: bid.challenges }
     }
 
@@ -317,15 +434,19 @@ impl StateMachine {
         }
         if let Some(aggregate) = progress.outcome {
             self.policy.events.push(Event::Announced { round, attempt, aggregate });
-            let nominee = aggregate.nominee(self.options.members.quorum());
-            let nominee = nominee.map(|rank| Mesh::member_at(rank.position));
-            self.policy.round_ended(now, nominee, &mut self.lease);
+            match aggregate.voters as usize >= self.options.members.count() {
+                true => self.bridges.mesh_is_whole(),
+                false => self.bridges.mesh_is_damaged(now),
+            }
+            let best = aggregate.best.map(|rank| Mesh::member_at(rank.position));
+            self.policy.round_ended(now, best, aggregate, &mut self.lease);
         }
     }
 
     fn send(&mut self, now: Time, peer: Peer, message: Message) {
         if let Some(hears_you) = self.peers.sending(now, peer) {
-            let frame = Frame { round: self.elector.round(), hears_you, message };
+            let (round, anchor) = (self.elector.round(), self.anchor.fresh(now));
+            let frame = Frame { round, hears_you, anchor, message };
             self.effects.push_back(Effect::Send(self.peers.member(peer), frame));
         }
     }

@@ -13,17 +13,19 @@ pub(super) const CHALLENGE_LEASES: u32 = 2;
 /// backs off, or its claims would hold every promise and every election at bay.
 const CANDIDACY_LEASES: u32 = 5;
 
-/// It means something only while the lease's role is a candidate's.
+/// It means something only from a nomination until this node leads or withdraws.
 pub(super) struct Candidacy {
     lease: Duration,
     /// Since when this node has been a candidate with no leaving leader to wait for.
     pub since: Time,
     pub preempting: bool,
+    /// When it will stand, if it is giving way to higher nominees beyond a bridge.
+    pub stands_at: Option<Time>,
 }
 
 impl Candidacy {
     pub(super) fn new(now: Time, lease: Duration) -> Self {
-        Self { lease, since: now, preempting: false }
+        Self { lease, since: now, preempting: false, stands_at: None }
     }
 
     pub(super) fn gives_up_at(&self) -> Time {

@@ -11,6 +11,10 @@ pub enum Event {
         peer: MemberId,
         up: bool,
     },
+    Bridge {
+        peer: MemberId,
+        up: bool,
+    },
     /// This node starts a round. `attempt` counts the rounds since it last heard a leader.
     Detected {
         round: Round,
@@ -29,6 +33,10 @@ pub enum Event {
         attempt: u32,
         aggregate: Aggregate,
     },
+    /// This node has polled everyone in reach, and they cannot elect a leader.
+    TooFew,
+    /// This node is empty no longer.
+    Remembers,
     Claiming(Term),
     Withdrew(Term, Withdrawal),
     Elected(Term),

@@ -10,9 +10,11 @@ mod election_timer;
 mod eligibility;
 mod event;
 mod pacer;
+mod poll;
 mod preemption;
 mod tracker;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use eligibility::Ineligibility;
@@ -20,17 +22,19 @@ pub use event::{Cause, Ending, Event, Withdrawal};
 pub use pacer::Pacer;
 pub use preemption::Preempt;
 
-use crate::config::MemberId;
+use crate::config::{MemberId, MemberSet, Members, Peer, PeerSet};
+use crate::election::Aggregate;
 use crate::lease::{Lease, LeaseEvent, Role};
 use crate::storage::DiskFault;
 use crate::timing::Timing;
 use crate::types::{Term, Time};
-use crate::wire::{Claim, Claimant, Purpose};
+use crate::wire::{Claim, Claimant, LeaseMessage, Purpose};
 use back_off::BackOff;
 use candidacy::{CHALLENGE_LEASES, Candidacy};
 use departure::Departure;
 use election_timer::ElectionTimer;
 use eligibility::Eligibility;
+use poll::{Answer, Poll, Verdict};
 use preemption::{KEEPS_PLACE, Preemption};
 use tracker::{KnownLeader, LeaderTracker};
 
@@ -63,6 +67,8 @@ pub enum Order {
     HasWork,
     /// An operator vouches for the node: it neither backs off nor stands aside any longer.
     ResetBackOff,
+    /// An operator vouches that the node, if it is empty, has forgotten nothing.
+    Bootstrap,
     /// Hand over if it leads, because the process is about to exit.
     Stop,
     /// The same for a few seconds only, while a whole cluster is being stopped.
@@ -88,7 +94,9 @@ pub struct Bid {
 pub struct Policy {
     me: MemberId,
     id: u64,
+    member_count: usize,
     timing: Timing,
+    remembers: bool,
     drained: bool,
     has_work: bool,
     tracker: LeaderTracker,
@@ -97,6 +105,7 @@ pub struct Policy {
     back_off: BackOff,
     preemption: Preemption,
     candidacy: Candidacy,
+    poll: Poll,
     pacer: Pacer,
     departure: Option<Departure>,
     pub round_wanted: Option<Cause>,
@@ -107,9 +116,11 @@ impl Policy {
     pub fn new(
         now: Time,
         me: Claimant,
+        members: Arc<Members>,
         timing: Timing,
         settings: PolicySettings,
         stored: PolicyState,
+        remembers: bool,
     ) -> Self {
         let PolicySettings { id, preempt, hold_down, round_time, healthy } = settings;
         // Long enough for another node to be elected meanwhile, even with no hold-down.
@@ -118,6 +129,8 @@ impl Policy {
             me: me.member,
             id,
             timing,
+            remembers,
+            member_count: members.count(),
             drained: stored.drained,
             has_work: false,
             tracker: LeaderTracker::new(now, timing.lease),
@@ -126,6 +139,7 @@ impl Policy {
             back_off: BackOff::new(now, stored.failures, first_back_off),
             preemption: Preemption::new(now, preempt, hold_down),
             candidacy: Candidacy::new(now, timing.lease),
+            poll: Poll::new(members, timing, me),
             pacer: Pacer::new(timing),
             departure: None,
             round_wanted: None,
@@ -154,6 +168,11 @@ impl Policy {
     pub fn leader(&self, now: Time, lease: &Lease) -> Option<(MemberId, Term)> {
         let own = lease.leadership(now).map(|leadership| (self.me, leadership.term));
         own.or(self.other_leader(now).map(|leader| (leader.claimant.member, leader.term)))
+    }
+
+    /// Who answered this node's last poll that found too few, and which of them are empty.
+    pub fn last_poll(&self) -> (&MemberSet, &MemberSet) {
+        (&self.poll.reached, &self.poll.empty)
     }
 
     pub fn last_leader(&self) -> Option<MemberId> {
@@ -187,12 +206,14 @@ impl Policy {
             self.challenge_at(lease),
             self.steady_at(lease),
             candidate_term(lease).map(|_| self.candidacy.gives_up_at()),
+            self.candidacy.stands_at,
             self.tracker.expiry(),
             self.eligibility.deadline(),
             self.back_off.until,
             self.departure.as_ref().and_then(|departure| departure.listens_until),
         ];
-        let always = self.timer.election_at().min(self.pacer.deadline(lease));
+        let always =
+            self.timer.election_at().min(self.pacer.deadline(lease)).min(self.poll.deadline());
         timers.into_iter().flatten().fold(always, Time::min)
     }
 
@@ -205,6 +226,10 @@ impl Policy {
             Order::ResetBackOff => {
                 self.eligibility.stand_aside(now, false);
                 self.back_off.reset(is_trying);
+            }
+            Order::Bootstrap => {
+                lease.bootstrap();
+                self.timer.note_change(now);
             }
             Order::Stop => {
                 // A node that is stopped in order is in no crash loop.
@@ -261,8 +286,44 @@ impl Policy {
         is_due
     }
 
-    pub(crate) fn link_up(&mut self, now: Time) {
+    pub(crate) fn set_peers(&mut self, up: PeerSet) {
+        self.poll.broadcast.set_peers(up);
+    }
+
+    pub(crate) fn receive_poll(&mut self, now: Time, from: Peer, message: LeaseMessage) {
+        self.poll.receive(now, from, message, self.poll_answer());
+    }
+
+    pub(crate) fn take_polls(&mut self) -> Vec<(Peer, LeaseMessage)> {
+        std::mem::take(&mut self.poll.broadcast.sends)
+    }
+
+    /// Turns a nominee into a candidate once that is due, and says whether it did.
+    pub(crate) fn stand_if_due(&mut self, now: Time, lease: &mut Lease) -> bool {
+        let verdict = self.poll.advance(now, self.id, self.poll_answer());
+        self.events.extend(matches!(verdict, Some(Verdict::TooFew)).then_some(Event::TooFew));
+        let has_waited = self.candidacy.stands_at.take_if(|at| now >= *at).is_some();
+        let stands = (has_waited || matches!(verdict, Some(Verdict::CanWin)))
+            && lease.role() == Role::Follower
+            && self.ineligibility().is_none();
+        if stands {
+            self.back_off.note_try(now);
+            self.candidacy.since = now;
+            lease.nominate();
+        }
+        stands
+    }
+
+    pub(crate) fn peer_up(&mut self, now: Time) {
         self.timer.note_change(now);
+        self.pacer.peer_up(now);
+    }
+
+    /// Bridges close for many reasons. Only that to a leader which has stepped down is news.
+    pub(crate) fn bridge_down(&mut self, peer: MemberId) {
+        if self.tracker.leader.is_none() && self.tracker.last_leader == Some(peer) {
+            self.link_down(peer, false, false, false);
+        }
     }
 
     /// A lost link is a reason to elect, never a proof of death: a leader that still renews stays.
@@ -284,21 +345,41 @@ impl Policy {
         self.timer.round_began(now);
     }
 
-    pub(crate) fn round_ended(&mut self, now: Time, nominee: Option<MemberId>, lease: &mut Lease) {
+    /// `best` is the best node of this piece of the mesh.
+    pub(crate) fn round_ended(
+        &mut self,
+        now: Time,
+        best: Option<MemberId>,
+        aggregate: Aggregate,
+        lease: &mut Lease,
+    ) {
+        let suffices = aggregate.suffices(self.member_count);
+        let nominee = best.filter(|_| suffices);
         self.timer.round_ended(now, nominee.is_some());
         self.tracker.watched = nominee.or(self.tracker.watched);
         if nominee != Some(self.me) {
             self.withdraw(Withdrawal::Outvoted, lease);
-        } else if !self.bid(now, lease).stands {
+        }
+        if best != Some(self.me) {
+            return;
+        }
+        if !self.bid(now, lease).stands {
             // It has become ineligible since it bid.
-            self.timer.call_election(now);
-        } else if lease.leadership(now).is_none() {
-            self.candidacy.preempting = self.may_challenge(now, lease);
-            if lease.role() == Role::Follower {
-                self.back_off.note_try(now);
-                self.candidacy.since = now;
+            return self.timer.call_election(now);
+        }
+        self.candidacy.preempting = self.may_challenge(now, lease);
+        if lease.role() == Role::Follower {
+            self.candidacy.since = now;
+            let may_be_outranked =
+                aggregate.bridged && (aggregate.voters as usize) < self.member_count;
+            let stands_at = now + self.timing.courtesy * may_be_outranked.into();
+            match suffices {
+                true => {
+                    self.candidacy.stands_at =
+                        Some(stands_at.min(self.candidacy.stands_at.unwrap_or(stands_at)))
+                }
+                false => self.poll.begin(now),
             }
-            lease.nominate();
         }
     }
 
@@ -323,6 +404,10 @@ impl Policy {
 
     /// Acts on the node's eligibility, and says whether it has changed.
     pub(crate) fn review(&mut self, now: Time, disk: Option<DiskFault>, lease: &mut Lease) -> bool {
+        if !self.remembers && lease.state().value().remembers {
+            self.remembers = true;
+            self.events.push(Event::Remembers);
+        }
         let backing_off = self.back_off.is_running(now);
         if !self.eligibility.update(now, self.drained, disk, backing_off) {
             return false;
@@ -366,6 +451,8 @@ impl Policy {
     }
 
     fn withdraw(&mut self, reason: Withdrawal, lease: &mut Lease) {
+        self.poll.end();
+        self.candidacy.stands_at = None;
         if let Some(term) = candidate_term(lease) {
             self.events.push(Event::Withdrew(term, reason));
             lease.release();
@@ -417,6 +504,10 @@ impl Policy {
 
     fn other_leader(&self, now: Time) -> Option<KnownLeader> {
         self.tracker.heard(now).filter(|leader| leader.claimant.member != self.me)
+    }
+
+    fn poll_answer(&self) -> Answer {
+        Answer { counts: !self.eligibility.stopping, empty: !self.remembers }
     }
 
     fn keeps_place(&self) -> bool {

@@ -11,13 +11,21 @@ pub struct Pacer {
     timing: Timing,
     last_wave: Time,
     next_wave: Time,
+    /// Whether the last wave has yet to win its quorum.
+    unanswered: bool,
     /// How long this node's renewals have lately taken to gather their quorum.
     usual: Duration,
 }
 
 impl Pacer {
     pub fn new(timing: Timing) -> Self {
-        Self { timing, last_wave: Time::NEVER, next_wave: Time::NEVER, usual: timing.overdue }
+        Self {
+            timing,
+            last_wave: Time::NEVER,
+            next_wave: Time::NEVER,
+            unanswered: false,
+            usual: timing.overdue,
+        }
     }
 
     pub fn observe(&mut self, now: Time, event: LeaseEvent, lease: &Lease) {
@@ -32,10 +40,17 @@ impl Pacer {
             LeaseEvent::Renewed(sent) => {
                 self.usual = (self.usual * 3 + (now - sent)) / 4;
                 if sent == self.last_wave {
-                    self.next_wave = sent + self.timing.renew;
+                    (self.next_wave, self.unanswered) = (sent + self.timing.renew, false);
                 }
             }
             _ => {}
+        }
+    }
+
+    /// A new connection may be what the leader's last wave lacked, and its lease may be nearly over.
+    pub fn peer_up(&mut self, now: Time) {
+        if self.unanswered {
+            self.next_wave = now;
         }
     }
 
@@ -48,7 +63,7 @@ impl Pacer {
         let Timing { renew, overdue, .. } = self.timing;
         let leads = matches!(lease.role(), Role::Leader(_));
         let pause = if leads { renew.min(self.usual + overdue) } else { renew };
-        (self.last_wave, self.next_wave) = (now, now + pause);
+        (self.last_wave, self.next_wave, self.unanswered) = (now, now + pause, leads);
         true
     }
 

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use super::text::{FileError, without_bom};
-use crate::mesh::{MAX_NODES, MIN_NODES};
+use crate::mesh::MAX_NODES;
 
 /// The longest DNS name.
 const MAX_HOST_BYTES: usize = 253;
@@ -129,12 +129,10 @@ pub fn parse_hosts(text: &str, default_port: u16) -> Result<Vec<Address>, FileEr
         }
         hosts.push(address);
     }
-    if hosts.len() < MIN_NODES {
-        return Err(FileError {
-            line: text.lines().count().max(1),
-            problem: format!("there are {} hosts, and a mesh needs {MIN_NODES}", hosts.len()),
-            remedy: "add hosts, or list some twice with different ports".into(),
-        });
+    if hosts.is_empty() {
+        let (problem, remedy) =
+            ("it lists no host".into(), "write one host or host:port a line".into());
+        return Err(FileError { line: 1, problem, remedy });
     }
     Ok(hosts)
 }

@@ -13,7 +13,7 @@ use crate::mesh::{Mesh, Position};
 use crate::policy::Preempt;
 use crate::random::Random;
 
-/// How IDs are dealt out. Leaders die in order of ID, so rows keep the survivors connected.
+/// How IDs are dealt out. Leaders die in order of ID, so rows leave the survivors no need of bridges.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum IdOrder {
     #[default]

@@ -16,7 +16,7 @@ use super::model::{
 };
 use super::size;
 use super::text::{FileError, without_bom};
-use crate::mesh::{MAX_NODES, MAX_SIZE, MIN_NODES, Mesh, Position};
+use crate::mesh::{MAX_NODES, MAX_SIZE, Mesh, Position};
 use crate::policy::Preempt;
 use crate::timing::MAX_SPAN;
 use crate::types::MAX_COUNTER;
@@ -189,9 +189,8 @@ fn parse_nodes(text: &str, top: &Table, empty: &Mesh) -> Result<Vec<(usize, Node
         nodes.push((table.at, node));
     }
     let at = nodes.last().map_or(0, |(at, _)| *at);
-    if nodes.len() < MIN_NODES {
-        let problem = format!("there are {} nodes, and a mesh needs {MIN_NODES}", nodes.len());
-        return fault(at, problem, "add [[node]] tables, or run hmctl generate");
+    if nodes.is_empty() {
+        return fault(at, "there is no node", "add [[node]] tables, or run hmctl generate");
     }
     if nodes.iter().all(|(_, node)| node.id == 0) {
         return fault(at, "every ID is 0, so no node could lead", "give some node a higher ID");

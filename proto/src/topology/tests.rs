@@ -80,7 +80,7 @@ fn a_mesh_that_cannot_work_is_refused() {
         change(&mut topology.nodes);
         topology.to_string().parse::<Topology>().unwrap_err().problem
     };
-    assert!(refusal(|nodes| nodes.truncate(5)).contains("needs 6"));
+    assert!(refusal(|nodes| nodes.clear()).contains("no node"));
     assert!(refusal(|nodes| nodes.retain(|n| n.position.2 != 0)).contains("disconnected"));
     assert!(refusal(|nodes| nodes.iter_mut().for_each(|n| n.id = 0)).contains("every ID is 0"));
 }
@@ -110,7 +110,8 @@ fn hosts_files_take_comments_ports_and_ipv6() {
     let expected =
         ["a.example:7400", "b:1", "10.0.0.1:7400", "[::4]:7400", "[::2]:7400", "[::3]:9"];
     assert_eq!(hosts, expected);
-    for (bad, line) in [("a\nA\n", 2), ("a\n\nb c\n", 3), ("a:0\n", 1), ("a,b\n", 1), ("a\nb\n", 2)]
+    for (bad, line) in
+        [("a\nA\n", 2), ("a\n\nb c\n", 3), ("a:0\n", 1), ("a,b\n", 1), ("# a\n\n", 1)]
     {
         assert_eq!(parse_hosts(bad, 7400).unwrap_err().line, line, "{bad:?}");
     }

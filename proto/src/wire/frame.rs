@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lease::LeaseMessage;
 use crate::election::ElectionMessage;
-use crate::types::Round;
+use crate::types::{Round, Term};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Frame {
@@ -12,7 +12,16 @@ pub struct Frame {
     pub round: Round,
     /// Whether the sender has heard the receiver lately. A link is up only while both have.
     pub hears_you: bool,
+    /// The newest renewal that has lately reached the sender without crossing a bridge.
+    pub anchor: Option<Mark>,
     pub message: Message,
+}
+
+/// Names one renewal. Later ones are higher.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mark {
+    pub term: Term,
+    pub seq: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,4 +30,10 @@ pub enum Message {
     Beat,
     Election(ElectionMessage),
     Lease(LeaseMessage),
+    /// A claim or tally that only asks whether a real one could win.
+    Poll(LeaseMessage),
+    /// Over a bridge: hold this round in your piece of the mesh too. It may `challenge` a leader.
+    Summon {
+        challenge: bool,
+    },
 }

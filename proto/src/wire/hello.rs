@@ -7,7 +7,7 @@ use crate::config::{MemberId, Parameters};
 use crate::types::BootId;
 
 /// Raised with every change to a message that an older program would misread.
-pub const WIRE_VERSION: u32 = 1;
+pub const WIRE_VERSION: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hello {
@@ -20,6 +20,20 @@ pub struct Body {
     pub parameters: Parameters,
     /// `None` from `hmctl`.
     pub node: Option<(MemberId, BootId)>,
+    /// It means nothing from the end that was dialled.
+    pub intent: Intent,
+}
+
+/// Why a connection was dialled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Intent {
+    /// To stay: a link, a standing bridge, or `hmctl`'s session.
+    #[default]
+    Stay,
+    /// To ask for a bridge. It ends with the answer.
+    Knock,
+    /// To be the bridge that was asked for.
+    CallBack,
 }
 
 #[derive(Debug, thiserror::Error)]

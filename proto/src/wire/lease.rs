@@ -1,5 +1,6 @@
 //! The lease's messages.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -9,9 +10,9 @@ use crate::timing::MAX_SPAN;
 use crate::types::{BootId, Invalid, MAX_COUNTER, Term};
 
 /// A member *in one of its lives*. A restarted node is a stranger to the promises made to it before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Claimant {
-    /// Format 1 of the state file calls it this.
+    /// The state file calls it this.
     #[serde(rename = "position")]
     pub member: MemberId,
     pub boot: BootId,
@@ -49,6 +50,11 @@ pub struct Claim {
     pub purpose: Purpose,
 }
 
+/// Empty members that have granted, each in the life that did. A tally brings them to the leader,
+/// and its next renewal names them. One message holds [`MAX_LEARNERS`]; the rest wait for a later wave.
+pub type Learners = BTreeSet<Claimant>;
+pub const MAX_LEARNERS: usize = 1024;
+
 /// Why some nodes did not grant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Refusal {
@@ -72,6 +78,9 @@ impl Refusal {
 pub struct Tally {
     pub wave: WaveId,
     pub granted: MemberSet,
+    /// Those of them that were empty when they granted.
+    pub empty: MemberSet,
+    pub learners: Learners,
     pub refusal: Refusal,
     /// False while the sender still expects more.
     pub settled: bool,
@@ -92,7 +101,7 @@ impl Release {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum LeaseMessage {
-    Claim(Claim),
+    Claim(Claim, Learners),
     Tally(Tally),
     Release(Release),
 }
@@ -100,10 +109,17 @@ pub enum LeaseMessage {
 impl LeaseMessage {
     pub fn validate(&self, members: &Members) -> Result<(), Invalid> {
         let (claimant, term) = match self {
-            Self::Claim(claim) => (claim.wave.claimant, claim.wave.term),
+            Self::Claim(claim, learners) => {
+                Invalid::unless(learners.len() <= MAX_LEARNERS, "too many empty members")?;
+                (claim.wave.claimant, claim.wave.term)
+            }
             Self::Release(release) => (release.claimant, release.term),
             Self::Tally(tally) => {
                 Invalid::unless(members.covers(&tally.granted), "a grant from a stranger")?;
+                Invalid::unless(
+                    tally.granted.covers(&tally.empty),
+                    "an empty member with no grant",
+                )?;
                 Invalid::unless(tally.refusal.wait <= Some(MAX_SPAN), "an endless promise")?;
                 (tally.wave.claimant, tally.refusal.term.unwrap_or_default())
             }

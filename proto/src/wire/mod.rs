@@ -5,6 +5,8 @@ mod frame;
 mod hello;
 mod lease;
 
-pub use frame::{Frame, Message};
-pub use hello::{BadHello, Body, Hello, WIRE_VERSION};
-pub use lease::{Claim, Claimant, LeaseMessage, Purpose, Refusal, Release, Tally, WaveId};
+pub use frame::{Frame, Mark, Message};
+pub use hello::{BadHello, Body, Hello, Intent, WIRE_VERSION};
+pub use lease::{
+    Claim, Claimant, Learners, LeaseMessage, MAX_LEARNERS, Purpose, Refusal, Release, Tally, WaveId,
+};

@@ -141,7 +141,7 @@ async fn election(State(shared): State<Arc<Shared>>) -> Json<Value> {
         absent[index] = false;
         replay.detectors.extend(record.detector.then_some(from));
         let nominee =
-            record.outcome.and_then(|outcome| outcome.nominee(topology.settings.mesh.quorum()));
+            record.outcome.and_then(|outcome| outcome.nominee(topology.settings.mesh.count()));
         replay.nominee = nominee.map(|rank| rank.position).or(replay.nominee);
         let sent = record.hops.iter();
         replay.messages.extend(sent.map(|h| Sent {

@@ -18,7 +18,7 @@ use crate::compose::{Compose, Container, FILE, IMAGE, MARK, SECRETS, share_files
 use crate::duties::Duties;
 use crate::failure::refuse;
 use crate::folder::Folder;
-use crate::view::warn;
+use crate::view::{plural, warn};
 
 /// A Linux bridge has 1,024 ports, of which one is reserved.
 const MAX_CONTAINERS: usize = 1023;
@@ -68,7 +68,12 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
         warn(format!("Docker's bridge takes {MAX_CONTAINERS} containers; use an overlay network"));
     }
     warn_if_bare(&args.image, &args.duties);
-    println!("Wrote {}: {} containers of {}", path.display(), topology.nodes.len(), args.image);
+    println!(
+        "Wrote {}: {} of {}",
+        path.display(),
+        plural(topology.nodes.len(), "container"),
+        args.image
+    );
     println!("Start them with `hmctl up`, or with `docker compose up -d` in that folder");
     Ok(())
 }

@@ -13,7 +13,7 @@ use crate::compose::IMAGE;
 use crate::duties::Duties;
 use crate::failure::refuse;
 use crate::folder::{Folder, PRIVATE, PUBLIC, write_file};
-use crate::view::warn;
+use crate::view::{plural, warn};
 
 /// What a ConfigMap holds.
 const MAX_TOPOLOGY_BYTES: usize = 1 << 20;
@@ -118,7 +118,12 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
         warn(format!("{IMAGE} is never pulled; load it onto every machine, or give an --image"));
     }
     warn_if_bare(&args.image, &args.duties);
-    println!("Wrote {}: {} pods of {}", root.display(), cluster.topology.nodes.len(), args.image);
+    println!(
+        "Wrote {}: {} of {}",
+        root.display(),
+        plural(cluster.topology.nodes.len(), "pod"),
+        args.image
+    );
     println!("Apply that folder with `kubectl apply -f`");
     Ok(())
 }

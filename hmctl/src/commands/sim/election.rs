@@ -53,7 +53,7 @@ fn write_page(
     outcome: Outcome,
 ) -> Result<()> {
     let replay = Replay {
-        nominee: outcome.aggregate.nominee(scenario.mesh.quorum()).map(|nominee| nominee.position),
+        nominee: outcome.aggregate.nominee(scenario.mesh.count()).map(|nominee| nominee.position),
         messages: outcome.trace,
         detectors: scenario.detectors,
         absent: scenario.dead.into_iter().collect(),
@@ -121,7 +121,7 @@ fn name(topology: &Topology, position: Position) -> &str {
 }
 
 fn to_json(topology: &Topology, outcome: &Outcome, trace: bool) -> Value {
-    let nominee = outcome.aggregate.nominee(topology.settings.mesh.quorum());
+    let nominee = outcome.aggregate.nominee(topology.settings.mesh.count());
     let mut result = json!({
         "leader": nominee.map(|nominee| name(topology, nominee.position)),
         "steps": outcome.steps,
@@ -182,13 +182,13 @@ fn describe(topology: &Topology, scenario: &Scenario, outcome: &Outcome, trace: 
     print!("{}", table(header, rows.chain([total])));
 
     let (reached, steps) = (plural(outcome.aggregate.voters as usize, "node"), outcome.steps);
-    match outcome.aggregate.nominee(mesh.quorum()) {
+    match outcome.aggregate.nominee(mesh.count()) {
         Some(nominee) => println!(
             "\n{} is elected by {reached} in {steps} steps.",
             name(topology, nominee.position)
         ),
         None => println!(
-            "\nNo leader: in {steps} steps it reached {reached}, and a majority is {}.",
+            "\nNo leader: in {steps} steps it reached {reached}, and a majority is {}. Real nodes would go on to poll over bridges.",
             mesh.quorum()
         ),
     }

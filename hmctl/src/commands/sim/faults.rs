@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anstream::{print, println};
 use anyhow::{Result, bail};
-use hm_proto::mesh::MIN_NODES;
 use hm_sim::Violation;
 use hm_sim::campaign::{self, Choices, Report};
 use hm_sim::search::{Bounds, SEARCHES, search};
@@ -61,8 +60,8 @@ pub fn campaign(args: &Args) -> Result<()> {
         algorithm: args.shape.algorithm,
         trace: args.trace,
     };
-    if choices.mesh.as_ref().is_some_and(|mesh| !(MIN_NODES..=MAX_NODES).contains(&mesh.count())) {
-        refuse!("a campaign runs on {MIN_NODES} to {MAX_NODES} nodes; choose another size");
+    if choices.mesh.as_ref().is_some_and(|mesh| mesh.count() > MAX_NODES) {
+        refuse!("a campaign runs on up to {MAX_NODES} nodes; choose another size");
     }
     let count = args.seeds.unwrap_or(if args.shape.seed.is_some() || args.trace {
         1

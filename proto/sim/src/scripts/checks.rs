@@ -9,7 +9,8 @@ use hm_proto::random::Random;
 use hm_proto::topology::Settings;
 use hm_proto::types::{BootId, MAX_COUNTER, Round, Term, Time};
 use hm_proto::wire::{
-    Claim, Claimant, Frame, LeaseMessage, Message, Purpose, Refusal, Release, Tally, WaveId, codec,
+    Claim, Claimant, Frame, LeaseMessage, Mark, Message, Purpose, Refusal, Release, Tally, WaveId,
+    codec,
 };
 
 use crate::campaign::{self, Choices};
@@ -59,7 +60,10 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
         0 => {
             let purpose =
                 random.pick(&[Purpose::First, Purpose::Preempt, Purpose::Renew, Purpose::Leaving]);
-            Message::Lease(LeaseMessage::Claim(Claim { wave, priority: rank.id, purpose }))
+            Message::Lease(LeaseMessage::Claim(
+                Claim { wave, priority: rank.id, purpose },
+                [claimant].into(),
+            ))
         }
         1 => {
             let mut granted = MemberSet::default();
@@ -68,6 +72,8 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
                 .for_each(|p| granted.insert(mesh.slot(p)));
             Message::Lease(LeaseMessage::Tally(Tally {
                 wave,
+                empty: granted.clone(),
+                learners: [claimant].into(),
                 granted,
                 refusal: Refusal::default(),
                 settled: true,
@@ -75,14 +81,24 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
         }
         2 => Message::Lease(LeaseMessage::Release(Release { claimant, term })),
         _ => {
-            let own = Aggregate { best: Some(rank), voters: 11 };
+            let own = Aggregate { best: Some(rank), voters: 11, ..Aggregate::default() };
             let input = LocalInput { up: mesh.links(position), own, may_challenge: true };
             let mut elector = Elector::new(mesh, settings.plan(), rank);
             let mut sends = elector.detect(Time::default(), input, None, false).sends;
             Message::Election(sends.remove(random.below(sends.len())).1)
         }
     };
-    Frame { round: Round(random.below(3) as u64), hears_you: true, message }
+    let message = match message {
+        Message::Lease(message) if random.chance(25) => Message::Poll(message),
+        _ if random.chance(5) => Message::Summon { challenge: random.chance(50) },
+        message => message,
+    };
+    Frame {
+        round: Round(random.below(3) as u64),
+        hears_you: true,
+        anchor: random.chance(50).then_some(Mark { term, seq: 1 }),
+        message,
+    }
 }
 
 #[test]

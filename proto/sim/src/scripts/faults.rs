@@ -31,7 +31,7 @@ fn late_grants_make_no_leader() -> Outcome {
     world.kill(TOP);
     world.run(LEASE / 10)?;
     assert!(world.node(0).unwrap().disk_state().hard.term > world.terms()[0].term);
-    world.neighbours(NEXT).into_iter().for_each(|peer| world.delay(peer, NEXT, LEASE * 3 / 2));
+    (0..=TOP).for_each(|peer| world.delay(peer, NEXT, LEASE * 3 / 2));
     world.run(LEASE * 10)?;
     assert!(world.terms().iter().all(|it| it.node != NEXT));
     expect_leader(&mut world, NEXT - 1, LEASE)
@@ -42,7 +42,7 @@ fn an_old_claim_is_not_revived_when_every_link_comes_back() -> Outcome {
     for seed in 0..20 {
         let mut world = settled(Setup::new(Mesh::whole(2), seed))?;
         let (mut links, mut random) = (world.links(), Random::new(seed));
-        links.iter().for_each(|&(node, peer)| world.cut(node, peer, true));
+        (0..=TOP).for_each(|node| world.partition(|other| other == node, true));
         world.run(LEASE + random.span(LEASE * 4))?;
         assert_eq!(world.leader(), None);
         random.shuffle(&mut links);
@@ -50,6 +50,7 @@ fn an_old_claim_is_not_revived_when_every_link_comes_back() -> Outcome {
             world.cut(node, peer, false);
             world.run(random.span(LEASE / 5))?;
         }
+        (0..=TOP).for_each(|node| world.partition(|other| other == node, false));
         expect_leader(&mut world, TOP, HOLD_DOWN * 2)?;
         assert!(world.leader().unwrap().term > world.terms()[0].term);
     }
@@ -127,10 +128,8 @@ fn one_way_faults_in_quick_succession_keep_the_leader() -> Outcome {
 #[test]
 fn a_leader_that_is_heard_but_hears_too_few_gives_up() -> Outcome {
     let mut world = cluster(2)?;
-    for (node, peer) in world.links() {
-        if (node < 19) != (peer < 19) {
-            world.block(node.min(peer), node.max(peer), true);
-        }
+    for from in 0..19 {
+        (19..=TOP).for_each(|to| world.block(from, to, true));
     }
     expect_leader(&mut world, 18, LEASE * 2)?;
     undisturbed(&mut world, |world| world.run(HOLD_DOWN * 3))
@@ -140,7 +139,7 @@ fn a_leader_that_is_heard_but_hears_too_few_gives_up() -> Outcome {
 fn a_top_node_that_only_hears_or_only_speaks_stays_out() -> Outcome {
     for only_speaks in [true, false] {
         let mut world = cluster(2)?;
-        for peer in world.neighbours(TOP) {
+        for peer in 0..TOP {
             let (from, to) = if only_speaks { (peer, TOP) } else { (TOP, peer) };
             world.block(from, to, true);
         }
@@ -152,7 +151,10 @@ fn a_top_node_that_only_hears_or_only_speaks_stays_out() -> Outcome {
 
 #[test]
 fn a_half_open_connection_goes_down_on_time_and_is_replaced() -> Outcome {
-    let links_up = |world: &World| world.node(1).unwrap().peers().up().iter().count();
+    let links_up = |world: &crate::Cluster| {
+        let peers = world.node(1).unwrap().peers();
+        peers.up().iter().count() - peers.bridges().count()
+    };
     undisturbed(&mut cluster(2)?, |world| {
         world.cut_power(0);
         world.run(LEASE / 10)?;
@@ -263,7 +265,10 @@ fn wiping_the_majority_during_a_lease_gives_no_second_leader() -> Outcome {
         world.wipe(node);
         world.start(node);
     }
-    expect_leader(&mut world, NEXT, LEASE * 2)
+    world.run(LEASE * 5)?;
+    assert_eq!(world.leader(), None);
+    world.start(TOP);
+    expect_leader(&mut world, TOP, LEASE * 2)
 }
 
 #[test]
@@ -314,7 +319,7 @@ fn a_link_slower_than_the_lease_does_not_keep_a_dead_leader_alive() -> Outcome {
 #[test]
 fn a_nominee_too_slow_to_win_gives_way() -> Outcome {
     let mut world = cluster(2)?;
-    world.neighbours(TOP).into_iter().for_each(|peer| world.delay(peer, TOP, LEASE * 8 / 10));
+    (0..TOP).for_each(|peer| world.delay(peer, TOP, LEASE * 8 / 10));
     expect_leader(&mut world, NEXT, LEASE * 30)
 }
 
@@ -414,7 +419,7 @@ fn a_leader_whose_job_was_killed_at_its_deadline_steps_down_though_the_lease_is_
     let mut world = with_job(Duration::ZERO)?;
     let before = world.leader().unwrap();
     world.freeze(TOP);
-    world.run(before.until.earlier_by(LEASE / 11) - world.now())?;
+    world.run_to(before.until.earlier_by(LEASE / 11))?;
     world.start(TOP);
     world.run_until(LEASE, "a new job", |world| world.counts.jobs == 2)?;
     assert!(world.leader().unwrap().term > before.term);

@@ -1,30 +1,34 @@
 //! Each rule of the lease, with the schedule that breaks the simpler rule in its place.
 //! `tests/mutants/run` takes each rule out, to see that its script then fails.
 
+use hm_proto::config::MemberSet;
 use hm_proto::election::{Aggregate, ElectionMessage};
-use hm_proto::lease::HardState;
+use hm_proto::policy::Order;
 use hm_proto::types::{Round, Term};
-use hm_proto::wire::{Frame, LeaseMessage, Message};
+use hm_proto::wire::{Frame, LeaseMessage, Message, Tally};
 
 use super::helpers::*;
 use crate::World;
 use crate::clock::Clock;
-use crate::harness::{self, Harness, Packet};
+use crate::harness::{self, Harness, Packet, founded};
 
 const A: usize = 0;
 const B: usize = 1;
 const C: usize = 2;
 
 fn row(drifts: &[i32]) -> Harness {
-    Harness::new(drifts.iter().map(|&drift| (drift, HardState::default())))
+    Harness::new(drifts.iter().map(|&drift| (drift, founded())))
 }
 
 /// Tells a node, as if from a neighbour, that a new round has nominated it.
 fn forge_announcement(world: &mut World, index: usize) {
-    let aggregate =
-        Aggregate { best: Some(world.setup().ranks[index]), voters: world.count() as u32 };
+    let aggregate = Aggregate {
+        best: Some(world.setup().ranks[index]),
+        voters: world.count() as u32,
+        ..Aggregate::default()
+    };
     let message = Message::Election(ElectionMessage::Announce { aggregate, step: 0 });
-    let frame = Frame { round: Round(1000), hears_you: true, message };
+    let frame = Frame { round: Round(1000), hears_you: true, anchor: None, message };
     world.call(index, |node, now| {
         let from = node.peers().member(node.peers().up().iter().next().unwrap());
         node.receive(now, from, frame).unwrap();
@@ -204,21 +208,22 @@ fn overlapping_waves_are_each_flooded_once() -> Outcome {
 
 #[test]
 fn two_candidates_with_half_each_do_not_keep_them_for_ever() -> Outcome {
-    // Each half has a nominee of its own, as changing damage can bring about, and no majority.
+    // Each half has a nominee of its own, as changing damage can bring about. Their claims take so
+    // long to cross that each has its own half's promises first.
     let mut world = cluster(1)?;
-    let lower = |node: usize| node < 3;
-    world.partition(lower, true);
+    world.order(5, Order::Drain(true));
     world.run(LEASE * 3)?;
-    forge_announcement(&mut world, 2);
-    forge_announcement(&mut world, 5);
-    world.run(LEASE / 4)?;
-    assert_eq!(world.leader(), None);
-    world.partition(lower, false);
-    // The next wave must settle it, before the new link brings another round.
-    let linked =
-        |world: &World| [0, 2].map(|it| world.node(it).unwrap().peers().up().iter().count());
-    world.run_until(LEASE, "a link", |world| linked(world).contains(&2))?;
-    expect_leader(&mut world, 5, LEASE / 5)
+    (0..5).for_each(|node| world.order(node, Order::Drain(true)));
+    world.run(LEASE)?;
+    for (one, other) in world.links().into_iter().filter(|&(a, b)| (a < 3) != (b < 3)) {
+        world.delay(one, other, LEASE / 20);
+        world.delay(other, one, LEASE / 20);
+    }
+    for node in [1, 4] {
+        world.order(node, Order::Drain(false));
+        forge_announcement(&mut world, node);
+    }
+    expect_leader(&mut world, 4, LEASE / 2)
 }
 
 #[test]
@@ -281,6 +286,111 @@ fn a_grant_waits_for_the_disk() -> Outcome {
     harness.now = harness.now + harness::LEASE * 2;
     harness.in_flight.clear();
     elect(&mut harness, C, &[B, C])?;
+    assert_leads(&harness, C);
+    Ok(())
+}
+
+/// Past the wait that follows its start.
+fn wipe(harness: &mut Harness, node: usize) -> Outcome {
+    harness.wipe(node)?;
+    harness.now = harness.now + harness::LEASE * 11 / 10;
+    harness.in_flight.clear();
+    Ok(())
+}
+
+fn remembers(harness: &Harness, node: usize) -> bool {
+    harness.nodes[node].lease.state().value().remembers
+}
+
+#[test]
+fn an_empty_nodes_grant_does_not_repeat_a_term() -> Outcome {
+    let mut harness = row(&[0; 3]);
+    elect(&mut harness, A, &[A, B])?;
+    wipe(&mut harness, B)?;
+    elect(&mut harness, C, &[B, C])?;
+    assert_eq!(harness.leader(), None);
+    // With the one that remembers there is a leader, and the empty node learns from it.
+    harness.now = harness.now + harness::LEASE / 4;
+    exchange(&mut harness, &[A, B, C])?;
+    assert_leads(&harness, C);
+    assert!(remembers(&harness, B));
+    Ok(())
+}
+
+#[test]
+fn a_new_cluster_needs_every_member_or_the_operators_word() -> Outcome {
+    for bootstrap in [false, true] {
+        let mut harness = Harness::new([(0, Default::default()); 3]);
+        elect(&mut harness, A, &[A, B])?;
+        assert_eq!(harness.leader(), None);
+        let present: &[usize] = if bootstrap { &[A, B] } else { &[A, B, C] };
+        if bootstrap {
+            present.iter().for_each(|&node| harness.nodes[node].lease.bootstrap());
+        }
+        harness.now = harness.now + harness::LEASE / 4;
+        exchange(&mut harness, present)?;
+        assert_leads(&harness, A);
+        assert!(present.iter().all(|&node| remembers(&harness, node)));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_late_renewal_that_names_an_earlier_life_teaches_nothing() -> Outcome {
+    let mut harness = row(&[0; 3]);
+    wipe(&mut harness, B)?;
+    // The renewal that names B is held up, but the next one gets through.
+    harness.nominate(C)?;
+    let names_nobody = |packet: &Packet| !matches!(&packet.message, LeaseMessage::Claim(_, named) if !named.is_empty());
+    harness.exchange(&[A, B, C], None, names_nobody)?;
+    let late = hold(&mut harness, |packet| !names_nobody(packet));
+    for _ in 0..2 {
+        harness.now = harness.now + harness::LEASE / 4;
+        exchange(&mut harness, &[A, B, C])?;
+    }
+    harness.now = harness.now + harness::LEASE * 2;
+    elect(&mut harness, A, &[A, B])?;
+    assert_leads(&harness, A);
+    wipe(&mut harness, B)?;
+    deliver(&mut harness, late)?;
+    harness.in_flight.clear();
+    harness.restart(C)?;
+    harness.now = harness.now + harness::LEASE * 2;
+    // C has seen only its own first term, so it asks for the one that A has used.
+    elect(&mut harness, C, &[B, C])
+}
+
+#[test]
+fn an_empty_node_does_not_keep_the_leaders_term_for_a_rival() -> Outcome {
+    let mut harness = row(&[0; 3]);
+    elect(&mut harness, A, &[A, B])?;
+    harness.in_flight.clear();
+    harness.wipe(B)?;
+    // B stores term 1 as C's, while A leads with it.
+    harness.keep_only_link(B, C);
+    elect(&mut harness, C, &[B, C])?;
+    harness.keep_only_link(B, A);
+    harness.in_flight.clear();
+    // A's lease would end before B may grant, so it is lent the grant that C might have given.
+    for _ in 0..6 {
+        harness.now = harness.now + harness::LEASE / 5;
+        harness.tick(A)?;
+        let claims = std::mem::take(&mut harness.in_flight);
+        for Packet { message, .. } in &claims {
+            let LeaseMessage::Claim(claim, _) = message else { continue };
+            let (mut granted, empty, learners, refusal) = <(MemberSet, _, _, _)>::default();
+            granted.insert(C);
+            let tally =
+                Tally { wave: claim.wave, granted, empty, learners, refusal, settled: false };
+            harness.deliver(Packet { from: B, to: A, message: LeaseMessage::Tally(tally) })?;
+        }
+        harness.in_flight.extend(claims);
+        harness.exchange_now(&[A, B], None, |_| true)?;
+    }
+    assert!(remembers(&harness, B));
+    harness.now = harness.now + harness::LEASE * 2;
+    harness.keep_only_link(B, C);
+    exchange(&mut harness, &[B, C])?;
     assert_leads(&harness, C);
     Ok(())
 }

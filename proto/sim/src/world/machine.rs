@@ -24,6 +24,8 @@ pub(super) struct Machine {
     /// `None` while the daemon is not running.
     pub node: Option<StateMachine>,
     pub frozen: bool,
+    /// Without power, not even a refusal comes from it.
+    pub powered: bool,
     pub clock: Clock,
     pub stored: DiskState,
     pub disk: Disk,
@@ -32,6 +34,9 @@ pub(super) struct Machine {
     /// The last term for which this daemon started the job.
     pub job_term: Option<Term>,
     pub timer: Time,
+    /// Until when it dials its silent links often, and since when it has had too many peers.
+    pub hurries_until: Time,
+    pub crowded_since: Option<Time>,
     /// When a fault of this machine last began or ended.
     pub disturbed: Option<Time>,
 }
@@ -43,12 +48,15 @@ impl Machine {
             member,
             node: None,
             frozen: false,
+            powered: true,
             clock,
             stored: DiskState::default(),
             disk: Disk::Sound,
             writing: None,
             job_term: None,
             timer: Time::NEVER,
+            hurries_until: Time::default(),
+            crowded_since: None,
             disturbed: None,
         }
     }

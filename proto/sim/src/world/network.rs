@@ -15,6 +15,8 @@ pub(super) struct Path {
     /// A fault's delay, and one that is always there. Both are on top of the world's hop time.
     pub delay: Duration,
     pub latency: Duration,
+    /// Until when it has had a fault's delay.
+    pub delayed_until: Option<Time>,
     /// When a fault on it last began or ended.
     pub disturbed: Option<Time>,
 }
@@ -42,6 +44,10 @@ impl Network {
     pub fn new(machines: usize) -> Self {
         let sockets = std::iter::repeat_with(Vec::new).take(machines).collect();
         Self { paths: vec![Path::default(); machines * machines], sockets, connections: 0 }
+    }
+
+    pub fn paths(&self) -> &[Path] {
+        &self.paths
     }
 
     pub fn path(&self, from: usize, to: usize) -> &Path {

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use hm_proto::config::Members;
 use hm_proto::mesh::{Edge, Position};
 use hm_proto::policy::{Ending, Event, Ineligibility};
 use hm_proto::types::Time;
 
 use super::machine::{Disk, Machine};
-use super::network::Network;
+use super::network::{Network, Path};
 use super::setup::Setup;
 use crate::invariants::{InvariantChecker, Violation};
 
@@ -25,7 +26,7 @@ pub struct Promises<'a> {
 }
 
 impl Promises<'_> {
-    /// The node that should lead if nothing more goes wrong: the highest in the connected majority
+    /// The node that should lead if nothing more goes wrong: the highest of the electorate
     /// that is eligible, or will be once it has backed off.
     pub fn rightful_leader(&self) -> Option<usize> {
         let willing = |&index: &usize| match self.ineligibility(index) {
@@ -35,17 +36,17 @@ impl Promises<'_> {
             }
             Some(_) => false,
         };
-        let group = self.majority(Duration::ZERO, None)?;
+        let group = self.electorate()?;
         group.into_iter().filter(willing).max_by_key(|&index| self.setup.ranks[index])
     }
 
-    /// Whether there is a connected majority with a node that is eligible now.
+    /// Whether there is an electorate with a node that is eligible now.
     pub fn could_elect(&self) -> bool {
-        let group = self.majority(Duration::ZERO, None).unwrap_or_default();
+        let group = self.electorate().unwrap_or_default();
         group.into_iter().any(|index| self.ineligibility(index).is_none())
     }
 
-    /// The leader, if every node of the connected majority knows it and its term.
+    /// The leader, if every node of the reachable majority knows it and its term.
     pub fn agreed_leader(&self) -> Option<usize> {
         let leader = self.checker.leader(self.now)?;
         let agrees = |&index: &usize| {
@@ -53,8 +54,7 @@ impl Promises<'_> {
             let named = node.as_ref().and_then(|node| node.leader(clock.read(self.now)));
             named == Some((leader.claimant.member, leader.term))
         };
-        let group = self.majority(Duration::ZERO, None)?;
-        (group.contains(&leader.node) && group.iter().all(agrees)).then_some(leader.node)
+        self.reachable_majority()?.iter().all(agrees).then_some(leader.node)
     }
 
     /// `last_upheaval` is when a link last came up, eligibility changed or a leader was preempted.
@@ -69,7 +69,13 @@ impl Promises<'_> {
             |without| self.majority(recovery, without).filter(|it| it.contains(&index));
         match event {
             Event::SteppedDown(_, Ending::Expired) => {
-                calm_group(None).map(|_| Violation::Unseated(index))
+                // A peer whose replies are late still hears each wave first if every other way is
+                // slow, and then holds up the tallies of all who hear it from there.
+                let is_late =
+                    |path: &Path| path.delayed_until.is_some_and(|at| at + recovery > self.now);
+                let is_excused =
+                    !self.setup.slow_links.is_zero() && self.network.paths().iter().any(is_late);
+                calm_group(None).filter(|_| !is_excused).map(|_| Violation::Unseated(index))
             }
             // An election cannot see a node that returned, or became eligible, after it had passed.
             Event::Elected(_) if self.now >= last_upheaval + recovery => {
@@ -85,11 +91,39 @@ impl Promises<'_> {
         }
     }
 
+    /// A majority of running nodes that can all reach each other, wherever they are in the mesh.
+    /// Those with the most bad paths are left out first, so it is not always the largest.
+    pub fn reachable_majority(&self) -> Option<Vec<usize>> {
+        let count = self.setup.ranks.len();
+        let mut group: Vec<usize> =
+            (0..count).filter(|&it| self.machines[it].is_running()).collect();
+        let is_bad = |a, b| {
+            let paths = [self.network.path(a, b), self.network.path(b, a)];
+            paths.iter().any(|path| path.blocked || !path.delay.is_zero())
+        };
+        let mut bad: Vec<usize> =
+            (0..count).map(|a| group.iter().filter(|&&b| is_bad(a, b)).count()).collect();
+        while let Some(&worst) = group.iter().filter(|&&it| bad[it] > 0).max_by_key(|&&it| bad[it])
+        {
+            group.retain(|&it| it != worst);
+            group.iter().for_each(|&it| bad[it] -= usize::from(is_bad(it, worst)));
+        }
+        (group.len() >= Members::quorum_of(count)).then_some(group)
+    }
+
+    /// The same, if enough of them remember.
+    fn electorate(&self) -> Option<Vec<usize>> {
+        let group = self.reachable_majority()?;
+        let nodes = group.iter().filter_map(|&it| self.machines[it].node.as_ref());
+        let empty = nodes.filter(|node| !node.disk_state().hard.remembers).count();
+        Members::suffice(self.setup.ranks.len(), group.len(), empty).then_some(group)
+    }
+
     fn ineligibility(&self, index: usize) -> Option<Ineligibility> {
         self.machines[index].node.as_ref().expect("it is running").policy().ineligibility()
     }
 
-    /// The connected majority of machines and paths that have been free of faults for `span`.
+    /// The majority, connected by links alone, of machines and paths that have been free of faults for `span`.
     fn majority(&self, span: Duration, without: Option<usize>) -> Option<Vec<usize>> {
         let left_alone = |disturbed: Option<Time>| disturbed.is_none_or(|at| at + span <= self.now);
         let index = |position: Position| {
@@ -98,7 +132,7 @@ impl Promises<'_> {
         };
         let alive = |position: Position| {
             let (index, machine) = (index(position), &self.machines[index(position)]);
-            let sound = machine.disk == Disk::Sound || span.is_zero();
+            let sound = machine.disk == Disk::Sound;
             machine.is_running() && sound && left_alone(machine.disturbed) && Some(index) != without
         };
         let usable = |edge: Edge| {

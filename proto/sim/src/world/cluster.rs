@@ -1,0 +1,564 @@
+//! The event loop of a simulated cluster: it drives every node, and checks every step.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fmt::Arguments;
+use std::time::Duration;
+
+use hm_proto::config::MemberId;
+use hm_proto::election::Rank;
+use hm_proto::lease::Leadership;
+use hm_proto::mesh::{Denial, FixedPeer, Mesh, Origin, Route, fixed_peers};
+use hm_proto::node::{DiskState, Effect, NodeOptions, StateMachine};
+use hm_proto::policy::{Event, Order};
+use hm_proto::random::Random;
+use hm_proto::timing::Timing;
+use hm_proto::types::Time;
+use hm_proto::wire::Claimant;
+
+use super::job::Job;
+use super::machine::{Disk, Machine};
+use super::network::{Network, Segment};
+use super::promises::Promises;
+use super::setup::Setup;
+use crate::clock::Clock;
+use crate::invariants::{InvariantChecker, ObservedTerm, Violation};
+
+/// Each checks that it is still due, so a stale or repeated one does nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Alarm {
+    /// Something may have come from this machine.
+    Arrival(u32),
+    Dial(u32),
+    /// The handshake with this machine is over: of a dial, a knock or a call back.
+    Greeted(u32),
+    Knock(u32),
+    CallBack(u32),
+    Synced,
+    JobEnded,
+    Timer,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub messages: u64,
+    /// Of links, and knocks.
+    pub dials: u64,
+    pub writes: u64,
+    pub events: u64,
+    pub jobs: u64,
+    /// Dials by a second copy that were refused.
+    pub copies_refused: u64,
+}
+
+/// Machine `i` runs node `i`. One more machine can run a second copy of any node.
+pub struct Cluster {
+    pub(super) setup: Setup,
+    pub(super) options: Box<dyn Fn(Rank) -> NodeOptions>,
+    pub(super) timing: Timing,
+    pub(super) random: Random,
+    pub(super) now: Time,
+    /// By node.
+    fixed: Vec<Vec<FixedPeer>>,
+    agenda: BinaryHeap<Reverse<(Time, u32, Alarm)>>,
+    pub(super) machines: Vec<Machine>,
+    pub(super) network: Network,
+    pub(super) jobs: Vec<Job>,
+    pub(super) checker: InvariantChecker,
+    /// The first broken promise. It stops the run.
+    violation: Option<Violation>,
+    last_upheaval: Time,
+    pub counts: Counts,
+    pub trace: Vec<String>,
+}
+
+impl Cluster {
+    /// A cluster with empty disks and no process running.
+    pub(super) fn new(setup: Setup) -> Self {
+        let (mut random, mesh) = (Random::new(setup.seed), setup.settings.mesh.clone());
+        let machine = |role: usize| {
+            let drift = random.pick(&[-Clock::DRIFT_LIMIT, Clock::DRIFT_LIMIT]);
+            let origin = Time::default() + random.span(Duration::from_secs(3600));
+            let clock = Clock::new(origin, if setup.drift { drift } else { 0 });
+            Machine::new(role, Mesh::member_at(setup.ranks[role].position), clock)
+        };
+        let mut world = Self {
+            machines: (0..mesh.count()).chain([0]).map(machine).collect(),
+            network: Network::new(mesh.count() + 1),
+            options: Box::new(setup.settings.node_options()),
+            timing: Timing::new(setup.settings.lease),
+            checker: InvariantChecker::new(&mesh.members()),
+            fixed: setup.ranks.iter().map(|rank| fixed_peers(&mesh, rank.position)).collect(),
+            setup,
+            random,
+            now: Time::default(),
+            agenda: BinaryHeap::new(),
+            jobs: Vec::new(),
+            violation: None,
+            last_upheaval: Time::default(),
+            counts: Counts::default(),
+            trace: Vec::new(),
+        };
+        for (one, other) in world.links() {
+            let latency =
+                world.random.span(world.setup.slow_links) * world.random.chance(33).into();
+            world.network.path_mut(one, other).latency = latency;
+            world.network.path_mut(other, one).latency = latency;
+        }
+        world
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    pub fn count(&self) -> usize {
+        self.setup.ranks.len()
+    }
+
+    pub fn node(&self, index: usize) -> Option<&StateMachine> {
+        self.machines[index].node.as_ref()
+    }
+
+    /// The node's fixed peers.
+    pub fn neighbours(&self, index: usize) -> Vec<usize> {
+        self.fixed[self.machines[index].role]
+            .iter()
+            .map(|peer| self.index_of(peer.member))
+            .collect()
+    }
+
+    pub(super) fn dialled_by(&self, index: usize) -> Vec<usize> {
+        let dialled = self.fixed[self.machines[index].role].iter().filter(|peer| peer.dials);
+        dialled.map(|peer| self.index_of(peer.member)).collect()
+    }
+
+    /// Every link and standing bridge once, with the end that dials first.
+    pub fn links(&self) -> Vec<(usize, usize)> {
+        let from = |one| self.dialled_by(one).into_iter().map(move |other| (one, other));
+        (0..self.count()).flat_map(from).collect()
+    }
+
+    /// The nodes that this one has a connection to.
+    pub fn connected_to(&self, index: usize) -> Vec<usize> {
+        self.network.remotes(index)
+    }
+
+    /// How many ends of built bridges there are.
+    pub fn bridge_ends(&self) -> usize {
+        let peers = self.machines.iter().filter_map(|it| it.node.as_ref()).map(StateMachine::peers);
+        peers
+            .map(|peers| peers.bridges().filter(|&it| peers.route(it) == Route::Bridge).count())
+            .sum()
+    }
+
+    fn index_of(&self, member: MemberId) -> usize {
+        let found =
+            self.setup.ranks.binary_search_by_key(&Mesh::position_of(member), |it| it.position);
+        found.expect("it is a member")
+    }
+
+    /// Every leadership so far.
+    pub fn terms(&self) -> &[ObservedTerm] {
+        &self.checker.terms
+    }
+
+    pub fn leader(&self) -> Option<ObservedTerm> {
+        self.checker.leader(self.now)
+    }
+
+    /// The node whose job is running.
+    pub fn worker(&self) -> Option<usize> {
+        self.jobs.iter().find(|job| self.now < job.end()).map(|job| job.machine)
+    }
+
+    pub fn promises(&self) -> Promises<'_> {
+        let Self { now, ref setup, ref machines, ref network, ref checker, .. } = *self;
+        Promises { now, setup, machines, network, checker }
+    }
+
+    /// Runs for `span` of simulated time, or until a promise is broken.
+    pub fn run(&mut self, span: Duration) -> Result<(), Violation> {
+        self.run_to(self.now + span)
+    }
+
+    pub fn run_to(&mut self, end: Time) -> Result<(), Violation> {
+        let (end, mut at_this_instant) = (end.max(self.now), 0);
+        while let Some(&Reverse((at, index, alarm))) = self.agenda.peek()
+            && at <= end
+            && self.violation.is_none()
+        {
+            self.agenda.pop();
+            at_this_instant = if at == self.now { at_this_instant + 1 } else { 0 };
+            if at_this_instant > 1000 + 100 * self.count() {
+                self.violate(Violation::Misbehaved(index as usize, "is in a busy loop"));
+            }
+            self.now = at;
+            self.ring(index as usize, alarm);
+        }
+        self.now = end;
+        self.violation.clone().map_or(Ok(()), Err)
+    }
+
+    /// Runs until `reached` holds, looking twenty times a lease. Failing to within `limit` is a
+    /// violation too, described by `goal`.
+    pub fn run_until(
+        &mut self,
+        limit: Duration,
+        goal: &str,
+        reached: impl Fn(&Self) -> bool,
+    ) -> Result<(), Violation> {
+        let end = self.now + limit;
+        while !reached(self) {
+            if self.now >= end {
+                return Err(Violation::NoProgress(format!("waited {limit:?} for {goal}")));
+            }
+            self.run(self.timing.lease / 20)?;
+        }
+        self.run(Duration::ZERO)
+    }
+
+    /// Gives an order to a node that is running.
+    pub fn order(&mut self, index: usize, order: Order) {
+        if self.machines[index].is_running() {
+            self.call(index, |node, now| node.obey(now, order));
+        }
+    }
+
+    /// Calls a node, carries out its effects, and judges where that leaves it.
+    pub(crate) fn call<T>(
+        &mut self,
+        index: usize,
+        call: impl FnOnce(&mut StateMachine, Time) -> T,
+    ) -> Option<T> {
+        let clock = self.machines[index].clock;
+        let shown = clock.read(self.now);
+        let result = call(self.machines[index].node.as_mut()?, shown);
+        while let Some(effect) = self.machines[index].node.as_mut()?.effect() {
+            self.carry_out(index, effect);
+        }
+        let node = self.node(index)?;
+        let (leadership, me, may_exit) = (node.leadership(shown), node.me(), node.may_exit(shown));
+        let (deadline, is_crowded) =
+            (clock.when(node.deadline()), node.peers().bridges().count() > 2);
+        if deadline < self.machines[index].timer {
+            self.machines[index].timer = deadline;
+            self.schedule(deadline, index, Alarm::Timer);
+        }
+        let leads = leadership.map(|it| (me, it.term, clock.when(it.until)));
+        if let Err(violation) = self.checker.observe(self.now, index, leads) {
+            self.violate(violation);
+        }
+        let since = &mut self.machines[index].crowded_since;
+        *since = is_crowded.then(|| since.unwrap_or(self.now));
+        if since.is_some_and(|since| self.now > since + self.timing.lease) {
+            self.violate(Violation::Misbehaved(index, "has held over two bridges for a lease"));
+        }
+        self.supervise(index, leadership);
+        if may_exit {
+            self.exit(index);
+        }
+        Some(result)
+    }
+
+    /// The daemon's part in the job: starting it, and passing each renewal on to its watchdog.
+    fn supervise(&mut self, index: usize, leadership: Option<Leadership>) {
+        let Some(Leadership { term, until, leaving, .. }) = leadership else { return };
+        let (now, margin, machine) = (self.now, self.timing.kill_margin, &mut self.machines[index]);
+        let deadline = machine.clock.when(until.earlier_by(margin));
+        if machine.job_term != Some(term) {
+            if leaving {
+                return self.order(index, Order::WorkStopped(term));
+            } else if self.setup.job.is_none() || now >= deadline {
+                return;
+            }
+            machine.job_term = Some(term);
+            if let Some(first) = self.worker() {
+                self.violate(Violation::TwoJobs { first, second: index });
+            }
+            self.jobs.push(Job::new(
+                index,
+                term,
+                deadline,
+                self.random.span(self.timing.lease * 9 / 100),
+            ));
+            self.counts.jobs += 1;
+        }
+        let is_it = |job: &&mut Job| (job.machine, job.term) == (index, term) && job.has_daemon;
+        let Some(job) = self.jobs.iter_mut().find(is_it) else { return };
+        job.set_deadline(now, deadline);
+        job.exit_by(self.setup.job.filter(|_| leaving).map_or(Time::NEVER, |stop| now + stop));
+        if let Some(end) = job.new_end() {
+            self.schedule(end, index, Alarm::JobEnded);
+        }
+    }
+
+    pub(super) fn schedule(&mut self, at: Time, index: usize, alarm: Alarm) {
+        self.agenda.push(Reverse((at.max(self.now), index as u32, alarm)));
+    }
+
+    fn ring(&mut self, index: usize, alarm: Alarm) {
+        let (now, machine) = (self.now, &mut self.machines[index]);
+        if !machine.is_running() {
+            return;
+        }
+        match alarm {
+            Alarm::Arrival(from) => self.deliver(from as usize, index),
+            Alarm::Dial(to) => self.dial(index, to as usize),
+            Alarm::Greeted(to) => {
+                if self.should_dial(index, to as usize) {
+                    self.join([(index, Origin::Fixed), (to as usize, Origin::Fixed)]);
+                }
+            }
+            Alarm::Knock(to) => self.knock(index, to as usize),
+            Alarm::CallBack(to) => {
+                self.join([(index, Origin::TheirKnock), (to as usize, Origin::OwnKnock)]);
+            }
+            Alarm::Synced => {
+                if let Some((_, stored)) = machine.writing.take_if(|(at, _)| *at <= now) {
+                    let succeeded = machine.disk != Disk::Failing;
+                    self.land(index, stored, succeeded);
+                    self.call(index, |node, now| node.written(now, succeeded));
+                }
+            }
+            Alarm::JobEnded => {
+                let ended =
+                    self.jobs.extract_if(.., |job| job.machine == index && job.end() <= now);
+                let reports: Vec<Order> = ended.filter_map(|job| job.report()).collect();
+                reports.into_iter().for_each(|report| self.order(index, report));
+            }
+            Alarm::Timer if machine.timer <= now => {
+                machine.timer = Time::NEVER;
+                self.call(index, |node, now| (node.deadline() <= now).then(|| node.tick(now)));
+            }
+            Alarm::Timer => {}
+        }
+    }
+
+    /// A write that has not been synced may have reached the disk all the same.
+    fn land(&mut self, index: usize, stored: DiskState, synced: bool) {
+        if synced || self.random.chance(50) {
+            self.machines[index].stored = stored;
+            self.checker.note_write(index, stored.hard);
+        }
+    }
+
+    fn deliver(&mut self, from: usize, to: usize) {
+        let member = self.machines[from].member;
+        while self.machines[to].is_running()
+            && let Some(segment) = self.network.receive(self.now, from, to)
+        {
+            let Some(frame) = segment else {
+                self.close(to, from);
+                self.call(to, |node, now| node.disconnect(now, member));
+                return;
+            };
+            if let Some(Err(_)) = self.call(to, |node, now| node.receive(now, member, frame)) {
+                self.violate(Violation::Misbehaved(to, "was sent an invalid frame"));
+            }
+        }
+    }
+
+    fn reaches(&self, one: usize, other: usize) -> bool {
+        !self.network.path(one, other).blocked && !self.network.path(other, one).blocked
+    }
+
+    /// Three round trips: TCP's handshake, Noise's, and the hellos.
+    fn handshake_end(&mut self, one: usize, other: usize) -> Time {
+        let (there, back) = (self.network.path(one, other), self.network.path(other, one));
+        let slow = there.delay + there.latency + back.delay + back.latency;
+        self.now + (slow + self.setup.hop * 2 + self.random.span(self.setup.jitter * 2)) * 3
+    }
+
+    fn should_dial(&self, from: usize, to: usize) -> bool {
+        let is_up =
+            self.node(from).is_some_and(|node| node.peers().is_up(self.machines[to].member));
+        let dials = |peer: &FixedPeer| peer.dials && peer.member == self.machines[to].member;
+        !is_up && self.fixed[self.machines[from].role].iter().any(dials)
+    }
+
+    /// One end of a link dials until the link is up, with its attempts side by side.
+    fn dial(&mut self, from: usize, to: usize) {
+        if !self.should_dial(from, to) {
+            return;
+        }
+        self.counts.dials += 1;
+        if self.reaches(from, to) && self.machines[to].is_running() {
+            let at = self.handshake_end(from, to);
+            self.schedule(at, from, Alarm::Greeted(to as u32));
+        }
+        let hurries = self.now < self.machines[from].hurries_until;
+        let pause =
+            if hurries { self.timing.redial } else { self.random.span(self.timing.lease / 4) };
+        self.schedule(self.now + pause, from, Alarm::Dial(to as u32));
+    }
+
+    /// A knock at a machine that is frozen, cut off or without power gets no answer.
+    fn knock(&mut self, from: usize, to: usize) {
+        let (Some(knocker), machine) = (self.node(from).map(StateMachine::me), &self.machines[to])
+        else {
+            return;
+        };
+        if !self.reaches(from, to) || machine.frozen || !machine.powered {
+            return;
+        }
+        let (member, now) = (machine.member, machine.clock.read(self.now));
+        let answer =
+            machine.node.as_ref().map_or(Err(Denial::Unwanted), |it| it.knocked(now, knocker));
+        self.counts.copies_refused += u64::from(answer == Err(Denial::SecondCopy));
+        if answer == Ok(true) {
+            // It is the member's own machine that is called, whichever has knocked.
+            let home = self.machines[from].role;
+            let at = self.handshake_end(to, home);
+            self.schedule(at, to, Alarm::CallBack(home as u32));
+        }
+        self.call(from, |node, now| node.knock_answered(now, member, answer.map(drop)));
+    }
+
+    /// Connects two machines if both are willing.
+    fn join(&mut self, ends: [(usize, Origin); 2]) {
+        let [(from, _), (to, _)] = ends;
+        let lives = [to, from].map(|it| self.node(it).map(StateMachine::me));
+        let ([Some(theirs), Some(ours)], true) =
+            (lives, self.reaches(from, to) && !self.machines[to].frozen)
+        else {
+            return;
+        };
+        let sides = [(ends[0], theirs, to), (ends[1], ours, from)];
+        let admits = |&((end, origin), other, _): &((usize, Origin), Claimant, usize)| {
+            let now = self.machines[end].clock.read(self.now);
+            self.node(end).is_some_and(|node| node.admits(now, other, origin).is_ok())
+        };
+        let (admitted, is_copy) = (sides.iter().all(admits), from == self.count());
+        if is_copy && admitted {
+            self.admit_copy(to);
+        }
+        self.counts.copies_refused += u64::from(is_copy && !admitted);
+        if is_copy || !admitted {
+            return;
+        }
+        sides.iter().for_each(|&((end, _), _, other)| self.network.drop_socket(end, other));
+        self.network.connect((from, ours.member), (to, theirs.member));
+        for ((end, origin), other, remote) in sides {
+            if self.call(end, |node, now| node.connect(now, other, origin)) != Some(Ok(())) {
+                self.close(end, remote);
+            }
+        }
+    }
+
+    /// A copy gets in where the node itself has fallen silent, and safety then assumes that the
+    /// two are not both linked. So the run goes on without it.
+    fn admit_copy(&mut self, neighbour: usize) {
+        let Machine { role, member, .. } = self.machines[self.count()];
+        let calm = |disturbed: Option<Time>| {
+            disturbed.is_none_or(|at| at + self.timing.lease * 4 <= self.now)
+        };
+        let (path, machines) = (self.network.path(role, neighbour), [role, neighbour]);
+        let speaks = machines
+            .iter()
+            .all(|&it| self.machines[it].is_running() && calm(self.machines[it].disturbed))
+            && (!path.blocked && path.delay.is_zero() && calm(path.disturbed))
+            && self.network.remote(role, self.machines[neighbour].member).is_some()
+            && self.network.remote(neighbour, member).is_some();
+        if speaks {
+            self.violate(Violation::Misbehaved(
+                neighbour,
+                "let in a second copy of a node that speaks",
+            ));
+        }
+        self.exit(self.count());
+    }
+
+    /// Closes this end of a connection. The other end hears of it if the path lets it.
+    fn close(&mut self, index: usize, remote: usize) {
+        self.transmit(index, remote, None);
+        self.network.drop_socket(index, remote);
+    }
+
+    pub(super) fn transmit(&mut self, from: usize, to: usize, segment: Segment) {
+        let earliest = self.now + self.setup.hop + self.random.span(self.setup.jitter);
+        if let Some(arrives) = self.network.send(from, to, earliest, segment) {
+            self.schedule(arrives, to, Alarm::Arrival(from as u32));
+        }
+    }
+
+    pub(super) fn exit(&mut self, index: usize) {
+        self.network.remotes(index).into_iter().for_each(|remote| self.close(index, remote));
+        if let Some((_, stored)) = self.machines[index].writing.take() {
+            self.land(index, stored, false);
+        }
+        self.jobs
+            .iter_mut()
+            .filter(|job| job.machine == index)
+            .for_each(|job| job.orphan(self.now));
+        let machine = &mut self.machines[index];
+        (machine.node, machine.job_term, machine.frozen) = (None, None, false);
+        (machine.disturbed, machine.crowded_since) = (Some(self.now), None);
+        self.checker.observe(self.now, index, None).expect("ceasing to lead breaks no promise");
+    }
+
+    fn carry_out(&mut self, index: usize, effect: Effect) {
+        match effect {
+            Effect::Send(member, frame) => {
+                self.counts.messages += 1;
+                if let Some(to) = self.network.remote(index, member) {
+                    self.transmit(index, to, Some(frame));
+                }
+            }
+            Effect::Hangup(member) => {
+                self.network.remote(index, member).into_iter().for_each(|it| self.close(index, it));
+            }
+            Effect::Knock(member) => {
+                self.counts.dials += 1;
+                let to = self.index_of(member);
+                let at = self.handshake_end(index, to);
+                self.schedule(at, index, Alarm::Knock(to as u32));
+            }
+            Effect::Write(stored) => {
+                self.counts.writes += 1;
+                let ends = match self.machines[index].disk {
+                    Disk::Slow(span) => self.now + span,
+                    Disk::Sound | Disk::Failing => self.now + self.random.span(self.setup.sync),
+                };
+                self.machines[index].writing = Some((ends, stored));
+                self.schedule(ends, index, Alarm::Synced);
+            }
+            Effect::Report(event) => {
+                self.counts.events += 1;
+                self.log(index, format_args!("{event:?}"));
+                if let Event::Link { up: true, .. }
+                | Event::Bridge { up: true, .. }
+                | Event::Eligibility(_)
+                | Event::Leaving(_, None) = event
+                {
+                    self.last_upheaval = self.now;
+                }
+                if let Event::Link { peer, up: false } | Event::Bridge { peer, up: false } = event {
+                    self.machines[index].hurries_until = self.now + self.timing.lease * 6 / 10;
+                    self.schedule(
+                        self.now + self.setup.hop,
+                        index,
+                        Alarm::Dial(self.index_of(peer) as u32),
+                    );
+                }
+                let violation = self.promises().check(index, event, self.last_upheaval);
+                violation.into_iter().for_each(|violation| self.violate(violation));
+            }
+        }
+    }
+
+    fn violate(&mut self, violation: Violation) {
+        self.violation.get_or_insert(violation);
+    }
+
+    pub(super) fn log(&mut self, index: usize, what: Arguments) {
+        if self.setup.trace {
+            let millis = self.now.0 as f64 / 1e6;
+            self.trace.push(format!("{millis:10.3} ms  node {:<3} {what}", index + 1));
+        }
+    }
+}
