@@ -3,6 +3,7 @@
 # It fails if a rule's script does not, or if the campaign misses a rule of safety.
 #
 #   tests/mutants.sh [NAME…]   every rule, or those whose name contains a NAME
+#   CHECKS=script tests/mutants.sh   the scripts alone, which is several times quicker
 #   tests/mutants.sh --check   only that each change still applies
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -13,18 +14,29 @@ mutants=$(
 the wait after a start | safety | lease/voter.rs | inherited_until: now + wait, | inherited_until: now + wait * 0,
 leadership runs from the send time | safety | lease/role.rs | sent + timing.leadership | now.max(sent) + timing.leadership
 the drift margin | margin | lease/role.rs | sent + timing.leadership | sent + timing.lease
-leadership is unbroken | safety | lease/mod.rs | self.events.extend(self.role.expire(now).map(LeaseEvent::Expired)); | if let Some(term) = self.role.expire(now) { self.role = Role::Leader(Leadership { term, since: now, until: now, leaving: false }); self.waves_sent += 1; let wave = WaveId { claimant: self.me, term, seq: self.waves_sent }; if self.broadcast.own_waves(term).all(|it| it.heard + self.timing.renew < now) { self.hear_claim(now, None, Claim { wave, priority: 0, purpose: Purpose::Renew }, &Learners::new()); } }
+leadership is unbroken | safety | lease/mod.rs | self.events.extend(self.role.expire(now).map(LeaseEvent::Expired)); | if let Some(term) = self.role.expire(now) { self.role = Role::Leader(Leadership { term, since: now, until: now, leaving: false }); self.waves_sent += 1; let wave = WaveId { claimant: self.me, term, seq: self.waves_sent }; if self.broadcast.own_waves(term).all(|it| it.heard + self.timing.renew < now) { self.hear_claim(now, None, Claim { wave, priority: 0, purpose: Purpose::Renew, succession: Succession::default() }, &Learners::default()); } }
 disk before grant | safety | lease/mod.rs | if self.voter.state.has_saved(revision) => | if self.voter.state.has_saved(revision) || true =>
 the boot ID | safety | lease/mod.rs | ) -> Self { | ) -> Self { let me = Claimant { boot: crate::types::BootId(0), ..me };
 a promise's term never falls | safety | lease/voter.rs | old.term.max(term) | old.term.min(term)
 an empty node's grant counts for less | safety | config/members.rs | granted.saturating_sub(empty) > | granted.saturating_sub(empty * 0) >
-a renewal names the life that granted | rare | lease/mod.rs | named.contains(&self.me) | named.iter().any(|it| it.member == self.me.member)
+a renewal names the life that granted | rare | wire/learners.rs | ^ life.boot.0 | ^ 0
 an empty node learns the term's owner | rare | lease/voter.rs | if term >= state.term { | if term > state.term {
-a restarted node keeps its promisee | calm | lease/voter.rs | inherited: stored.promisee.map(|promisee| promisee.claimant), | inherited: None,
+a restarted node keeps its promisee | calm | lease/voter.rs | inherited: stored.promisee.map(|promisee| (promisee.claimant, stored.term)), | inherited: None,
 renewals skip the term check | calm | lease/voter.rs | if first && (stored.term | if (stored.term
 candidates yield to a higher one | progress | policy/candidacy.rs | is_higher.then_some(Withdrawal::HigherClaim) | None
 the job is killed before the lease ends | safety | timing.rs | kill_margin: thousandths(100) | kill_margin: thousandths(0)
 a second copy is refused | safety | mesh/peers.rs | old.boot != boot && now | false && old.boot != boot && now
+no claim after a handover | safety | lease/mod.rs | && now >= self.silent_until { | && now >= Time::default() {
+no release after a handover | safety | lease/mod.rs | self.events.push(LeaseEvent::HandedOver(will)); | self.events.push(LeaseEvent::HandedOver(will)); self.hear_release(None, will.release);
+a promise moves, and is not freed | safety | lease/mod.rs | let from = handover.ended.claimant; | let from = handover.ended.claimant; self.hear_release(None, handover.ended);
+no promise of a later term moves | rare | lease/voter.rs | && term <= claim.wave.term | && term >= Term(0)
+each term's first grant is stored | rare | lease/voter.rs | (old.claimant, old.term) != (claimant, term) | old.claimant != claimant
+the successor's term is above its own | rare | lease/heir.rs | && term > self.used && | && (term > self.used || self.answered > Term(0)) &&
+a handover is answered once | safety | lease/heir.rs | || term <= self.answered | || term < self.answered
+the successor counts from its reading | safety | lease/heir.rs | offer.reading + timing.leadership | now + timing.leadership
+a later wave seals an offer | rare | lease/estate.rs | (self.pending, self.reserved) | (newest.answers.offer, self.reserved)
+the term is reserved | rare | lease/estate.rs | && reservers >= | && granted >=
+a reservation has an owner | rare | lease/voter.rs | let is_theirs = (stored.term, stored.owner) == (term, Some(owner)); | let is_theirs = stored.term >= term;
 END
 )
 
@@ -49,8 +61,12 @@ while IFS=$'\t' read -r name need file code mutant; do
   cargo test -q --manifest-path "$copy/Cargo.toml" -p hm-sim --lib --no-run
   caught=()
   if fails --skip checks::; then caught+=(script); fi
-  if fails three_thousand_seeds; then caught+=(campaign); fi
-  if fails no_schedule_of_three; then caught+=(search); fi
+  if [[ ${CHECKS:-} == script ]]; then
+    need=script
+  else
+    if fails three_thousand_seeds; then caught+=(campaign); fi
+    if fails no_schedule_of_three; then caught+=(search); fi
+  fi
   printf '%-42s %s\n' "$name" "${caught[*]:-NOTHING}"
   [[ ${caught[*]} == script* && ($need != safety || ${caught[*]} == *campaign*) ]] || failed=1
 done <<<"${mutants// | /$'\t'}"

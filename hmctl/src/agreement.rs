@@ -14,6 +14,8 @@ use crate::survey::Survey;
 
 /// With every node agreed, this is how long `up` waits for a higher one to take over.
 const PREEMPTION_WAIT: Duration = Duration::from_secs(20);
+/// And for a successor, so that a crash straight after `up` costs no lease.
+const SUCCESSOR_WAIT: Duration = Duration::from_millis(500);
 
 /// Waits until all agree on a leader. `check` fails if a node has exited.
 ///
@@ -22,13 +24,14 @@ const PREEMPTION_WAIT: Duration = Duration::from_secs(20);
 /// running before is left alone: it may have the newest data.
 pub async fn agreement<'a>(
     cluster: &'a Cluster,
+    mut clients: Clients,
     mut check: impl FnMut() -> Result<()>,
     started: &[usize],
     logs: &str,
     bar: &ProgressBar,
 ) -> Result<Survey<'a>> {
     let was_stopped = started.len() >= cluster.topology.settings.mesh.quorum();
-    let survey = any_leader(cluster, &mut check, was_stopped, logs, bar).await?;
+    let survey = any_leader(cluster, &mut clients, &mut check, was_stopped, logs, bar).await?;
     let outranked = higher_nodes(&survey).any(|status| status.bar.is_none());
     let Some(lower) = survey.leader.filter(|it| was_stopped && outranked && started.contains(it))
     else {
@@ -36,12 +39,13 @@ pub async fn agreement<'a>(
     };
     cluster.ask(survey.node(lower), Request::StandAside).await?;
     let has_left = |survey: &Survey| check().map(|()| survey.leader != Some(lower));
-    cluster.survey_until(&mut Clients::default(), has_left).await?;
-    any_leader(cluster, check, false, logs, bar).await
+    cluster.survey_until(&mut clients, has_left).await?;
+    any_leader(cluster, &mut clients, check, false, logs, bar).await
 }
 
 async fn any_leader<'a>(
     cluster: &'a Cluster,
+    clients: &mut Clients,
     mut check: impl FnMut() -> Result<()>,
     was_stopped: bool,
     logs: &str,
@@ -51,8 +55,7 @@ async fn any_leader<'a>(
     let limit = Duration::from_secs(30) + cluster.lease() * 20;
     let (began, mut agreed_at, mut stuck_since) = (Instant::now(), None, None);
     // Whoever runs `up` wants the highest node to lead, however often it was killed before.
-    let mut clients = Clients::default();
-    while cluster.survey_with(Request::ResetBackOff, &mut clients).await.statuses().count()
+    while cluster.survey_with(Request::ResetBackOff, clients).await.statuses().count()
         < clients.0.len()
         && began.elapsed() < limit
     {
@@ -101,7 +104,8 @@ async fn any_leader<'a>(
         }
         Ok(stuck_since.is_some_and(|since| since.elapsed() > PREEMPTION_WAIT / 2))
     };
-    cluster.survey_until(&mut clients, done).await
+    let survey = cluster.survey_until(clients, done).await?;
+    cluster.await_successor(clients, survey, SUCCESSOR_WAIT).await
 }
 
 /// A node that has just come back, and is about to take over from a lower one.

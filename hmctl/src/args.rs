@@ -7,7 +7,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use hm_cli::{Manual, inherited};
 use hm_proto::mesh::Position;
 
-use crate::commands::{dashboard, deploy, generate, kill, sim, status, up, watch};
+use crate::commands::{dashboard, deploy, generate, kill, leader, sim, status, up, watch};
 
 /// Generate, start, inspect, break and simulate hmnode clusters
 #[derive(Debug, Parser)]
@@ -37,6 +37,14 @@ pub enum Command {
     Down,
     /// Show the leader and every node; exit with 1 unless a majority agrees on a leader
     Status(status::Args),
+    /// Print the leader's name; exit with 1 if there is none
+    Leader(leader::Args),
+    /// Hand over to a node, which then leads until it fails, is drained or is transferred from
+    Transfer {
+        /// By name or position
+        #[arg(value_name = "NODE")]
+        node: String,
+    },
     /// Signal the leader, wait for the next, and report the failover
     KillLeader(kill::LeaderArgs),
     /// Kill or freeze nodes

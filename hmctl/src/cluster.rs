@@ -110,9 +110,27 @@ impl Cluster {
             if done(&survey)? {
                 return Ok(survey);
             }
-            let pause = (began.elapsed() * 2).clamp(Duration::from_millis(10), ANSWER_LIMIT);
+            let pause = (began.elapsed() * 2)
+                .clamp(Duration::from_millis(10), self.lease().max(ANSWER_LIMIT));
             tokio::time::sleep(pause).await;
         }
+    }
+
+    /// Goes on from `survey` until the leader has the successor that it should, for `limit` at most.
+    pub async fn await_successor<'a>(
+        &'a self,
+        clients: &mut Clients,
+        survey: Survey<'a>,
+        limit: Duration,
+    ) -> Result<Survey<'a>> {
+        let began = std::time::Instant::now();
+        if !survey.awaits_successor() {
+            return Ok(survey);
+        }
+        self.survey_until(clients, |it| {
+            Ok((it.leader.is_some() && !it.awaits_successor()) || began.elapsed() > limit)
+        })
+        .await
     }
 
     /// What an answer, or the lack of one, says of a node.

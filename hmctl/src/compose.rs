@@ -82,8 +82,10 @@ impl Compose {
         match (signal, state.as_str()) {
             (Signal::Stop, "paused") => {}
             (Signal::Stop, _) => _ = self.docker(&["pause", &id])?,
-            (Signal::Kill, "running" | "paused") => _ = self.docker(&["kill", &id])?,
-            (Signal::Kill | Signal::Term, _) => _ = self.docker(&["stop", &id])?,
+            (Signal::Kill | Signal::Power, "running" | "paused") => {
+                _ = self.docker(&["kill", &id])?
+            }
+            (Signal::Kill | Signal::Power | Signal::Term, _) => _ = self.docker(&["stop", &id])?,
         }
         Ok(Some(sent))
     }

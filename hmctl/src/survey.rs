@@ -98,6 +98,22 @@ impl<'a> Survey<'a> {
         self.agreed_leader().is_some() && self.connected().all(|it| self.agrees(it) && !it.empty)
     }
 
+    /// Whom the leader says that it has sealed a handover for.
+    pub fn successor(&self) -> Option<usize> {
+        self.topology.index_of(self.status(self.leader?)?.successor.as_ref()?.position)
+    }
+
+    /// Whether the leader has yet to seal a handover for the best of the others, though a majority
+    /// would be left to follow it.
+    pub fn awaits_successor(&self) -> bool {
+        let may_follow = |it: &&Status| it.bar.is_none() && it.state != State::Leader;
+        let best = self.connected().filter(may_follow).max_by_key(|it| it.id);
+        let sealed = self.successor().map(|index| self.node(index).position);
+        self.leader.is_some()
+            && self.group.len() > self.quorum()
+            && best.map(|it| it.position) != sealed
+    }
+
     /// Whether the nodes that answer could elect a leader, once they have built their bridges.
     pub fn can_elect(&self) -> bool {
         self.are_enough() && self.statuses().any(|(_, status)| status.bar.is_none())

@@ -43,17 +43,24 @@ pub(crate) fn timer_span(span: Duration) -> Duration {
 /// A timer on that clock.
 pub(crate) struct Alarm {
     timer: AsyncFd<OwnedFd>,
-    set_for: Time,
+    pub set_for: Time,
+    span: fn(Duration) -> Duration,
 }
 
 impl Alarm {
+    /// It is never late, and for that it wakes several times.
+    pub fn strict() -> io::Result<Self> {
+        Ok(Self { span: timer_span, ..Self::new()? })
+    }
+
+    /// While the clock is being slewed it may be late, by up to a tenth of the wait.
     pub fn new() -> io::Result<Self> {
         let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
         let timer = timerfd_create(TimerfdClockId::Boottime, flags)?;
         // SAFETY: an `OwnedFd` keeps one descriptor open for as long as it lives.
         #[allow(unsafe_code)]
         let timer = unsafe { AsyncFd::register_with_interest(timer, Interest::READABLE) }?;
-        Ok(Self { timer, set_for: Time::NEVER })
+        Ok(Self { timer, set_for: Time::NEVER, span: |left| left + left / 1024 })
     }
 
     pub fn poll_until(&mut self, cx: &mut Context, deadline: Time) -> Poll<()> {
@@ -61,7 +68,7 @@ impl Alarm {
             && !left.is_zero()
         {
             if std::mem::replace(&mut self.set_for, deadline) != deadline {
-                let it_value = timer_span(left).try_into().expect("it is under 600 years");
+                let it_value = (self.span)(left).try_into().expect("it is under 600 years");
                 let setting = Itimerspec { it_interval: Timespec::default(), it_value };
                 timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting)
                     .expect("the timer and the time are valid");

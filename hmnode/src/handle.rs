@@ -1,6 +1,7 @@
 //! How other tasks and threads reach the engine.
 
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use hm_client::control::{JobStatus, Status};
@@ -8,7 +9,7 @@ use hm_client::{Connection, NetError};
 use hm_proto::config::MemberId;
 use hm_proto::mesh::{Denial, Origin};
 use hm_proto::policy::Order;
-use hm_proto::wire::Claimant;
+use hm_proto::wire::{Claimant, Notice};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::leadership::SharedLeadership;
@@ -27,26 +28,33 @@ pub(crate) enum Command {
         peer: Claimant,
         origin: Origin,
         connection: Box<Connection>,
-        guard: oneshot::Sender<()>,
+        guard: watch::Sender<()>,
     },
     Problem(MemberId, NetError),
+    Notice(Notice),
+    /// Where the name of a successor leads.
+    Found(Claimant, Vec<SocketAddr>),
 }
 
 #[derive(Clone)]
 pub(crate) struct Handle {
     /// Its senders bound it: connections are limited, and each waits for one answer at a time.
     commands: mpsc::UnboundedSender<Command>,
-    /// Touched when the leader, a link, eligibility or the job changes.
+    /// Touched when the leader, its successor, a link, eligibility or the job changes.
     changes: watch::Sender<()>,
     peers_up: watch::Sender<Vec<MemberId>>,
+    /// As of the last change of a link: whether one that is down is worth dialling at once.
+    pub hurries: watch::Sender<bool>,
+    /// Whether this node leads, or is the successor.
+    pub in_line: watch::Sender<bool>,
     pub leadership: SharedLeadership,
 }
 
 impl Handle {
     pub fn new() -> (Self, mpsc::UnboundedReceiver<Command>) {
         let (commands, receiver) = mpsc::unbounded_channel();
-        let (changes, peers_up, leadership) = Default::default();
-        (Self { commands, changes, peers_up, leadership }, receiver)
+        let (changes, peers_up, hurries, in_line, leadership) = Default::default();
+        (Self { commands, changes, peers_up, hurries, in_line, leadership }, receiver)
     }
 
     pub fn note_peer(&self, peer: MemberId, is_up: bool) {

@@ -29,6 +29,7 @@
 #![cfg_attr(not(feature = "daemon"), allow(dead_code, unused_imports))]
 
 mod clock;
+mod courier;
 #[cfg(feature = "daemon")]
 mod daemon;
 mod directory;

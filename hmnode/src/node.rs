@@ -1,5 +1,6 @@
 //! Starting a node, and the handle to it.
 
+use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -14,14 +15,17 @@ use hm_proto::config::Algorithm;
 use hm_proto::mesh::fixed_peers;
 use hm_proto::node::StateMachine;
 use hm_proto::policy::Order;
+use hm_proto::timing::Timing;
+use hm_proto::topology::Topology;
 use hm_proto::types::BootId;
 use hm_proto::wire::{Body, Hello, Intent};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 
 use crate::clock;
+use crate::courier::WillFile;
 use crate::directory::Directory;
-use crate::engine::{Engine, Meter};
+use crate::engine::{Engine, Executor, Meter};
 use crate::error::Error;
 use crate::handle::{Command, Handle};
 use crate::net::listen::{bind, listen_for};
@@ -71,6 +75,16 @@ impl Config {
     }
 }
 
+/// What the daemon adds to a node.
+pub(crate) struct Extras {
+    /// From `hmctl`: the topology, and a file that is locked while other nodes are being started.
+    pub parsed: Option<(Topology, File)>,
+    pub meter: Meter,
+    pub will_file: Option<WillFile>,
+    /// Each of the node's threads calls it first, with the lease.
+    pub prepare_thread: fn(Duration),
+}
+
 /// A running node. It has a thread of its own, so nothing that the program does holds it up.
 ///
 /// Dropping it begins the same orderly stop as [`Node::stop`], without waiting.
@@ -78,17 +92,28 @@ pub struct Node {
     pub(crate) engine: Handle,
     pub(crate) algorithm: Algorithm,
     name: String,
-    kill_margin: Duration,
+    pub(crate) timing: Timing,
 }
 
 impl Node {
     /// Reads the files, locks the state folder, opens the port and joins the mesh.
     pub fn start(config: Config) -> Result<Self, Error> {
-        Self::start_metered(config, Meter::new(|_| ()))
+        Self::start_with(
+            config,
+            Extras {
+                parsed: None,
+                meter: Meter::new(|_| ()),
+                will_file: None,
+                prepare_thread: |_| (),
+            },
+        )
     }
 
-    pub(crate) fn start_metered(config: Config, meter: Meter) -> Result<Self, Error> {
-        let topology = read_topology(&config.topology)?;
+    pub(crate) fn start_with(config: Config, extras: Extras) -> Result<Self, Error> {
+        let (topology, gate) = match extras.parsed {
+            Some((topology, gate)) => (topology, Some(gate)),
+            None => (read_topology(&config.topology)?, None),
+        };
         let me = &topology.nodes[topology.find(&config.node)?];
         let key = Key::read(&config.key_file.unwrap_or(config.topology.with_file_name(KEY_FILE)))?;
         let parameters = topology.settings.parameters();
@@ -105,13 +130,23 @@ impl Node {
         let mut options = topology.settings.node_options()(me.rank());
         options.policy.healthy = config.healthy;
         let (timing, algorithm) = (options.timing, topology.settings.algorithm);
-        let node = StateMachine::new(clock::now(), options, boot, stored);
         let runtime = Background::new()?;
         let entered = runtime.get().enter();
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let (directory, (knocks, wanted)) =
             (Arc::new(Directory::new(&topology)), mpsc::unbounded_channel());
-        let (engine, handle) = Engine::new(node, state_file, directory.clone(), knocks, meter)?;
+        let node = StateMachine::new(clock::now(), options, boot, stored);
+        let executor = Executor::new(key.clone(), directory.clone(), extras.will_file);
+        let prepare_thread = move || (extras.prepare_thread)(timing.lease);
+        let (engine, handle) = Engine::new(
+            node,
+            state_file,
+            directory.clone(),
+            knocks,
+            executor,
+            extras.meter,
+            prepare_thread,
+        )?;
         tracing::info!(address = %listener.local_addr()?, term = stored.hard.term.0, "{} starts", me.name);
 
         let host = Arc::new(Host {
@@ -132,14 +167,12 @@ impl Node {
         tasks.spawn(bridge::keep_knocking(host.clone(), wanted));
         tasks.spawn(accept::serve(listener, host));
         drop(entered);
-        let drive = move || runtime.get().block_on(engine.run(tasks));
+        let drive = move || {
+            prepare_thread();
+            runtime.get().block_on(engine.run(tasks, gate));
+        };
         std::thread::Builder::new().name("engine".into()).spawn(drive)?;
-        Ok(Self {
-            engine: handle,
-            algorithm,
-            name: me.name.clone(),
-            kill_margin: timing.kill_margin,
-        })
+        Ok(Self { engine: handle, algorithm, name: me.name.clone(), timing })
     }
 
     pub fn name(&self) -> &str {
@@ -151,7 +184,7 @@ impl Node {
     /// From the first call on, the node counts as having work: with `preempt = "auto"` it keeps
     /// its place as leader when a higher ID returns.
     pub async fn office(&self) -> Option<Office> {
-        Office::next(&self.engine, self.kill_margin).await
+        Office::next(&self.engine, self.timing.kill_margin).await
     }
 
     /// What `hmctl status` sees of this node. `None` after a stop.

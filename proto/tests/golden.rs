@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hm_proto::config::{Algorithm, MemberSet};
-use hm_proto::election::{Aggregate, ElectionMessage, Elector, LocalInput, Rank};
+use hm_proto::election::{Aggregate, ElectionMessage, Elector, LocalInput, Occasion, Rank};
 use hm_proto::mesh::{Mesh, Position};
 use hm_proto::topology::Settings;
 use hm_proto::types::{BootId, Round, Term, Time};
@@ -17,21 +17,42 @@ fn settings(algorithm: Algorithm) -> Settings {
     Settings { algorithm, ..Settings::new("golden".into(), Mesh::whole(2)) }
 }
 
-fn lease_messages() -> Vec<LeaseMessage> {
+fn handover() -> Handover {
     let claimant = Claimant { member: Mesh::member_at(HERE), boot: BootId(0x0123_4567_89ab_cdef) };
+    let offer = Offer { priority: 23, claimant, reading: Time(5_000_000_000) };
+    Handover { ended: Release { claimant, term: Term(300) }, offer, reserved: Term(302) }
+}
+
+fn lease_messages() -> Vec<LeaseMessage> {
+    let Handover { ended: Release { claimant, .. }, offer, reserved } = handover();
+    let succession = Succession {
+        predecessor: Some(claimant),
+        reserved: Some(reserved),
+        offered: Some(23),
+        successor: Some(claimant.member),
+    };
     let wave = WaveId { claimant, term: Term(300), seq: 7 };
     let mut granted = MemberSet::default();
     [70, 71, 200].into_iter().for_each(|index| granted.insert(index));
     let refusal = Refusal { term: Some(Term(301)), wait: Some(Duration::from_millis(1250)) };
     let purposes = [Purpose::First, Purpose::Preempt, Purpose::Renew, Purpose::Leaving];
     let claims = purposes.map(|purpose| {
-        LeaseMessage::Claim(Claim { wave, priority: 24, purpose }, [claimant].into())
+        LeaseMessage::Claim(
+            Claim { wave, priority: 24, purpose, succession },
+            Learners::of(claimant),
+        )
     });
     let tally = LeaseMessage::Tally(Tally {
         wave,
         empty: granted.clone(),
+        answers: Answers {
+            unreserved: granted.clone(),
+            taken: Some(reserved),
+            offer: Some(offer),
+            contested: true,
+        },
         granted,
-        learners: [claimant].into(),
+        learners: Learners::of(claimant),
         refusal,
         settled: true,
     });
@@ -42,13 +63,17 @@ fn lease_messages() -> Vec<LeaseMessage> {
 /// What a detector beside a dead node sends first under each algorithm, and an announcement.
 fn election_messages() -> Vec<ElectionMessage> {
     let rank = Rank { id: 9, position: HERE };
-    let own = Aggregate { best: Some(rank), voters: 2, empty: 1, bridged: true };
+    let own = Aggregate { best: Some(rank), voters: 2, empty: 1, bridged: true, ahead: true };
     let detect = |algorithm| {
         let (settings, dead) = (settings(algorithm), Position(1, -1, 1));
         let up = settings.mesh.links(HERE).without(HERE.link_to(dead).unwrap());
         let mut elector = Elector::new(Arc::clone(&settings.mesh), settings.plan(), rank);
-        let input = LocalInput { up, own, may_challenge: true };
-        elector.detect(Time(0), input, Some(dead), true).sends.into_iter().map(|(_, sent)| sent)
+        let input = LocalInput { up, own, may_challenge: true, leads: false };
+        elector
+            .detect(Time(0), input, Some(dead), Occasion::Challenge)
+            .sends
+            .into_iter()
+            .map(|(_, sent)| sent)
     };
     let announcement = ElectionMessage::Announce { aggregate: own, step: 5 };
     Algorithm::ALL.into_iter().flat_map(detect).chain([announcement]).collect()
@@ -67,13 +92,15 @@ fn every_message_has_its_released_bytes() {
     let election = election_messages().into_iter().map(Message::Election);
     let anchor = Some(Mark { term: Term(300), seq: 6 });
     let poll = Message::Poll(lease_messages().remove(0));
-    for message in [Message::Beat, poll, Message::Summon { challenge: true }]
+    for message in [Message::Beat, poll, Message::Summon(Occasion::Succession)]
         .into_iter()
         .chain(lease)
         .chain(election)
     {
         encoded.push(codec::encode(&Frame { round: Round(3), hears_you: true, anchor, message }));
     }
+    let notices = [Notice::Handover(handover()), Notice::Release(handover().ended)];
+    encoded.extend(notices.iter().map(codec::encode));
     let hex = |bytes: &Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     let lines: String = encoded.iter().map(|bytes| hex(bytes) + "\n").collect();
     assert!(lines == include_str!("../testdata/wire-2.hex"), "the wire is now:\n{lines}");

@@ -6,15 +6,35 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 /// How long a cluster at rest is watched.
-pub const REST: Duration = Duration::from_secs(20);
+pub const REST: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    /// SIGKILL.
+    Crash,
+    /// SIGTERM.
+    Stop,
+    /// SIGSTOP for every process of the member, which to its peers is a lost machine.
+    Loss,
+}
 
 #[derive(Default)]
 pub struct Figures {
-    pub killed: Times,
-    pub frozen: Times,
-    pub stopped: Times,
+    pub crash: Times,
+    pub stop: Times,
+    pub loss: Times,
     pub start: Times,
     pub rest: Rest,
+}
+
+impl Figures {
+    pub fn by_failure(&mut self) -> [(Failure, &mut Times); 3] {
+        [
+            (Failure::Crash, &mut self.crash),
+            (Failure::Stop, &mut self.stop),
+            (Failure::Loss, &mut self.loss),
+        ]
+    }
 }
 
 #[derive(Default)]
@@ -48,23 +68,6 @@ pub fn millis_since(start: Instant) -> f64 {
     start.elapsed().as_secs_f64() * 1e3
 }
 
-/// Milliseconds from `since` until a node names a new leader. The nodes are asked in turn, with a
-/// pause of 1 ms plus 1% of the time so far.
-pub fn poll_for_leader(
-    since: Instant,
-    nodes: usize,
-    mut names_new_leader: impl FnMut(usize) -> bool,
-) -> f64 {
-    let mut turns = (0..nodes).cycle();
-    while !names_new_leader(turns.next().expect("there are nodes")) {
-        assert!(since.elapsed() < Duration::from_secs(120), "no leader was elected");
-        std::thread::sleep(
-            (Duration::from_millis(1) + since.elapsed() / 100).min(Duration::from_millis(10)),
-        );
-    }
-    millis_since(since)
-}
-
 /// Waits for `least`, and then for a random part of `spread`, so that a fault falls at a random
 /// moment between two heartbeats.
 pub fn pause(least: Duration, spread: Duration) {
@@ -73,7 +76,7 @@ pub fn pause(least: Duration, spread: Duration) {
     );
 }
 
-/// Memory is the median process's; the rest are totals.
+/// Memory is the median member's; the rest are totals.
 #[derive(Default)]
 pub struct Rest {
     pub rss_mib: f64,
@@ -83,23 +86,27 @@ pub struct Rest {
 }
 
 impl Rest {
-    pub fn watch(pids: &[i32]) -> Self {
+    /// Each member is given by its processes.
+    pub fn watch(members: &[Vec<i32>]) -> Self {
+        let pids = members.concat();
         let total = |read: fn(i32) -> f64| -> f64 { pids.iter().map(|&pid| read(pid)).sum() };
         let written = |pid| field(pid, "io", "write_bytes:");
         let (cpu, bytes, began) = (total(cpu_seconds), total(written), Instant::now());
         std::thread::sleep(REST);
         let (watched, cpu) = (began.elapsed().as_secs_f64(), total(cpu_seconds) - cpu);
         Self {
-            rss_mib: memory_mib(pids, "Rss:"),
-            pss_mib: memory_mib(pids, "Pss:"),
+            rss_mib: memory_mib(members, "Rss:"),
+            pss_mib: memory_mib(members, "Pss:"),
             cpu_percent: 100.0 * cpu / watched,
             written_kib: (total(written) - bytes) / 1024.0,
         }
     }
 }
 
-fn memory_mib(pids: &[i32], kind: &str) -> f64 {
-    Times(pids.iter().map(|&pid| field(pid, "smaps_rollup", kind) / 1024.0).collect()).median()
+fn memory_mib(members: &[Vec<i32>], kind: &str) -> f64 {
+    let of =
+        |pids: &Vec<i32>| pids.iter().map(|&pid| field(pid, "smaps_rollup", kind) / 1024.0).sum();
+    Times(members.iter().map(of).collect()).median()
 }
 
 pub fn field(pid: i32, file: &str, key: &str) -> f64 {

@@ -1,13 +1,15 @@
-//! The benchmark: `cargo bench --bench peers` measures us and etcd side by side. Other parts are
+//! The benchmark: `cargo bench --bench peers` measures us, etcd, ZooKeeper and keepalived side by side. Other parts are
 //! chosen by name after `--`. `docs/performance.md` has the method and the figures.
 
 mod availability;
-mod etcd;
+mod faults;
 mod figures;
+mod others;
 mod ours;
 mod plot;
 mod scale;
 mod soak;
+mod stopwatch;
 
 use std::process::ExitCode;
 
@@ -15,12 +17,15 @@ use figures::{Figures, Times};
 
 type Row = (&'static str, fn(&Figures) -> f64);
 
-const PARTS: [(&str, fn()); 13] = [
-    ("etcd", side_by_side),
-    ("ours", || report(&[("hmnode, 54", ours::measure())])),
+const PARTS: [(&str, fn()); 16] = [
+    ("peers", side_by_side),
+    ("ours", || report(&[("hmnode, 54", ours::measure(""))])),
+    ("job", ours::with_a_job),
+    ("short-lease", short_lease),
     ("scale", scale::processes),
+    ("commands", scale::commands),
     ("simulated", scale::simulated),
-    ("leases", ours::short_leases),
+    ("faults", faults::mixed),
     ("minorities", availability::minorities),
     ("large-minority", availability::large_minority),
     ("blackout", availability::blackout),
@@ -35,7 +40,7 @@ fn main() -> ExitCode {
     let named: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     // The programs are built on first use, which must not be timed.
     hm_tests::program("hmctl");
-    for name in named.iter().map(String::as_str).chain(named.is_empty().then_some("etcd")) {
+    for name in named.iter().map(String::as_str).chain(named.is_empty().then_some("peers")) {
         let Some((_, part)) = PARTS.iter().find(|(known, _)| *known == name) else {
             eprintln!(
                 "error: no part is called {name}; the parts are {:?}",
@@ -49,12 +54,19 @@ fn main() -> ExitCode {
 }
 
 fn side_by_side() {
-    println!("{}", etcd::version());
     report(&[
-        ("hmnode, 54", ours::measure()),
-        ("etcd, 5", etcd::measure(5, 11, &[])),
-        ("etcd, 54", etcd::measure(54, 3, &[])),
-        ("etcd, 5, 500 ms", etcd::measure(5, 7, &["--election-timeout=500"])),
+        ("hmnode, 54", ours::measure("")),
+        ("hmnode, 3", ours::measure("--nodes 3")),
+        ("etcd, 5", others::etcd(5, &[])),
+        ("ZooKeeper, 5", others::zookeeper(5)),
+        ("keepalived, 3", others::keepalived(3, "1")),
+    ]);
+}
+
+fn short_lease() {
+    report(&[
+        ("hmnode, 3, 30 ms lease", ours::measure("--nodes 3 --lease 30ms")),
+        ("keepalived, 3, 10 ms adverts", others::keepalived(3, "0.01")),
     ]);
 }
 
@@ -62,12 +74,12 @@ fn side_by_side() {
 /// of unequal numbers of trials are not compared.
 fn report(columns: &[(&str, Figures)]) {
     let rows: [Row; 11] = [
-        ("leader killed, median ms", |f| f.killed.median()),
-        ("leader killed, worst ms", |f| f.killed.worst()),
-        ("leader frozen, median ms", |f| f.frozen.median()),
-        ("leader frozen, worst ms", |f| f.frozen.worst()),
-        ("orderly stop, median ms", |f| f.stopped.median()),
-        ("orderly stop, worst ms", |f| f.stopped.worst()),
+        ("crash, median ms", |f| f.crash.median()),
+        ("crash, worst ms", |f| f.crash.worst()),
+        ("lost machine, median ms", |f| f.loss.median()),
+        ("lost machine, worst ms", |f| f.loss.worst()),
+        ("orderly stop, median ms", |f| f.stop.median()),
+        ("orderly stop, worst ms", |f| f.stop.worst()),
         ("start to a leader, ms", |f| f.start.median()),
         ("RSS a node, MiB", |f| f.rest.rss_mib),
         ("PSS a node, MiB", |f| f.rest.pss_mib),
@@ -88,7 +100,7 @@ fn report(columns: &[(&str, Figures)]) {
         let values: Vec<f64> = columns.iter().map(|(_, figures)| figure(figures)).collect();
         let shares = values[1..].iter().map(|&v| {
             if v > 0.0 && !title.contains("worst") {
-                format!("{:.2}", values[0] / v)
+                format!("{:.4}", values[0] / v)
             } else {
                 "".into()
             }
@@ -96,7 +108,7 @@ fn report(columns: &[(&str, Figures)]) {
         line(
             [title.to_owned()]
                 .into_iter()
-                .chain(values.iter().map(|v| format!("{v:.1}")))
+                .chain(values.iter().map(|v| format!("{v:.2}")))
                 .chain(shares)
                 .collect(),
         );
@@ -104,10 +116,10 @@ fn report(columns: &[(&str, Figures)]) {
     let trials = |times: &Times| times.0.len();
     for (name, f) in columns {
         println!(
-            "{name}: {} kills, {} freezes, {} stops",
-            trials(&f.killed),
-            trials(&f.frozen),
-            trials(&f.stopped)
+            "{name}: {} crashes, {} losses, {} stops",
+            trials(&f.crash),
+            trials(&f.loss),
+            trials(&f.stop)
         );
     }
 }

@@ -1,124 +1,108 @@
-//! Our own cluster of 54, at its default timings and with no job.
+//! Our own clusters.
 
-use std::net::TcpStream;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use hm_tests::{Cluster, Signal, http, is_alive, signal, wait_until};
-use serde_json::Value;
+use hm_tests::{Cluster, Signal, descendants, is_alive, signal, wait_until};
 
-use crate::figures::{Figures, Rest, Times, millis_since, pause, poll_for_leader};
+use crate::figures::{Failure, Figures, Rest, Times, millis_since, pause};
+use crate::stopwatch;
 
-/// Leaders ended in a row before `hmctl up` brings them back.
-const BATCH: usize = 20;
+const TRIALS: usize = 30;
 /// A leader writes once more when its term turns steady, 30 s in. Rest begins after that.
 const UNTIL_STEADY: Duration = Duration::from_secs(31);
 
-pub fn measure() -> Figures {
-    let (cluster, mut figures, mut status) =
-        (Cluster::generate("--no-preempt"), Figures::default(), Times::default());
-    for _ in 0..5 {
+/// With no job. `flags` are those of `generate`.
+pub fn measure(flags: &str) -> Figures {
+    let (cluster, mut figures) =
+        (Cluster::generate(&format!("--no-preempt {flags}")), Figures::default());
+    for _ in 0..3 {
         cluster.ok("down");
-        figures
-            .start
-            .0
-            .push(timed(&cluster, &format!("up --http-base-port {}", cluster.ports.http(1))));
+        figures.start.0.push(timed(&cluster, "up"));
     }
-    status.0.extend((0..20).map(|_| timed(&cluster, "status")));
-    println!("hmctl up: {}\nhmctl status: {status}", figures.start);
     std::thread::sleep(UNTIL_STEADY);
-    figures.rest = Rest::watch(&cluster.pids());
-    let faults = [
-        ("killed", Signal::KILL, &mut figures.killed),
-        ("frozen", Signal::STOP, &mut figures.frozen),
-        ("stopped", Signal::TERM, &mut figures.stopped),
-    ];
-    for (what, how, times) in faults {
-        let mut elections = Times::default();
-        for _ in 0..100 {
-            let (failover, election) = polled_failover(&cluster, how);
-            times.0.push(failover);
-            elections.0.push(election);
-        }
-        println!("leader {what}: {times}; the election alone: {elections}");
+    figures.rest = rest(&cluster);
+    for (failure, times) in figures.by_failure() {
+        *times = failovers(&cluster, failure, TRIALS).leads;
     }
     figures
 }
 
-/// One failover of all 54, timed as etcd's is, and its election's own time. The victim is then
-/// brought back; with preemption off, that moves no leader.
-fn polled_failover(cluster: &Cluster, how: Signal) -> (f64, f64) {
-    let old = cluster.leader().0;
-    let (pid, number) = (cluster.pid(&old), old[1..].parse::<u16>().expect("a numbered name"));
-    let ports: Vec<u16> =
-        (1..=54).filter(|&other| other != number).map(|other| cluster.ports.http(other)).collect();
-    // A node takes one request a connection, so these stand in for those kept open to etcd.
-    let connect = |port: u16| http::connect(port).expect("it listens");
-    let mut open: Vec<Option<TcpStream>> = ports.iter().map(|&port| Some(connect(port))).collect();
-    pause(Duration::from_millis(20), Duration::from_millis(100));
-    let sent = Instant::now();
-    signal(pid, how);
-    let failover = poll_for_leader(sent, ports.len(), |turn| {
-        let stream = open[turn].take().unwrap_or_else(|| connect(ports[turn]));
-        let (_, body) =
-            http::send(stream, "GET", "/leader", "").and_then(http::answer).expect("it answers");
-        let answer: Value = serde_json::from_str(&body).expect("it is JSON");
-        answer["leader"].as_str().is_some_and(|leader| leader != old)
-    });
-    let election = cluster.status()["election"]["ms"].as_f64().expect("an election");
-    wait_until("the old leader to exit", || how == Signal::STOP || !is_alive(pid));
-    cluster.ok(&format!("start {old}"));
-    cluster.ok(&format!("undrain {old}"));
-    (failover, election)
+pub fn rest(cluster: &Cluster) -> Rest {
+    let with_watchdog = |pid: i32| [vec![pid], descendants(pid)].concat();
+    Rest::watch(&cluster.pids().into_iter().map(with_watchdog).collect::<Vec<Vec<i32>>>())
+}
+
+/// From the signal until each of these.
+#[derive(Default)]
+pub struct Trials {
+    pub leads: Times,
+    /// The new leader has a successor of its own. With three nodes it has none.
+    pub ready: Times,
+    pub job: Times,
+}
+
+/// Ends the leader again and again, and brings it back each time. Preemption must be off.
+pub fn failovers(cluster: &Cluster, failure: Failure, count: usize) -> Trials {
+    let mut trials = Trials::default();
+    for _ in 0..count {
+        let status = cluster.wait_status("a successor", |status| status["successor"].is_string());
+        let lease = Duration::from_secs_f64(status["lease_ms"].as_f64().expect("a lease") / 1e3);
+        let (old, nodes) = (
+            status["leader"].as_str().expect("a leader"),
+            status["nodes"].as_array().expect("nodes"),
+        );
+        let pid = nodes
+            .iter()
+            .find(|it| it["name"] == old)
+            .and_then(|it| it["pid"].as_i64())
+            .expect("a pid") as i32;
+        let log = |node: &serde_json::Value| {
+            cluster.path(&format!("nodes/{}/log", node["name"].as_str().expect("a name")))
+        };
+        let mut files: Vec<PathBuf> = nodes.iter().rev().take(3).map(log).collect();
+        files.extend(Some(cluster.path("jobs")).filter(|path| path.exists()));
+        let (elected, below) = ("became leader", descendants(pid));
+        let ready = if nodes.len() > 3 { "is the successor" } else { elected };
+        let job = if files.len() > 3 { "first line" } else { elected };
+        pause(lease / 5, lease / 5);
+        let took = stopwatch::time(&files, [elected, ready, job], || match failure {
+            Failure::Crash => signal(pid, Signal::KILL),
+            Failure::Stop => signal(pid, Signal::TERM),
+            Failure::Loss => [pid].iter().chain(&below).for_each(|&pid| signal(pid, Signal::STOP)),
+        });
+        for (times, (took, _)) in
+            [&mut trials.leads, &mut trials.ready, &mut trials.job].into_iter().zip(took)
+        {
+            times.0.push(took);
+        }
+        if failure == Failure::Loss {
+            below.iter().chain([&pid]).for_each(|&pid| signal(pid, Signal::KILL));
+        }
+        wait_until("the old leader to exit", || !is_alive(pid));
+        cluster.ok(&format!("start {old}"));
+        cluster.ok(&format!("undrain {old}"));
+    }
+    trials
+}
+
+pub fn with_a_job() {
+    for nodes in [3, 54] {
+        let cluster = Cluster::generate(&format!("--no-preempt --nodes {nodes}"));
+        let mut up = cluster.command("up -- sh -c");
+        hm_tests::run(up.arg("echo first line >>jobs; exec sleep 1d")).succeeded();
+        for failure in [Failure::Crash, Failure::Stop] {
+            let Trials { leads, ready, job } = failovers(&cluster, failure, TRIALS);
+            println!("{nodes} nodes, {failure:?}: leads {leads}; first line {job}");
+            if nodes > 3 {
+                println!("    ready for the next: {ready}");
+            }
+        }
+    }
 }
 
 pub fn timed(cluster: &Cluster, words: &str) -> f64 {
     let began = Instant::now();
     cluster.ok(words);
     millis_since(began)
-}
-
-#[derive(Default)]
-pub struct Trials {
-    pub failover: Times,
-    pub election: Times,
-    pub messages: Times,
-}
-
-/// Kills leader after leader, and takes the times that `hmctl kill-leader` reports.
-pub fn failovers(cluster: &Cluster, count: usize) -> Trials {
-    let (mut trials, status) = (Trials::default(), cluster.status());
-    let lease = Duration::from_secs_f64(status["lease_ms"].as_f64().expect("a lease") / 1e3);
-    let batch = BATCH.min(status["nodes"].as_array().expect("nodes").len() / 3);
-    for nth in 1..=count {
-        pause(lease / 5, lease / 5);
-        let report = cluster.ok("kill-leader --json").json();
-        trials.failover.0.push(report["failover_ms"].as_f64().expect("a successor"));
-        let election = cluster.status()["election"].take();
-        trials.election.0.extend(election["ms"].as_f64());
-        trials.messages.0.extend(election["messages"].as_f64());
-        if nth % batch == 0 || nth == count {
-            cluster.ok("up");
-        }
-    }
-    trials
-}
-
-/// Shorter and shorter leases, until one no longer holds.
-pub fn short_leases() {
-    for lease in [100, 50, 35, 22] {
-        let cluster = Cluster::generate(&format!("--lease {lease}ms --hold-down 200ms"));
-        if cluster.hmctl("up").code != Some(0) {
-            return println!("lease {lease} ms: the cluster did not start");
-        }
-        let before = cluster.terms().len();
-        std::thread::sleep(crate::figures::REST);
-        let changes = cluster.terms().len() - before;
-        if changes > 0 {
-            return println!("lease {lease} ms: {changes} unprovoked changes of leader in 20 s");
-        }
-        println!(
-            "lease {lease} ms: steady for 20 s; leader killed: {}",
-            failovers(&cluster, 40).failover
-        );
-    }
 }

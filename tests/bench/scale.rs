@@ -8,8 +8,8 @@ use hm_proto::random::Random;
 use hm_sim::{Setup, Violation, World, papers};
 use hm_tests::{Cluster, http, root};
 
-use crate::figures::{Rest, Times, millis_since};
-use crate::ours::{failovers, timed};
+use crate::figures::{Failure, Times, millis_since};
+use crate::ours::{failovers, rest, timed};
 use crate::plot::{Panel, draw};
 
 /// The largest cluster needs more ports than a test is given. `hmctl up` checks that these are free.
@@ -21,42 +21,36 @@ const SAMPLED: usize = 54;
 /// Also draws `docs/images/scale.svg`.
 pub fn processes() {
     println!(
-        "| nodes | lease ms | up ms | status ms | failover: median, worst ms | worst / lease | election: ms, messages | PSS MiB | messages a node a lease | CPU % |"
+        "| nodes | lease ms | up ms | crash | orderly stop | lost machine | ready | election: ms, messages | PSS MiB | messages a node a lease | CPU % |"
     );
-    println!("{}|", "| --- ".repeat(10));
+    println!("{}|", "| --- ".repeat(11));
     let mut points: [Vec<(f64, f64)>; 4] = Default::default();
-    for size in [1, 2, 3, 5, 10, 20] {
-        let (cluster, nodes) = (Cluster::empty(), 6 * size * size);
-        let up = timed(
-            &cluster,
-            &format!("up --size {size} --base-port {NODE_PORTS} --http-base-port {HTTP_PORTS}"),
-        );
+    for nodes in [6, 54, 600, 2400] {
+        let (cluster, up) = large(nodes, "--no-preempt");
         let lease = cluster.status()["lease_ms"].as_f64().expect("a lease");
-        let status = Times((0..3).map(|_| timed(&cluster, "status")).collect()).median();
-        let pids = cluster.pids();
         let (began, sent) = (Instant::now(), messages_sent(nodes));
-        let rest = Rest::watch(&pids);
-        let leases = millis_since(began) / lease;
-        let per_lease = (messages_sent(nodes) - sent) / leases;
-        let trials = failovers(&cluster, 15);
-        let (median, worst) = (trials.failover.median(), trials.failover.worst());
-        let (election, messages) = (trials.election.median(), trials.messages.median());
+        let rest = rest(&cluster);
+        let per_lease = (messages_sent(nodes) - sent) / (millis_since(began) / lease);
+        let [crash, stop, loss] = [(Failure::Crash, 5), (Failure::Stop, 2), (Failure::Loss, 2)]
+            .map(|(failure, count)| failovers(&cluster, failure, count));
+        let election = cluster.status()["election"].take();
+        let [ms, messages] =
+            ["ms", "messages"].map(|key| election[key].as_f64().expect("an election"));
+        let show = |times: &Times| format!("{:.1} ({:.1})", times.median(), times.worst());
+        let times = [&crash.leads, &stop.leads, &loss.leads, &crash.ready].map(show).join(" | ");
         println!(
-            "| {nodes} | {lease} | {up:.0} | {status:.0} | {median:.0}, {worst:.0} | {:.2} | {election:.1}, {messages} | {:.2} | {per_lease:.1} | {:.1} |",
-            worst / lease,
-            rest.pss_mib,
-            rest.cpu_percent
+            "| {nodes} | {lease} | {up:.0} | {times} | {ms:.1}, {messages} | {:.2} | {per_lease:.1} | {:.1} |",
+            rest.pss_mib, rest.cpu_percent
         );
-        for (series, value) in points.iter_mut().zip([median, election, messages, per_lease]) {
-            series.push((nodes as f64, value));
-        }
+        let values = [loss.leads.median(), crash.leads.median(), messages, per_lease];
+        points
+            .iter_mut()
+            .zip(values)
+            .for_each(|(series, value)| series.push((nodes as f64, value)));
     }
-    let [failover, election, messages, per_lease] = points;
+    let [loss, crash, messages, per_lease] = points;
     let panels = [
-        Panel {
-            title: "Milliseconds",
-            series: [("failover", failover), ("its election alone", election)],
-        },
+        Panel { title: "Milliseconds", series: [("a lost machine", loss), ("a crash", crash)] },
         Panel {
             title: "Messages",
             series: [("in one election", messages), ("a node a lease, at rest", per_lease)],
@@ -64,6 +58,44 @@ pub fn processes() {
     ];
     std::fs::write(root().join("docs/images/scale.svg"), draw(&panels))
         .expect("a writable checkout");
+}
+
+/// A running cluster, and how long `up` took.
+fn large(nodes: usize, flags: &str) -> (Cluster, f64) {
+    let cluster = Cluster::empty();
+    let up = format!(
+        "up --nodes {nodes} --base-port {NODE_PORTS} --http-base-port {HTTP_PORTS} {flags}"
+    );
+    let took = timed(&cluster, &up);
+    (cluster, took)
+}
+
+/// Every other command and HTTP path, in milliseconds.
+pub fn commands() {
+    for nodes in [3, 54, 2400] {
+        let (cluster, up) = large(nodes, "--no-preempt");
+        println!("{nodes} nodes: up {up:.1}");
+        for path in ["/leader", "/health", "/status", "/metrics"] {
+            let get = |_| {
+                let began = Instant::now();
+                http::get(HTTP_PORTS, path).expect("the node answers");
+                millis_since(began)
+            };
+            println!("    {path} {:.2}", Times((0..50).map(get).collect()).median());
+        }
+        let looks = ["check", "leader", "status", "status --json", "status n1", "up"];
+        for words in looks {
+            println!(
+                "    {words} {:.1}",
+                Times((0..3).map(|_| timed(&cluster, words)).collect()).median()
+            );
+        }
+        for words in
+            ["drain n1", "undrain n1", "kill n1", "start n1", "transfer n2", "kill-leader", "down"]
+        {
+            println!("    {words} {:.1}", timed(&cluster, words));
+        }
+    }
 }
 
 /// The mean of nodes spread over the mesh.
@@ -108,7 +140,7 @@ pub fn simulated() {
     }
 }
 
-/// A minute at rest and then a killed leader, on 54 nodes, for each of 50 seeds.
+/// A minute at rest and then a lost machine, on 54 nodes, for each of 50 seeds.
 fn slow_network(hop: Duration, lease: Duration) -> String {
     let (mut times, mut unprovoked) = (Times::default(), 0);
     for seed in 0..50 {
@@ -129,7 +161,7 @@ fn slow_network(hop: Duration, lease: Duration) -> String {
             continue;
         };
         let killed = world.now();
-        world.kill(old.node);
+        world.cut_power(old.node);
         match world.run_until(lease * 100, "a successor", |world| world.leader().is_some()) {
             Ok(()) => {
                 times.0.extend(world.leader().map(|new| (new.since - killed).as_secs_f64() * 1e3))

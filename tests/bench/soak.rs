@@ -20,10 +20,13 @@ fn hold(cluster: &Cluster, what: &str, minutes: u32) {
 }
 
 pub fn busy() {
-    let cluster = Cluster::start("");
+    let (cluster, short) = (Cluster::start(""), Cluster::start("--nodes 3 --lease 30ms"));
     let _loops =
         [(); 4].map(|()| Child::spawn(Command::new("sh").args(["-c", "while :; do :; done"])));
-    hold(&cluster, "54 nodes and a job beside four busy loops", 10);
+    std::thread::scope(|scope| {
+        scope.spawn(|| hold(&short, "3 nodes, a 30 ms lease and a job beside four busy loops", 10));
+        hold(&cluster, "54 nodes and a job beside four busy loops", 10);
+    });
 }
 
 pub fn loss() {

@@ -16,7 +16,8 @@ fn depose(cluster: &Cluster, signal: &str, count: usize) -> Vec<String> {
     let mut successors = Vec::new();
     for _ in 0..count {
         let (old, term) = cluster.leader();
-        let expected = heir(&cluster.status(), &old);
+        let before = cluster.status();
+        let expected = heir(&before, &old);
         let ran = cluster.hmctl(&format!("kill-leader --json --signal {signal}"));
         let report = ran.json();
         assert_eq!(
@@ -29,6 +30,10 @@ fn depose(cluster: &Cluster, signal: &str, count: usize) -> Vec<String> {
         };
         assert!(report["term"].as_u64().unwrap() > term && report["failover_ms"].is_f64());
         ran.succeeded();
+        cluster.wait_status("an election on the wire", |status| {
+            let (election, last) = (&status["election"], before["election"]["round"].as_u64());
+            election["round"].as_u64() > last && election["messages"].as_u64() > Some(0)
+        });
         successors.push(expected);
     }
     successors
@@ -126,7 +131,7 @@ fn the_four_phases_run_on_the_wire() {
     });
     cluster.ok("status").printed("Leader n53").printed(&format!("{announce} announce"));
     cluster.wait_log("n34", "ring 1 gathered");
-    cluster.wait_log("n01", "of 53 nodes, n53 has the highest ID");
+    cluster.wait_log("n01", "for successor, of 53 nodes, n52 has the highest ID");
 }
 
 #[test]

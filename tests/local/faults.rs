@@ -28,7 +28,7 @@ fn a_node_with_a_failing_or_hanging_disk_stands_aside_but_a_sitting_leader_stays
         // The leader meets its disk when its term turns steady, and n23 when it is nominated.
         wait_note(&cluster, "n24", reason);
         assert_eq!(cluster.leader(), before);
-        assert_eq!(cluster.ok("kill-leader --json").json()["new"], "n22");
+        assert_eq!(cluster.ok("kill-leader --json --signal power").json()["new"], "n22");
         wait_note(&cluster, "n23", reason);
     }
 }

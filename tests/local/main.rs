@@ -6,6 +6,7 @@ mod eligibility;
 mod empty;
 mod failover;
 mod faults;
+mod handover;
 mod http;
 mod jobs;
 mod lifecycle;

@@ -2,6 +2,7 @@
 //! waiting for a condition.
 
 mod cluster;
+mod faults;
 pub mod http;
 mod network;
 mod ports;
@@ -10,6 +11,7 @@ mod programs;
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
+pub use faults::{FAULTS, Fault};
 pub use network::Network;
 pub use ports::Ports;
 pub use programs::{Child, Lines, Ran, Strays, program, root, run};

@@ -36,6 +36,16 @@ pub struct Network {
 impl Network {
     /// Starts `count` nodes with the job that judges overlap. Each hop between two takes `delay`.
     pub fn start(count: usize, flags: &str, delay: Duration) -> Self {
+        let mut network = Self::wired(count, delay);
+        network.write_files(flags);
+        (1..=count).rev().for_each(|number| network.start_node(number));
+        network.cluster.wait_status("every node to agree", |status| status["agreeing"] == count);
+        network.cluster.wait_written_above(0);
+        network
+    }
+
+    /// The hosts alone, with nothing running on them.
+    pub fn wired(count: usize, delay: Duration) -> Self {
         let mut cluster = Cluster::empty();
         let names = (0..=count)
             .map(|number| format!("hm{}-{}-{number}", std::process::id(), cluster.ports.base));
@@ -50,10 +60,6 @@ impl Network {
             loss_percent: 0,
         };
         network.wire_up(delay);
-        network.write_files(flags);
-        (1..=count).rev().for_each(|number| network.start_node(number));
-        network.cluster.wait_status("every node to agree", |status| status["agreeing"] == count);
-        network.cluster.wait_written_above(0);
         network
     }
 

@@ -26,6 +26,8 @@ use crate::shape::{Ids, Shape};
 use crate::view::{plural, warn};
 
 const DEFAULT_PORT: u16 = 7400;
+/// One machine carries every message of a local cluster, so its waves take time by the node.
+const LOCAL_LEASE_A_NODE: Duration = Duration::from_millis(3);
 /// Further local nodes go on the next loopback address, to stay clear of outgoing connections' ports.
 const PORTS_PER_HOST: usize = 20_000;
 
@@ -149,14 +151,17 @@ impl Args {
         let mesh = asked.or(kept).unwrap_or_else(|| self.shape.mesh());
         let mut nodes = self.nodes(&mesh, listed, old.as_ref(), hosts)?;
         self.make_witnesses(&mut nodes)?;
+        let is_local =
+            hosts == Hosts::Listed && nodes.iter().all(|node| node.address.is_loopback());
+        let usual = default_lease(&mesh)
+            .max(LOCAL_LEASE_A_NODE * mesh.count() as u32 * u32::from(is_local));
         let settings = self.applied_to(match old {
             Some(old) => Settings { mesh: mesh.into(), ..old.settings },
-            None => Settings::new(random_hex()?, mesh),
+            None => Settings { lease: usual, ..Settings::new(random_hex()?, mesh) },
         })?;
         if let Err((problem, remedy)) = check_lease(settings.lease, &settings.mesh) {
             refuse!("{problem}; {remedy}");
         }
-        let usual = default_lease(&settings.mesh);
         if self.lease.is_none() && self.shape.chosen_mesh().is_some() && settings.lease < usual {
             let [kept, usual] = [settings.lease, usual].map(format_duration);
             warn(format!(

@@ -20,6 +20,8 @@ use crate::view::millis;
 
 /// How many leases to wait for a leader while the cluster looks able to elect one.
 const ELECTION_LEASES: u32 = 20;
+/// And for a successor. One that takes longer is not coming, and the failover is timed without.
+const SUCCESSOR_LEASES: u32 = 6;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -49,6 +51,7 @@ fn past_tense(signal: Signal) -> &'static str {
         Signal::Kill => "Killed",
         Signal::Stop => "Froze",
         Signal::Term => "Stopped",
+        Signal::Power => "Cut the power of",
     }
 }
 
@@ -100,6 +103,8 @@ pub async fn leader(cluster: &Cluster, args: &LeaderArgs) -> Result<()> {
             Ok(s.leader.is_some() || !s.can_elect() || Instant::now() > give_up)
         })
         .await?;
+    let before =
+        cluster.await_successor(&mut clients, before, cluster.lease() * SUCCESSOR_LEASES).await?;
     let Some(leader) = before.leader else {
         bail!("there is no leader to kill: {}", before.trouble().unwrap_or_default());
     };
@@ -132,9 +137,11 @@ pub async fn leader(cluster: &Cluster, args: &LeaderArgs) -> Result<()> {
         Ok((status, since)) => {
             let (new, term, took) =
                 (&status.name, status.term, millis(since.saturating_duration_since(sent)));
-            let give_up = Instant::now() + cluster.lease();
+            let give_up = Instant::now() + cluster.lease() * 2;
             cluster
-                .survey_until(&mut clients, |s| Ok(s.is_settled() || Instant::now() > give_up))
+                .survey_until(&mut clients, |s| {
+                    Ok((s.is_settled() && !s.awaits_successor()) || Instant::now() > give_up)
+                })
                 .await?;
             match args.json {
                 true => println!(

@@ -8,9 +8,11 @@ mod down;
 mod drain;
 pub mod generate;
 pub mod kill;
+pub mod leader;
 pub mod sim;
 mod start;
 pub mod status;
+mod transfer;
 pub mod up;
 pub mod watch;
 
@@ -43,6 +45,8 @@ async fn dispatch(folder: &Folder, command: Command) -> Result<ExitCode> {
         Command::Up(args) => up::run(folder, args).await?,
         Command::Down => down::run(folder).await?,
         Command::Status(args) => return status::run(&open()?, &args).await,
+        Command::Leader(args) => return leader::run(&open()?, &args).await,
+        Command::Transfer { node } => transfer::run(&open()?, &node).await?,
         Command::KillLeader(args) => kill::leader(&open()?, &args).await?,
         Command::Kill(args) => kill::nodes(&open()?, &args).await?,
         Command::Start { nodes } => start::run(&open()?, &nodes).await?,

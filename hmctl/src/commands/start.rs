@@ -43,6 +43,7 @@ pub async fn revive<'a>(cluster: &'a Cluster, indices: &[usize]) -> Result<Surve
     check_ports(&cluster.topology, &launch, &absent)?;
     launcher.thaw()?;
     absent.into_iter().try_for_each(|index| launcher.start(index, false))?;
+    launcher.open_gate();
     let survey = joined(cluster, indices, || launcher.check()).await?;
     launcher.keep();
     Ok(survey)

@@ -142,7 +142,15 @@ async fn containers(folder: &Folder, mut compose: Compose, args: &Args) -> Resul
     compose.up(&cluster)?;
     let bar = progress_bar(all.len() as u64);
     let logs = "with `docker compose logs`";
-    let survey = agreement(&cluster, || compose.check(&cluster, &all), &absent, logs, &bar).await?;
+    let survey = agreement(
+        &cluster,
+        Clients::default(),
+        || compose.check(&cluster, &all),
+        &absent,
+        logs,
+        &bar,
+    )
+    .await?;
     bar.finish_and_clear();
     conclude(&survey)
 }
@@ -186,8 +194,12 @@ async fn start_and_wait<'a>(
         bar.inc(1);
         tokio::task::yield_now().await;
     }
+    // Its own handshakes would otherwise compete with the first lease.
+    let mut clients = Clients::default();
+    cluster.survey(&mut clients).await;
+    launcher.open_gate();
     let logs = format!("in {}", cluster.folder.nodes().display());
-    agreement(cluster, || launcher.check(), absent, &logs, bar).await
+    agreement(cluster, clients, || launcher.check(), absent, &logs, bar).await
 }
 
 fn conclude(survey: &Survey) -> Result<()> {

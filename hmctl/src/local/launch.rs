@@ -1,14 +1,17 @@
 //! Starting node processes, and undoing that if it goes wrong.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf, absolute};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail};
+use hm_client::files::PARSED_VARIABLE;
 use hm_proto::topology::Topology;
+use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
 
 use super::process::{Life, Process};
@@ -116,6 +119,10 @@ pub struct Launcher<'a> {
     cluster: &'a Cluster,
     launch: &'a Launch,
     program: PathBuf,
+    /// The topology, packed, in memory.
+    parsed: File,
+    /// Its lock, which holds elections back until [`Launcher::open_gate`].
+    gate: Option<File>,
     children: Vec<(usize, Child)>,
     /// Nodes that already had a process. It may have been on its way out.
     found: Vec<(usize, Process)>,
@@ -130,7 +137,20 @@ impl<'a> Launcher<'a> {
                 gone.display()
             );
         }
-        Ok(Self { cluster, launch, program, children: Vec::new(), found: Vec::new() })
+        let mut parsed = File::from(memfd_create("topology", MemfdFlags::CLOEXEC)?);
+        parsed.write_all(&cluster.topology.pack())?;
+        // The nodes share `parsed`, so a lock on that would outlive this program.
+        let gate = File::open(format!("/proc/self/fd/{}", parsed.as_raw_fd()))?;
+        gate.lock()?;
+        Ok(Self {
+            cluster,
+            launch,
+            program,
+            parsed,
+            gate: Some(gate),
+            children: Vec::new(),
+            found: Vec::new(),
+        })
     }
 
     /// Those of the nodes that have no process. [`Launcher::check`] starts any other whose process
@@ -166,13 +186,19 @@ impl<'a> Launcher<'a> {
             .args(&self.launch.arguments)
             .current_dir(self.launch.directory.as_deref().unwrap_or(&own));
         PER_NODE_VARIABLES.iter().for_each(|variable| _ = command.env_remove(variable));
+        command.env(PARSED_VARIABLE, env!("CARGO_PKG_VERSION")).stdin(self.parsed.try_clone()?);
         // In a process group of its own it outlives this command and its terminal.
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).process_group(0);
+        command.stdout(Stdio::null()).stderr(log).process_group(0);
         let child =
             command.spawn().with_context(|| format!("cannot run {}", self.program.display()))?;
         let recorded = Process::record(&child, &own);
         self.children.push((index, child));
         recorded.map(drop).with_context(|| format!("cannot write in {}", own.display()))
+    }
+
+    /// Lets the nodes that have been started elect.
+    pub fn open_gate(&mut self) {
+        self.gate = None;
     }
 
     /// Fails, in the node's own words, if one that was started here has exited.

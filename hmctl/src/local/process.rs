@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use hm_cli::tree;
 use procfs::FromRead;
 use procfs::process::Stat;
 use rustix::process::{self as os, Pid};
@@ -21,6 +22,8 @@ pub enum Signal {
     Stop,
     /// SIGTERM: an orderly stop
     Term,
+    /// A lost machine: the daemon falls silent, and its watchdog and job are gone
+    Power,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +78,7 @@ impl Process {
     pub fn signal(self, signal: Signal) -> io::Result<()> {
         match signal {
             Signal::Kill => self.send(os::Signal::KILL),
-            Signal::Stop => self.send(os::Signal::STOP),
+            Signal::Stop | Signal::Power => self.send(os::Signal::STOP),
             Signal::Term => self.send(os::Signal::TERM).and_then(|()| self.thaw()),
         }
     }
@@ -86,12 +89,17 @@ impl Process {
 
     /// Waits until `signal` has had its effect, and says whether it did in time.
     pub async fn obeys(self, signal: Signal, deadline: Instant) -> bool {
-        let obeyed = |life| life == Life::Gone || (life, signal) == (Life::Frozen, Signal::Stop);
+        let freezes = matches!(signal, Signal::Stop | Signal::Power);
+        let obeyed = |life| life == Life::Gone || (freezes && life == Life::Frozen);
         while !obeyed(self.life()) {
             if Instant::now() >= deadline {
                 return false;
             }
             tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        // Not before, or the daemon would see them go, and hand over.
+        if signal == Signal::Power && self.life() == Life::Frozen {
+            tree::signal_all(&tree::descendants(self.pid), os::Signal::KILL);
         }
         true
     }

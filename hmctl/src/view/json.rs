@@ -24,6 +24,7 @@ pub fn cluster<'a>(survey: &'a Survey, only: Option<usize>) -> ClusterJson<'a> {
     let listed = (0..survey.replies.len()).filter(|&index| only.is_none_or(|only| only == index));
     ClusterJson {
         leader: survey.leader.map(|leader| survey.node(leader).name.as_str()),
+        successor: survey.successor().map(|index| survey.node(index).name.as_str()),
         term: survey.term,
         quorum: survey.quorum(),
         agreeing: survey.agreeing,

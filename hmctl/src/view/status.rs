@@ -147,6 +147,10 @@ fn summary(survey: &Survey) -> String {
     let mut lines: Vec<String> = lists
         .map(|(title, list)| format!("{title}: {}\n", names(survey.topology, &list)))
         .collect();
+    if survey.leader.is_some() && survey.replies.len() > 1 {
+        let successor = survey.successor().map(|index| survey.node(index).name.as_str());
+        lines.insert(0, format!("Successor: {}\n", successor.unwrap_or("none is ready")));
+    }
     let (hosts, bridges) = (survey.fatal_hosts(), survey.bridges());
     if !hosts.is_empty() && survey.critical().is_empty() {
         lines.push(format!("Hosts that cannot be lost: {}\n", hosts.join(" ")));

@@ -4,5 +4,6 @@ pub mod flags;
 pub mod http;
 pub mod inherited;
 mod manual;
+pub mod tree;
 
 pub use manual::Manual;

@@ -98,14 +98,18 @@ impl Connection {
     async fn initiate(mut stream: TcpStream, key: &Key) -> Result<Self, NetError> {
         let mut noise = builder(key).build_initiator().expect("the pattern is complete");
         write_handshake(&mut stream, &mut noise).await?;
-        read_handshake(&mut stream, &mut noise).await?;
+        check_handshake(&read_first(&mut stream).await?, &mut noise)?;
         Self::new(stream, noise)
     }
 
-    /// Answers a connection that another has dialled.
-    pub async fn accept(mut stream: TcpStream, key: &Key) -> Result<Self, NetError> {
+    /// Answers a connection that another has dialled, and has begun with `first`.
+    pub(crate) async fn accept(
+        mut stream: TcpStream,
+        first: &[u8],
+        key: &Key,
+    ) -> Result<Self, NetError> {
         let mut noise = builder(key).build_responder().expect("the pattern is complete");
-        if let Err(error) = read_handshake(&mut stream, &mut noise).await {
+        if let Err(error) = check_handshake(first, &mut noise) {
             // Zeros fail the other end's handshake too, which tells a wrong key from a dying node.
             _ = stream.try_write(&[0; HANDSHAKE_BYTES]);
             return Err(error);
@@ -191,11 +195,12 @@ async fn write_handshake(
     Ok(stream.write_all(&message).await?)
 }
 
-async fn read_handshake(
-    stream: &mut TcpStream,
-    noise: &mut HandshakeState,
-) -> Result<(), NetError> {
+pub(crate) async fn read_first(stream: &mut TcpStream) -> Result<[u8; HANDSHAKE_BYTES], NetError> {
     let mut message = [0; HANDSHAKE_BYTES];
     stream.read_exact(&mut message).await.map_err(|_| NetError::Closed)?;
-    noise.read_message(&message, &mut []).map(drop).map_err(|_| NetError::Handshake)
+    Ok(message)
+}
+
+fn check_handshake(message: &[u8], noise: &mut HandshakeState) -> Result<(), NetError> {
+    noise.read_message(message, &mut []).map(drop).map_err(|_| NetError::Handshake)
 }

@@ -30,6 +30,8 @@ pub enum Request {
     StandAside,
     /// If the node is empty, take it to have forgotten nothing.
     Bootstrap,
+    /// Have the leader hand over to this node, which then keeps its place.
+    TakeOver,
 }
 
 /// A watcher that hears nothing for a few of these knows that the node is frozen or cut off.
@@ -43,6 +45,8 @@ pub struct Status {
     pub version: String,
     pub state: State,
     pub leader: Option<Member>,
+    /// Whom the leader has sealed a handover for.
+    pub successor: Option<Member>,
     /// The leader's term, or with no leader the highest that the node has seen.
     pub term: Term,
     /// Set while the node itself leads.

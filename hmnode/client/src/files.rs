@@ -11,6 +11,11 @@ use crate::bad_file::BadFile;
 /// The key's name, beside the topology.
 pub const KEY_FILE: &str = "cluster.key";
 
+/// `hmctl` sets it to its own version, for a node whose standard input is the topology, packed.
+/// Otherwise starting a mesh on one machine would take time by the square of its size. That file
+/// stays locked until all have been started: elections round the missing ones would starve the rest.
+pub const PARSED_VARIABLE: &str = "HM_PARSED";
+
 pub fn read_topology(path: &Path) -> Result<Topology, BadFile> {
     let text =
         read_text(path, MAX_FILE_BYTES, "make one with `hmctl generate`, or check the path")?;

@@ -16,6 +16,7 @@ pub struct NodeJson<'a> {
     pub position: Position,
     pub state: &'static str,
     pub leader: Option<&'a str>,
+    pub successor: Option<&'a str>,
     pub term: Option<Term>,
     pub version: Option<&'a str>,
     pub ineligible: Option<Ineligibility>,
@@ -40,6 +41,7 @@ impl<'a> NodeJson<'a> {
             position: status.position,
             state: status.state.name(),
             leader: status.leader.as_ref().map(|leader| leader.name.as_str()),
+            successor: status.successor.as_ref().map(|successor| successor.name.as_str()),
             term: Some(status.term),
             version: Some(&status.version),
             ineligible: status.bar,
@@ -57,6 +59,7 @@ impl<'a> NodeJson<'a> {
             position: node.position,
             state: Self::UNREACHABLE,
             leader: None,
+            successor: None,
             term: None,
             version: None,
             ineligible: None,
@@ -96,6 +99,7 @@ pub struct HealthJson<'a> {
 #[derive(Debug, Serialize)]
 pub struct ClusterJson<'a> {
     pub leader: Option<&'a str>,
+    pub successor: Option<&'a str>,
     pub term: Term,
     pub quorum: usize,
     pub agreeing: usize,

@@ -9,6 +9,7 @@ pub mod files;
 pub mod json;
 mod key;
 mod lookup;
+pub mod notice;
 pub mod pool;
 pub mod state;
 

@@ -100,7 +100,12 @@ impl Metrics {
         let help = "Lines that the log could not take.";
         let dropped = valid(IntCounter::new("hm_log_lines_dropped_total", help));
         dropped.inc_by(dropped_lines);
-        let collectors: [Box<dyn Collector>; 15] = [
+        let collectors: [Box<dyn Collector>; 16] = [
+            gauge(
+                "hm_has_successor",
+                "1 while the leader has sealed a handover.",
+                status.successor.is_some().into(),
+            ),
             gauge("hm_bridges", "Bridges that are up at this node.", status.bridges.len() as f64),
             gauge(
                 "hm_empty",

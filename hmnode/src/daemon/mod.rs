@@ -5,30 +5,35 @@ mod http;
 mod logging;
 mod metrics;
 mod probe;
+mod realtime;
 mod signals;
 mod supervise;
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::future::pending;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{CommandFactory, FromArgMatches};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing::warn;
 
 use hm_cli::{Manual, inherited};
 use hm_client::BadFile;
+use hm_client::files::PARSED_VARIABLE;
+use hm_proto::topology::Topology;
 
 use crate::engine::Meter;
 use crate::error::Error;
 use crate::net::listen::bind;
-use crate::node::Node;
+use crate::node::{Extras, Node};
 use args::Args;
 use logging::Log;
 use metrics::Metrics;
 use signals::Signals;
-use supervise::{Children, Supervisor, check, job, watchdog};
+use supervise::{Children, Supervisor, Testament, check, job, watchdog};
 
 /// Enough open files for every connection that a node will hold, and the fewest that it can work with.
 const WANTED_FILES: u64 = 1024;
@@ -90,10 +95,29 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     config.healthy &= !supervise::may_have_leftovers(&state_dir);
     let metrics = Arc::new(Metrics::new());
     let recorder = metrics.clone();
-    let node = Node::start_metered(config, Meter::new(move |it| recorder.record(it)))?;
+    let (testament, will_file) = Testament::new()?;
+    let extras = Extras {
+        parsed: parsed_topology(),
+        meter: Meter::new(move |it| recorder.record(it)),
+        will_file: Some(will_file),
+        prepare_thread: |lease| _ = realtime::is_short(lease).then(realtime::raise_priority),
+    };
+    let node = Node::start_with(config, extras)?;
     return_free_memory();
+    if realtime::is_short(node.timing.lease) {
+        if let Err(error) = realtime::raise_priority() {
+            warn!(
+                "a busy machine may cost so short a lease, without real-time priority ({error}); grant CAP_SYS_NICE"
+            );
+        }
+        if let Err(error) = realtime::lock_memory() {
+            warn!(
+                "paging may cost so short a lease, without locked memory ({error}); grant CAP_IPC_LOCK"
+            );
+        }
+    }
     let supervisor = tokio::select! {
-        supervisor = Supervisor::new(node.name(), &state_dir, children) => supervisor?,
+        supervisor = Supervisor::new(&node, &state_dir, children, testament) => supervisor?,
         () = signals.stop() => return Ok(ExitCode::SUCCESS),
     };
     if check.is_none() {
@@ -103,15 +127,10 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
         tokio::spawn(hm_cli::http::serve(listener, http::router(&node, metrics)));
     }
     if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
-        tracing::warn!("cannot tell systemd that the node is ready: {error}");
+        warn!("cannot tell systemd that the node is ready: {error}");
     }
 
-    let work = async {
-        match args.job.is_empty() {
-            true => node.engine.stopped().await,
-            false => job::keep(&node, &supervisor, &args.job, args.stop_grace).await,
-        }
-    };
+    let work = job::keep(&node, &supervisor, &args.job, args.stop_grace);
     let checking = async {
         match &check {
             Some(check) => check.keep(&node, &supervisor).await,
@@ -122,7 +141,7 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
         signals.stop().await;
         tokio::select! {
             () = node.stop() => pending().await,
-            // With no release, the watchdog kills the job and the lease runs out.
+            // The watchdog kills the job, and hands over.
             () = signals.interrupt() => std::process::exit(1),
         }
     };
@@ -133,6 +152,13 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     }
     node.stop().await;
     Ok(ExitCode::SUCCESS)
+}
+
+fn parsed_topology() -> Option<(Topology, File)> {
+    std::env::var_os(PARSED_VARIABLE).filter(|version| version == env!("CARGO_PKG_VERSION"))?;
+    let (mut file, mut bytes) = (File::open("/proc/self/fd/0").ok()?, Vec::new());
+    file.read_to_end(&mut bytes).ok()?;
+    Some((Topology::unpack(&bytes).ok()?, file))
 }
 
 fn find(what: &str, program: &OsStr) -> Result<(), BadFile> {

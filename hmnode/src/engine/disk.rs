@@ -16,10 +16,15 @@ pub(super) struct Disk {
 }
 
 impl Disk {
-    pub fn start(mut file: StateFile, engine: Handle) -> io::Result<Self> {
+    pub fn start(
+        mut file: StateFile,
+        engine: Handle,
+        prepare_thread: impl FnOnce() + Send + 'static,
+    ) -> io::Result<Self> {
         let (writes, mut queue) = mpsc::channel::<DiskState>(1);
         let (alive, ended) = oneshot::channel();
         std::thread::Builder::new().name("disk".into()).spawn(move || {
+            prepare_thread();
             while let Some(stored) = queue.blocking_recv() {
                 let began = clock::now();
                 let written = file.write(&stored).map(|()| clock::now() - began);

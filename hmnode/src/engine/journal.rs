@@ -5,7 +5,7 @@ use hm_proto::config::MemberId;
 use hm_proto::election::Aggregate;
 use hm_proto::mesh::Mesh;
 use hm_proto::node::StateMachine;
-use hm_proto::policy::{Cause, Ending, Event, Ineligibility, Withdrawal};
+use hm_proto::policy::{Cause, Ending, Event, Ineligibility, Motive, Withdrawal};
 use tracing::{debug, info, warn};
 
 use super::status::Facts;
@@ -99,9 +99,22 @@ impl Journal<'_> {
                 info!(term = term.0, "nominated; asking a majority for the lease")
             }
             Event::Withdrew(term, why) => info!(term = term.0, "withdrawing: {}", withdrawal(why)),
-            Event::Elected(term) => info!(term = term.0, "became leader"),
-            Event::Leaving(term, Some(why)) => info!(term = term.0, "handing over: {why}"),
-            Event::Leaving(term, None) => info!(term = term.0, "handing over to a higher ID"),
+            Event::Elected(term, from) => {
+                info!(term = term.0, from = from.map(|from| self.name(from)), "became leader")
+            }
+            Event::Successor(Some(next)) if self.concerns(next) => {
+                info!("{} is the successor", self.name(next))
+            }
+            Event::Successor(next) => debug!(successor = next.map(|next| self.name(next))),
+            Event::Leaving(term, Motive::Ineligible(why)) => {
+                info!(term = term.0, "handing over: {why}")
+            }
+            Event::Leaving(term, Motive::Preempted) => {
+                info!(term = term.0, "handing over to a higher ID")
+            }
+            Event::Leaving(term, Motive::Transfer(to)) => {
+                info!(term = term.0, "handing over to {}, as an operator asks", self.name(to))
+            }
             Event::SteppedDown(term, Ending::HandedOver) => info!(term = term.0, "stepped down"),
             Event::SteppedDown(term, Ending::Failed) => {
                 warn!(term = term.0, "stepped down: its work ended")
@@ -125,12 +138,17 @@ impl Journal<'_> {
         self.facts.directory.name(member)
     }
 
+    fn concerns(&self, successor: MemberId) -> bool {
+        successor == self.node.me().member || self.node.will().is_some()
+    }
+
     fn cause(&self, cause: Cause) -> String {
         match cause {
             Cause::Lost(peer) => format!("lost the link to {}", self.name(peer)),
             Cause::Interrupted => "a link failed in the last round".into(),
             Cause::NoLeader => "no leader is heard".into(),
             Cause::Handover => "this node is handing over".into(),
+            Cause::Succession => "this node leads, and needs a successor".into(),
             Cause::Preemption => "this node outranks the leader".into(),
         }
     }
@@ -145,6 +163,7 @@ impl Journal<'_> {
         let (Aggregate { voters, empty, .. }, members) = (aggregate, &self.node.options().members);
         let best = self.best(aggregate);
         match aggregate.suffices(members.count()) {
+            _ if aggregate.ahead => format!("for successor, of {voters} nodes, {best}"),
             true => format!("of {voters} nodes, {best}"),
             false if voters as usize >= members.quorum() => format!(
                 "{empty} of the {voters} nodes that it met are empty, so a leader needs all {}; see `hmctl status`",

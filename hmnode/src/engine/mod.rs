@@ -1,10 +1,12 @@
 //! The loop that drives the state machine. It never waits for a disk, a name, a log or a client.
 
 mod disk;
+mod executor;
 mod journal;
 mod meter;
 mod status;
 
+use std::fs::{File, TryLockError};
 use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
@@ -17,10 +19,11 @@ use hm_proto::config::MemberId;
 use hm_proto::node::{Effect, StateMachine};
 use hm_proto::policy::{Event, Order};
 use hm_proto::wire::codec;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+pub(crate) use executor::Executor;
 pub(crate) use meter::{Measurement, Meter};
 
 use crate::clock::{self, Alarm};
@@ -34,7 +37,7 @@ use status::Facts;
 struct Wire {
     peer: MemberId,
     connection: Box<Connection>,
-    _guard: oneshot::Sender<()>,
+    _guard: watch::Sender<()>,
 }
 
 pub(crate) struct Engine {
@@ -45,6 +48,7 @@ pub(crate) struct Engine {
     knocks: mpsc::UnboundedSender<MemberId>,
     alarm: Alarm,
     disk: Disk,
+    executor: Executor,
     wires: Vec<Wire>,
     facts: Facts,
     meter: Meter,
@@ -56,7 +60,9 @@ impl Engine {
         state_file: StateFile,
         directory: Arc<Directory>,
         knocks: mpsc::UnboundedSender<MemberId>,
+        executor: Executor,
         meter: Meter,
+        prepare_thread: impl FnOnce() + Send + 'static,
     ) -> io::Result<(Self, Handle)> {
         let (handle, commands) = Handle::new();
         let engine = Self {
@@ -65,7 +71,8 @@ impl Engine {
             commands,
             knocks,
             alarm: Alarm::new()?,
-            disk: Disk::start(state_file, handle.clone())?,
+            disk: Disk::start(state_file, handle.clone(), prepare_thread)?,
+            executor,
             wires: Vec::new(),
             facts: Facts::new(directory, clock::now()),
             meter,
@@ -74,11 +81,20 @@ impl Engine {
     }
 
     /// Runs until the node has been told to stop, and may. `tasks` are the listener and the diallers.
-    pub async fn run(mut self, mut tasks: JoinSet<()>) {
+    /// It starts no election while `gate` is locked.
+    pub async fn run(mut self, mut tasks: JoinSet<()>, mut gate: Option<File>) {
         // A panic drops this too, so a program never waits on an engine that has gone.
         let closing = self.handle.leadership.close_on_drop();
-        poll_fn(|cx| self.poll(cx)).await;
+        poll_fn(|cx| {
+            gate.take_if(|gate| !matches!(gate.try_lock_shared(), Err(TryLockError::WouldBlock)));
+            if gate.is_some() {
+                self.node.hold_back(clock::now());
+            }
+            self.poll(cx)
+        })
+        .await;
         drop(closing);
+        self.executor.finish().await;
         tasks.shutdown().await;
         let timing = self.node.options().timing;
         let closing = self.wires.into_iter().map(|wire| wire.connection.close());
@@ -90,6 +106,7 @@ impl Engine {
     }
 
     fn poll(&mut self, cx: &mut Context) -> Poll<()> {
+        self.node.woken(clock::now(), self.alarm.set_for);
         loop {
             while let Poll::Ready(Some(command)) = self.commands.poll_recv(cx) {
                 self.obey(command);
@@ -144,6 +161,8 @@ impl Engine {
                     }
                 }
             }
+            Command::Notice(notice) => _ = self.node.receive_notice(now, notice),
+            Command::Found(successor, found) => self.executor.note_found(successor, &found),
             Command::Problem(peer, error) => {
                 if error.is_refusal() || !self.node.peers().is_up(peer) {
                     self.journal().failed_dial(peer, &error);
@@ -186,13 +205,14 @@ impl Engine {
         self.node.disconnect(clock::now(), peer);
     }
 
-    /// Leadership is published here, and frames leave only at the next flush. So this process knows
-    /// that it has ended before any other can.
+    /// Leadership is published and the will is kept here, and frames leave only at the next flush.
+    /// So this process and its watchdog know that a term has ended before any other can.
     fn carry_out_effects(&mut self) {
         loop {
             while let Some(effect) = self.node.effect() {
                 self.carry_out(effect);
             }
+            self.executor.keep(&self.node, &self.handle);
             let now = clock::now();
             let leadership = self.node.leadership(now);
             self.meter.lease(now, leadership.map(|leadership| leadership.until));
@@ -212,6 +232,7 @@ impl Engine {
                 }
             }
             Effect::Knock(member) => _ = self.knocks.send(member),
+            Effect::Execute(will) => self.executor.execute(will, &self.node, &self.handle),
             Effect::Write(stored) => self.disk.write(stored),
             Effect::Hangup(peer) => self.lose(peer, &NetError::Timeout),
             Effect::Report(Event::TooFew) => self.facts.awaited = self.journal().too_few(),
@@ -221,13 +242,23 @@ impl Engine {
                 }
                 self.journal().event(event);
                 if let Event::Link { peer, up } | Event::Bridge { peer, up } = event {
+                    self.handle.hurries.send_replace(self.node.hurries(clock::now()));
                     self.handle.note_peer(peer, up);
+                }
+                if let Event::Leader(_) | Event::Successor(_) = event {
+                    let (now, me) = (clock::now(), self.node.me().member);
+                    let leads = self.node.leadership(now).is_some();
+                    let in_line = leads || self.node.successor(now) == Some(me);
+                    self.handle
+                        .in_line
+                        .send_if_modified(|it| std::mem::replace(it, in_line) != in_line);
                 }
                 self.meter.event(&self.node, event);
                 if let Event::Link { .. }
                 | Event::Bridge { .. }
                 | Event::Remembers
                 | Event::Leader(_)
+                | Event::Successor(_)
                 | Event::Eligibility(_)
                 | Event::Leaving(..) = event
                 {

@@ -51,6 +51,7 @@ impl Facts {
             version: env!("CARGO_PKG_VERSION").into(),
             state: node.state(now),
             leader: leader.map(|(member, _)| named(member)),
+            successor: node.successor(now).map(named),
             term: leader.map_or(node.disk_state().hard.term, |(_, term)| term),
             office: node.leadership(now).map(|leadership| LeadershipStatus {
                 held: now - leadership.since,

@@ -14,6 +14,8 @@ use tracing::warn;
 use super::peer::Host;
 use super::{bridge, control};
 use crate::clock;
+use crate::handle::Command;
+use hm_client::notice::{self, Call};
 use hm_client::pool::{Pool, next_connection};
 use hm_client::{Connection, NetError, within};
 
@@ -58,7 +60,13 @@ pub(crate) async fn serve(listener: TcpListener, host: Arc<Host>) {
 impl Port {
     async fn greet(&self, stream: TcpStream) -> Result<(), NetError> {
         let host = &self.host;
-        let mut connection = Connection::accept(stream, &host.key).await?;
+        let mut connection = match notice::accept(stream, &host.key).await? {
+            Call::Connection(connection) => *connection,
+            Call::Notice(notice) => {
+                host.engine.send(Command::Notice(notice));
+                return Ok(());
+            }
+        };
         let theirs = Hello::decode(&connection.receive_bytes().await?);
         // Ours goes out whatever theirs says, so that both ends can name a mismatch.
         connection.send_bytes(&host.hello.encode()).await?;

@@ -22,6 +22,7 @@ async fn answer(connection: &mut Connection, engine: &Handle) -> Result<(), NetE
         Request::Drain(drained) => engine.send(Command::Order(Order::Drain(drained))),
         Request::ResetBackOff => engine.send(Command::Order(Order::ResetBackOff)),
         Request::Bootstrap => engine.send(Command::Order(Order::Bootstrap)),
+        Request::TakeOver => engine.send(Command::Order(Order::TakeOver)),
         Request::StandAside => engine.send(Command::Order(Order::StandAside)),
         Request::AwaitLeadership { above } => tokio::select! {
             () = engine.leadership.leads_above(above) => {}

@@ -24,18 +24,20 @@ pub(crate) async fn keep_dialling(host: Arc<Host>, peer: MemberId) {
     let (mut up, timing) = (host.engine.peers_up(), host.timing);
     // A restarted neighbour is linked again well within the lease that it waits anyway.
     let (usual_pause, mut pause) = ((timing.lease / 4).min(LONGEST_PAUSE), FIRST_PAUSE);
+    let mut dropped = None;
     loop {
         let greeted = tokio::select! {
-            greeted = dialler.greet() => Some(greeted),
+            biased;
             // The old connection has come back to life.
             _ = up.wait_for(|up| up.contains(&peer)) => None,
+            greeted = dialler.greet() => Some(greeted),
         };
         let linked = async {
             let Some((theirs, connection)) = greeted.transpose()? else { return Ok(()) };
             let linking = host.link_up(host.identify(peer, &theirs)?, Origin::Fixed, connection);
-            let dropped = within(host.handshake_limit(), linking).await?;
+            let dropped = dropped.insert(within(host.handshake_limit(), linking).await?);
             tokio::select! {
-                _ = dropped => {}
+                _ = dropped.changed() => {}
                 _ = up.wait_for(|up| up.contains(&peer)) => {}
             }
             Ok::<(), NetError>(())
@@ -43,11 +45,20 @@ pub(crate) async fn keep_dialling(host: Arc<Host>, peer: MemberId) {
         match linked.await {
             Ok(()) => {
                 _ = up.wait_for(|up| !up.contains(&peer)).await;
-                // After this long, any lease that depended on the link is over.
-                (dialler.hurry_until, pause) =
-                    (Instant::now() + timing.lease - timing.silence, FIRST_PAUSE);
-                // A neighbour that is exiting closes its port a moment after its links.
-                sleep(FIRST_PAUSE.min(timing.redial)).await;
+                pause = FIRST_PAUSE;
+                if *host.engine.hurries.borrow() {
+                    // After this long, any lease that depended on the link is over.
+                    dialler.hurry_until = Instant::now() + timing.lease - timing.silence;
+                    // A neighbour that is exiting closes its port a moment after its links.
+                    sleep(FIRST_PAUSE.min(timing.redial)).await;
+                } else if let Some(dropped) = &mut dropped {
+                    // Handshakes would keep an overloaded machine so.
+                    tokio::select! {
+                        _ = dropped.changed() => {}
+                        _ = up.wait_for(|up| up.contains(&peer)) => continue,
+                    }
+                    sleep(FIRST_PAUSE.min(timing.redial)).await;
+                }
             }
             Err(error) => {
                 let longest = match error.is_refusal() {

@@ -9,7 +9,7 @@ use hm_proto::config::MemberId;
 use hm_proto::mesh::{Denial, FixedPeer, Origin};
 use hm_proto::timing::Timing;
 use hm_proto::wire::{Body, Claimant, Hello, Intent};
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 
 use crate::directory::Directory;
 use crate::handle::{Command, Handle};
@@ -24,8 +24,8 @@ pub(crate) struct Host {
     pub engine: Handle,
 }
 
-/// Resolves when the engine has dropped the connection.
-pub(super) type Dropped = oneshot::Receiver<()>;
+/// It is closed when the engine has dropped the connection.
+pub(super) type Dropped = watch::Receiver<()>;
 
 impl Host {
     pub(super) fn handshake_limit(&self) -> Duration {
@@ -79,7 +79,7 @@ impl Host {
         connection.send(&verdict).await?;
         verdict.map_err(|denial| NetError::Refused(denial.to_string()))?;
         connection.receive::<Result<(), Denial>>().await?.map_err(|denial| self.refused(denial))?;
-        let (guard, dropped) = oneshot::channel();
+        let (guard, dropped) = watch::channel(());
         self.engine.send(Command::Connected {
             peer,
             origin,

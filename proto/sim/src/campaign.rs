@@ -44,6 +44,7 @@ pub struct Report {
     pub algorithm: Algorithm,
     pub faults: usize,
     pub terms: usize,
+    pub handovers: u64,
     pub jobs: u64,
     pub leases: u64,
     pub messages: u64,
@@ -57,6 +58,7 @@ pub struct Report {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
     Kill,
+    KillBoth,
     CutPower,
     Wipe,
     Freeze,
@@ -78,12 +80,16 @@ enum Kind {
     SecondCopy,
     /// Up to half of the nodes are killed, frozen or wiped at one instant.
     Massacre,
+    Transfer,
 }
 
-const KINDS: [Kind; 20] = {
+const KINDS: [Kind; 23] = {
     use Kind::*;
     [
         Kill,
+        Kill,
+        KillBoth,
+        Transfer,
         CutPower,
         Wipe,
         Freeze,
@@ -153,6 +159,7 @@ pub fn run(seed: u64, choices: &Choices) -> Report {
         algorithm,
         faults: run.faults,
         terms: run.world.terms().len(),
+        handovers: run.world.counts.handovers,
         jobs: run.world.counts.jobs,
         leases: simulated.div_duration_f64(lease) as u64,
         messages: run.world.counts.messages,
@@ -282,11 +289,21 @@ impl Run {
         let world = &mut self.world;
         match (kind, begins) {
             (Kind::Kill, true) => world.kill(node),
+            (Kind::KillBoth, true) => world.kill_both(node),
+            (Kind::Transfer, true) => world.order(node, Order::TakeOver),
             (Kind::CutPower, true) => world.cut_power(node),
             (Kind::Wipe, true) => world.wipe(node),
             (Kind::Freeze, true) => world.freeze(node),
             (Kind::Stop, true) => world.order(node, Order::Stop),
-            (Kind::Kill | Kind::CutPower | Kind::Wipe | Kind::Freeze | Kind::Stop, false) => {
+            (
+                Kind::Kill
+                | Kind::KillBoth
+                | Kind::CutPower
+                | Kind::Wipe
+                | Kind::Freeze
+                | Kind::Stop,
+                false,
+            ) => {
                 world.start(node);
             }
             (Kind::SlowDisk, true) => world.set_disk(node, Disk::Slow(span)),
@@ -315,7 +332,7 @@ impl Run {
             (Kind::Delay, _) => world.delay(peer, node, span * u32::from(begins)),
             (Kind::Drain, _) => world.order(node, Order::Drain(begins)),
             (Kind::Unhealthy, _) => world.order(node, Order::Health(!begins)),
-            (Kind::Massacre, _) => {}
+            (Kind::Massacre | Kind::Transfer, _) => {}
             (Kind::Reset, _) => world.reset(node, peer),
             // A cluster of one has nobody to refuse its copy.
             (Kind::SecondCopy, true) if world.count() > 1 => world.start_copy(node),
@@ -379,10 +396,9 @@ impl Run {
             || (settings.preempt == Preempt::Auto && job.is_none());
         world.run_until(lease * RIGHT_LEADER_BOUND, "the right leader", |world| {
             let Some(rightful) = world.promises().rightful_leader() else { return true };
-            world
-                .promises()
-                .agreed_leader()
-                .is_some_and(|it| ranks[it] >= ranks[rightful] || !preempt)
+            world.promises().agreed_leader().is_some_and(|it| {
+                ranks[it] >= ranks[rightful] || !preempt || world.promises().is_chosen(it)
+            })
         })
     }
 }

@@ -63,7 +63,7 @@ fn carry_out(node: &mut StateMachine, now: Time) {
                 assert!(bytes.len() <= codec::MAX_MESSAGE);
                 assert_eq!(codec::decode::<Frame>(&bytes).ok(), Some(frame));
             }
-            Effect::Knock(_) | Effect::Hangup(_) | Effect::Report(_) => {}
+            Effect::Knock(_) | Effect::Execute(_) | Effect::Hangup(_) | Effect::Report(_) => {}
         }
     }
 }

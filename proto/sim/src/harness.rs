@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hm_proto::config::{Members, Peer, PeerSet};
-use hm_proto::lease::{HardState, Lease};
+use hm_proto::lease::{Ambition, HardState, Lease, LeaseEvent};
 use hm_proto::mesh::Mesh;
 use hm_proto::policy::Pacer;
 use hm_proto::storage::Revision;
 use hm_proto::timing::Timing;
 use hm_proto::types::{BootId, Time};
-use hm_proto::wire::{Claimant, LeaseMessage};
+use hm_proto::wire::{Claimant, LeaseMessage, Notice, Will};
 
 use crate::clock::Clock;
 use crate::invariants::{InvariantChecker, ObservedTerm, Violation};
@@ -56,6 +56,8 @@ pub struct Harness {
     pub now: Time,
     pub nodes: Vec<Participant>,
     pub in_flight: Vec<Packet>,
+    /// Every notice that has been sent. Any node may be given one, at any time and any number of times.
+    pub notices: Vec<Notice>,
     checker: InvariantChecker,
 }
 
@@ -77,6 +79,7 @@ impl Harness {
             nodes: nodes.into_iter().map(participant).collect(),
             now: now + LEASE * 2,
             in_flight: Vec::new(),
+            notices: Vec::new(),
             checker: InvariantChecker::new(&members),
             members,
         };
@@ -108,11 +111,39 @@ impl Harness {
     }
 
     pub fn nominate(&mut self, node: usize) -> Outcome {
-        self.call(node, |lease, _| lease.nominate())
+        self.call(node, |lease, now| lease.nominate(now))
     }
 
     pub fn release(&mut self, node: usize) -> Outcome {
         self.call(node, |lease, _| lease.release())
+    }
+
+    /// Has the node offer to take over, with this priority.
+    pub fn volunteer(&mut self, node: usize, priority: u64) {
+        self.nodes[node].lease.set_ambition(Ambition::Nominated(priority));
+    }
+
+    pub fn hand_over(&mut self, node: usize) -> Outcome {
+        self.call(node, |lease, _| lease.hand_over())
+    }
+
+    /// Like [`Harness::restart`], but its watchdog lives, and sends the will.
+    pub fn crash(&mut self, node: usize) -> Outcome {
+        let will = self.nodes[node].lease.will();
+        self.notices.extend(will.map(first_choice));
+        self.restart(node)
+    }
+
+    pub fn notify(&mut self, node: usize, notice: Notice) -> Outcome {
+        self.call(node, |lease, now| lease.receive_notice(now, notice))
+    }
+
+    /// Renews among `nodes` often enough for a volunteer's handover to be sealed.
+    pub fn seal(&mut self, nodes: &[usize]) -> Outcome {
+        (0..3).try_for_each(|_| {
+            self.now = self.now + LEASE / 10;
+            self.exchange(nodes, None, |_| true)
+        })
     }
 
     pub fn deliver(&mut self, Packet { from, to, message }: Packet) -> Outcome {
@@ -201,6 +232,9 @@ impl Harness {
             lease.advance(now);
             let mut eventful = false;
             while let Some(event) = lease.next_event() {
+                if let LeaseEvent::HandedOver(will) = event {
+                    self.notices.push(first_choice(will));
+                }
                 pacer.observe(now, event, lease);
                 eventful = true;
             }
@@ -217,4 +251,8 @@ impl Harness {
         let leads = lease.leadership(now).map(|it| (*me, it.term, clock.when(it.until)));
         self.checker.observe(self.now, from, leads)
     }
+}
+
+fn first_choice(will: Will) -> Notice {
+    will.handover.map_or(Notice::Release(will.release), Notice::Handover)
 }

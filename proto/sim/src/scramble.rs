@@ -27,6 +27,13 @@ enum Step {
     Deliver,
     Restart,
     Wipe,
+    /// Some node volunteers, and whoever leads renews until that is sealed.
+    Seal,
+    /// The leader renews if that is due, and hands over in order, or crashes.
+    HandOver,
+    Crash,
+    /// A notice arrives, perhaps not for the first time. What it sets off is held back, or not.
+    Notify,
 }
 
 /// Each step is added to `trace`, if there is one.
@@ -38,9 +45,14 @@ pub fn run(random: &mut Random, mut trace: Option<&mut Vec<String>>) -> Result<(
     let mut steps = vec![Elect, Elect, Deliver];
     let troubles = [ElectUnanswered, ElectUnsynced, Release, Restart, Wipe];
     steps.extend(troubles.into_iter().filter(|_| random.chance(50)));
+    let mut pauses = &[0, 0, 1, 1, 2, 4][..];
+    if random.chance(50) {
+        pauses = &[0, 0, 0, 0, 0, 0, 0, 1, 1, 4];
+        steps.extend([Seal, Seal, HandOver, Crash, Notify, Notify, Notify]);
+    }
     let mut held: Vec<Vec<Packet>> = Vec::new();
     for _ in 0..STEPS {
-        let pause = LEASE * random.pick(&[0, 0, 1, 1, 2, 4]) / 4;
+        let pause = LEASE * random.pick(pauses) / 4;
         harness.now = harness.now + pause;
         let (step, end) = (random.pick(&steps), random.pick(&[0, 2]));
         let pair = [end, MIDDLE];
@@ -69,8 +81,36 @@ pub fn run(random: &mut Random, mut trace: Option<&mut Vec<String>>) -> Result<(
             }
             Restart => harness.restart(anyone)?,
             Wipe => harness.wipe(anyone)?,
+            Seal => {
+                harness.volunteer(anyone, 1);
+                harness.seal(&[0, 1, 2])?;
+            }
+            HandOver | Crash => {
+                let leader = harness.terms().last().map_or(end, |last| last.node);
+                harness.tick(leader)?;
+                if matches!(step, Crash) {
+                    harness.crash(leader)?
+                } else {
+                    harness.hand_over(leader)?
+                }
+                if random.chance(70) {
+                    notify(&mut harness, 0)?;
+                }
+            }
+            Notify => {
+                notify(&mut harness, random.below(2))?;
+                if random.chance(50) {
+                    harness.exchange(group, None, |_| true)?;
+                }
+            }
         }
         held.extend(Some(std::mem::take(&mut harness.in_flight)).filter(|left| !left.is_empty()));
     }
     Ok(())
+}
+
+/// Gives every node the notice that is `age` before the newest, if there is one.
+fn notify(harness: &mut Harness, age: usize) -> Result<(), Violation> {
+    let Some(&notice) = harness.notices.iter().nth_back(age) else { return Ok(()) };
+    (0..harness.nodes.len()).try_for_each(|node| harness.notify(node, notice))
 }

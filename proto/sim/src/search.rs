@@ -5,11 +5,14 @@
 //! each step the search tries *every* move: deliver any message in flight, finish any write, run
 //! any timer that is due, or use up one of the bounded events. A message or write that is never
 //! picked is lost, and a node that is never picked is frozen.
+//!
+//! A search of handovers begins later: A leads, and has sealed one for B. Any node may be nominated.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use hm_proto::lease::{HardState, Role};
 use hm_proto::types::Term;
+use hm_proto::wire::Notice;
 
 use crate::clock::Clock;
 use crate::harness::{Harness, LEASE, founded};
@@ -33,18 +36,87 @@ pub struct Bounds {
     /// If false, B's other link is down whenever it hears one, so A and C never hear each other.
     /// An election then takes two deliveries instead of four, and the search reaches further.
     pub relay: bool,
+    /// Notices delivered. With any, the search is one of handovers, and a handover counts as a release.
+    pub notices: u8,
 }
 
 /// The searches that are run, smallest first. Each spends its bounds on one kind of trouble.
-pub const SEARCHES: [Bounds; 5] = [
-    Bounds { nominations: 2, waits: 0, crashes: 1, releases: 1, deliveries: 6, relay: false },
-    Bounds { nominations: 2, waits: 0, crashes: 0, releases: 1, deliveries: 8, relay: true },
-    Bounds { nominations: 2, waits: 2, crashes: 0, releases: 0, deliveries: 4, relay: false },
-    Bounds { nominations: 3, waits: 0, crashes: 1, releases: 1, deliveries: 7, relay: false },
-    Bounds { nominations: 2, waits: 2, crashes: 1, releases: 0, deliveries: 4, relay: false },
+pub const SEARCHES: [Bounds; 8] = [
+    Bounds {
+        nominations: 2,
+        waits: 0,
+        crashes: 1,
+        releases: 1,
+        deliveries: 6,
+        relay: false,
+        notices: 0,
+    },
+    Bounds {
+        nominations: 2,
+        waits: 0,
+        crashes: 0,
+        releases: 1,
+        deliveries: 8,
+        relay: true,
+        notices: 0,
+    },
+    Bounds {
+        nominations: 2,
+        waits: 2,
+        crashes: 0,
+        releases: 0,
+        deliveries: 4,
+        relay: false,
+        notices: 0,
+    },
+    Bounds {
+        nominations: 1,
+        waits: 0,
+        crashes: 1,
+        releases: 1,
+        deliveries: 4,
+        relay: true,
+        notices: 2,
+    },
+    Bounds {
+        nominations: 1,
+        waits: 2,
+        crashes: 0,
+        releases: 1,
+        deliveries: 2,
+        relay: true,
+        notices: 1,
+    },
+    Bounds {
+        nominations: 2,
+        waits: 0,
+        crashes: 1,
+        releases: 2,
+        deliveries: 5,
+        relay: true,
+        notices: 2,
+    },
+    Bounds {
+        nominations: 3,
+        waits: 0,
+        crashes: 1,
+        releases: 1,
+        deliveries: 7,
+        relay: false,
+        notices: 0,
+    },
+    Bounds {
+        nominations: 2,
+        waits: 2,
+        crashes: 1,
+        releases: 0,
+        deliveries: 4,
+        relay: false,
+        notices: 0,
+    },
 ];
 /// How many of them take only seconds, and run with the tests.
-pub const QUICK_SEARCHES: usize = 3;
+pub const QUICK_SEARCHES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Move {
@@ -55,6 +127,9 @@ pub enum Move {
     Wait,
     Nominate(usize),
     Release(usize),
+    HandOver(usize),
+    /// The node is given the notice at this place among those sent.
+    Notify(usize, usize),
     Restart(usize),
     Wipe(usize),
 }
@@ -75,7 +150,16 @@ type Seen = std::collections::HashSet<u64>;
 pub fn search(bounds: Bounds) -> Findings {
     let (limit, fresh) = (Clock::DRIFT_LIMIT, founded());
     let ahead = HardState { term: Term(1), ..fresh };
-    let harness = Harness::new([(-limit, fresh), (limit, fresh), (limit, ahead)]);
+    let mut harness = Harness::new([(-limit, fresh), (limit, fresh), (limit, ahead)]);
+    if bounds.notices > 0 {
+        harness = Harness::new([(limit, fresh), (-limit, fresh), (limit, fresh)]);
+        harness.volunteer(1, 1);
+        let sealed = harness.nominate(0).and_then(|()| harness.seal(&[0, 1, 2]));
+        assert!(
+            sealed.is_ok() && harness.nodes[0].lease.seal().is_some(),
+            "A has sealed a handover"
+        );
+    }
     let (mut findings, mut path) = (Findings::default(), Vec::new());
     if let Err(violation) = explore(&harness, bounds, &mut Seen::new(), &mut path, &mut findings) {
         findings.violation = Some((violation, path));
@@ -97,7 +181,7 @@ fn explore(
     }
     findings.states += 1;
     findings.successions += usize::from(harness.terms().len() > 1);
-    for step in moves(harness) {
+    for step in moves(harness, !harness.notices.is_empty()) {
         let Some(left) = spend(left, step) else { continue };
         let mut next = harness.clone();
         path.push(step);
@@ -108,13 +192,18 @@ fn explore(
     Ok(())
 }
 
-fn moves(harness: &Harness) -> Vec<Move> {
+fn moves(harness: &Harness, all_stand: bool) -> Vec<Move> {
     let mut moves: Vec<Move> = (0..harness.in_flight.len()).map(Move::Deliver).collect();
     for (node, member) in harness.nodes.iter().enumerate() {
         moves.extend(member.writing.map(|_| Move::Sync(node)));
         moves.extend(harness.is_due(node).then_some(Move::Tick(node)));
     }
-    for node in NOMINEES {
+    for node in (0..NODES).filter(|node| all_stand || NOMINEES.contains(node)) {
+        moves.extend(harness.nodes[node].lease.seal().map(|_| Move::HandOver(node)));
+        for (nth, notice) in harness.notices.iter().enumerate() {
+            let is_for_it = matches!(notice, Notice::Release(_)) || node == 1;
+            moves.extend(is_for_it.then_some(Move::Notify(node, nth)));
+        }
         let idle = harness.nodes[node].lease.role() == Role::Follower;
         moves.push(if idle { Move::Nominate(node) } else { Move::Release(node) });
     }
@@ -129,7 +218,8 @@ fn spend(mut left: Bounds, step: Move) -> Option<Bounds> {
         Move::Deliver(_) => &mut left.deliveries,
         Move::Wait => &mut left.waits,
         Move::Nominate(_) => &mut left.nominations,
-        Move::Release(_) => &mut left.releases,
+        Move::Release(_) | Move::HandOver(_) => &mut left.releases,
+        Move::Notify(..) => &mut left.notices,
         Move::Restart(_) | Move::Wipe(_) => &mut left.crashes,
     };
     *budget = budget.checked_sub(1)?;
@@ -150,6 +240,9 @@ fn make(harness: &mut Harness, step: Move, left: Bounds) -> Result<(), Violation
         Move::Wait => harness.now = harness.now + LEASE * 4985 / 10_000,
         Move::Nominate(node) => harness.nominate(node)?,
         Move::Release(node) => harness.release(node)?,
+        Move::HandOver(node) => harness.hand_over(node)?,
+        Move::Notify(node, nth) => harness.notify(node, harness.notices[nth])?,
+        Move::Restart(node) if left.notices > 0 => harness.crash(node)?,
         Move::Restart(node) => harness.restart(node)?,
         Move::Wipe(node) => harness.wipe(node)?,
     }

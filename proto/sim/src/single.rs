@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use hm_proto::election::{
-    Aggregate, ElectionMessage, Elector, Hop, LocalInput, Payload, Plan, Progress, Rank, Turn,
+    Aggregate, ElectionMessage, Elector, Hop, LocalInput, Occasion, Payload, Plan, Progress, Rank,
+    Turn,
 };
 use hm_proto::mesh::{Edge, Link, Mesh, Position, slots};
 use hm_proto::types::Time;
@@ -94,8 +95,10 @@ impl Scenario {
             let links = self.mesh.links(rank.position).iter();
             let up = links.filter(|&link| self.works(Edge::new(rank.position, link))).collect();
             let elector = Elector::new(self.mesh.clone(), self.plan.clone(), rank);
-            nodes[self.mesh.slot(rank.position)] =
-                Some((elector, LocalInput { up, own: own(rank), may_challenge: true }));
+            nodes[self.mesh.slot(rank.position)] = Some((
+                elector,
+                LocalInput { up, own: own(rank), may_challenge: true, leads: false },
+            ));
         }
         let (mut outcome, failed) = (Outcome::default(), self.failed_leader());
         let mut queue: Queue<(Link, ElectionMessage)> =
@@ -104,7 +107,7 @@ impl Scenario {
             let (elector, input) =
                 nodes[self.mesh.slot(from)].as_mut().expect("a node stands there");
             let Progress { sends, outcome: learnt, .. } = match arrival {
-                None => elector.detect(Time::default(), *input, failed, false),
+                None => elector.detect(Time::default(), *input, failed, Occasion::Vacancy),
                 Some((link, message)) => elector.receive(Time::default(), *input, link, message),
             };
             learnt.into_iter().for_each(|aggregate| outcome.learnt(aggregate, step));

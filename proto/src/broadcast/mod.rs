@@ -11,9 +11,7 @@ pub use wave::{Grant, Votes};
 use crate::config::{Peer, PeerSet};
 use crate::timing::Timing;
 use crate::types::{Term, Time};
-use crate::wire::{
-    Claim, Claimant, Learners, LeaseMessage, MAX_LEARNERS, Refusal, Release, Tally, WaveId,
-};
+use crate::wire::{Claim, Claimant, Learners, LeaseMessage, Refusal, Release, Tally, WaveId};
 use seen::SeenWaves;
 use wave::Wave;
 
@@ -84,8 +82,8 @@ impl Broadcast {
 
     /// Takes no part in a wave, and tells the sender not to wait.
     pub fn decline(&mut self, from: Peer, wave: WaveId) {
-        let (granted, empty, learners, refusal) = Default::default();
-        let tally = Tally { wave, granted, empty, learners, refusal, settled: true };
+        let (granted, empty, learners, refusal, answers) = Default::default();
+        let tally = Tally { wave, granted, empty, learners, refusal, answers, settled: true };
         self.sends.push((from, LeaseMessage::Tally(tally)));
     }
 
@@ -93,13 +91,15 @@ impl Broadcast {
     pub fn take_learners(&mut self, term: Term) -> Learners {
         let is_own = |id: WaveId| id.claimant == self.me && id.term == term;
         let own = self.waves.iter_mut().filter(|wave| is_own(wave.claim.wave));
-        own.flat_map(|wave| std::mem::take(&mut wave.votes.learners)).take(MAX_LEARNERS).collect()
+        let mut learners = Learners::default();
+        own.for_each(|wave| learners.merge(&std::mem::take(&mut wave.votes.learners)));
+        learners
     }
 
-    pub fn tally(&mut self, from: Peer, tally: &Tally) {
+    pub fn tally(&mut self, now: Time, from: Peer, tally: &Tally) {
         self.suspects = self.suspects.without(from);
         if let Some(wave) = self.wave(tally.wave) {
-            wave.add_tally(from, tally);
+            wave.add_tally(now, from, tally);
         }
     }
 

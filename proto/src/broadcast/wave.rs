@@ -6,27 +6,33 @@
 use crate::config::{MemberSet, Peer, PeerSet};
 use crate::timing::Timing;
 use crate::types::Time;
-use crate::wire::{Claim, Claimant, Learners, MAX_LEARNERS, Refusal, Tally};
+use crate::wire::{Answers, Claim, Claimant, Learners, Refusal, Tally};
 
 /// The votes of this node's subtree so far.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Votes {
     /// When the wave reached this node. For the claimant, the send time.
     pub heard: Time,
+    /// When a tally last brought a new grant.
+    pub grew: Time,
     pub granted: MemberSet,
     /// A member that has granted in two lives, once as empty, counts as empty.
     pub empty: MemberSet,
     pub learners: Learners,
     pub refusal: Refusal,
+    pub answers: Answers,
+    /// Whether everybody has answered, or has been given up on.
+    pub settled: bool,
 }
 
 /// This node's own grant.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Grant {
     pub index: usize,
     pub empty: bool,
     /// Itself, if it wants the leader to name it.
     pub learner: Option<Claimant>,
+    pub answers: Answers,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,7 +52,6 @@ pub(super) struct Wave {
     put_off: PeerSet,
     /// Whether this node has stopped waiting for silent peers and for its own disk.
     gave_up: bool,
-    settled: bool,
     /// Whether the parent has yet to hear something, and the earliest that it may. The pause keeps
     /// late grants from becoming a storm on a cluster that is slow already.
     news: bool,
@@ -62,18 +67,26 @@ impl Wave {
         put_off: PeerSet,
         timing: &Timing,
     ) -> Self {
-        let (granted, empty, learners, refusal) = Default::default();
+        let (granted, empty, learners, refusal, answers, settled) = Default::default();
         Self {
             claim,
-            named: Learners::new(),
-            votes: Votes { heard: now, granted, empty, learners, refusal },
+            named: Learners::default(),
+            votes: Votes {
+                heard: now,
+                grew: now,
+                granted,
+                empty,
+                learners,
+                refusal,
+                answers,
+                settled,
+            },
             voted: false,
             parent,
             awaited,
             working: PeerSet::default(),
             put_off,
             gave_up: false,
-            settled: false,
             news: parent.is_some(),
             next_report: now + timing.tally_wait,
         }
@@ -81,11 +94,11 @@ impl Wave {
 
     /// Whether the wave may still have something to do without any further message.
     pub(super) fn is_active(&self) -> bool {
-        !self.settled || self.news || !self.voted || !self.put_off.is_empty()
+        !self.votes.settled || self.news || !self.voted || !self.put_off.is_empty()
     }
 
     pub(super) fn abandon(&mut self) {
-        (self.parent, self.settled, self.news, self.voted) = (None, true, false, true);
+        (self.parent, self.votes.settled, self.news, self.voted) = (None, true, false, true);
         self.put_off = PeerSet::default();
     }
 
@@ -93,10 +106,14 @@ impl Wave {
         self.awaited = self.awaited.without(peer);
     }
 
-    pub(super) fn add_tally(&mut self, from: Peer, tally: &Tally) {
+    pub(super) fn add_tally(&mut self, now: Time, from: Peer, tally: &Tally) {
         let grew = self.votes.granted.merge(&tally.granted);
+        if grew {
+            self.votes.grew = now;
+        }
         self.votes.empty.merge(&tally.empty);
-        self.add_learners(tally.learners.iter().copied());
+        self.votes.answers.merge(&tally.answers);
+        self.votes.learners.merge(&tally.learners);
         self.add_refusal(tally.refusal, grew);
         if tally.settled {
             self.awaited = self.awaited.without(from);
@@ -106,20 +123,16 @@ impl Wave {
     }
 
     pub(super) fn add_own_vote(&mut self, vote: Result<Grant, Refusal>) {
-        if let Ok(Grant { index, empty, learner }) = vote {
+        if let Ok(Grant { index, empty, learner, ref answers }) = vote {
+            self.votes.answers.merge(answers);
             self.votes.granted.insert(index);
             if empty {
                 self.votes.empty.insert(index);
             }
-            self.add_learners(learner.into_iter());
+            self.votes.learners.merge(&learner.map(Learners::of).unwrap_or_default());
         }
-        self.add_refusal(vote.err().unwrap_or_default(), vote.is_ok());
+        self.add_refusal(vote.as_ref().err().copied().unwrap_or_default(), vote.is_ok());
         self.voted = true;
-    }
-
-    fn add_learners(&mut self, learners: impl Iterator<Item = Claimant>) {
-        let room = MAX_LEARNERS - self.votes.learners.len();
-        self.votes.learners.extend(learners.take(room));
     }
 
     fn add_refusal(&mut self, refusal: Refusal, grew: bool) {
@@ -158,23 +171,26 @@ impl Wave {
     /// The tally to send now: at once when all have answered, and otherwise in parts.
     pub(super) fn report(&mut self, now: Time, timing: &Timing) -> Option<(Peer, Tally)> {
         let voted = self.voted || self.gave_up;
-        let just_settled = !self.settled && voted && self.awaited.is_empty();
+        let just_settled = !self.votes.settled && voted && self.awaited.is_empty();
         if !(just_settled || (self.news && now >= self.next_report)) {
             return None;
         }
-        self.settled |= just_settled;
+        self.votes.settled |= just_settled;
         (self.news, self.next_report) = (false, now + timing.tally_wait);
-        let (parent, Votes { granted, empty, learners, refusal, .. }) =
-            (self.parent?, self.votes.clone());
-        let (wave, settled) = (self.claim.wave, self.settled);
-        Some((parent, Tally { wave, granted, empty, learners, refusal, settled }))
+        // Learners go up once. Any that are lost come again with the next wave.
+        let (parent, learners) = (self.parent?, std::mem::take(&mut self.votes.learners));
+        let Votes { granted, empty, refusal, answers, settled, .. } = self.votes.clone();
+        let wave = self.claim.wave;
+        Some((parent, Tally { wave, granted, empty, learners, refusal, answers, settled }))
     }
 
     /// A child that is still at work says so after one `tally_wait`, so twice that means silence. A
-    /// first claim gets longer: every node must write, and a grant that misses its tally climbs
+    /// new term gets longer: every node must write, and a grant that misses its tally climbs
     /// only one hop a `tally_wait`.
     fn gives_up_at(&self, timing: &Timing) -> Time {
-        self.votes.heard + timing.tally_wait * if self.claim.purpose.is_renewal() { 2 } else { 4 }
+        let is_new =
+            !self.claim.purpose.is_renewal() || self.claim.succession.predecessor.is_some();
+        self.votes.heard + timing.tally_wait * if is_new { 4 } else { 2 }
     }
 
     pub(super) fn deadline(&self, timing: &Timing) -> Time {
@@ -184,7 +200,7 @@ impl Wave {
         } else {
             self.votes.heard + timing.tally_wait
         };
-        let waiting = !self.settled && !self.gave_up;
+        let waiting = !self.votes.settled && !self.gave_up;
         report.min(put_off).min(if waiting { self.gives_up_at(timing) } else { Time::NEVER })
     }
 }

@@ -22,6 +22,8 @@ pub struct Aggregate {
     pub empty: u32,
     /// Whether any of them has a bridge, beyond which a higher node may be.
     pub bridged: bool,
+    /// Whether the leader has called the round, to find its successor.
+    pub ahead: bool,
 }
 
 impl Aggregate {
@@ -31,6 +33,7 @@ impl Aggregate {
             voters: self.voters.saturating_add(other.voters),
             empty: self.empty.saturating_add(other.empty),
             bridged: self.bridged || other.bridged,
+            ahead: self.ahead || other.ahead,
         }
     }
 

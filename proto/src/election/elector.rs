@@ -21,6 +21,16 @@ const MAX_PATH: usize = 16_000;
 /// about four a node.
 const MAX_HOPS_KEPT: usize = 64;
 
+/// What a round is for, and so who bids in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Occasion {
+    Vacancy,
+    /// Against a sitting leader. Nodes in their hold-down do not bid.
+    Challenge,
+    /// For the leader's successor. The leader does not bid.
+    Succession,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ElectionMessage {
     Envelope(Box<Envelope>),
@@ -32,8 +42,12 @@ pub enum ElectionMessage {
 }
 
 impl ElectionMessage {
-    pub fn is_challenge(&self) -> bool {
-        matches!(self, Self::Envelope(envelope) if envelope.challenge)
+    pub fn occasion(&self) -> Occasion {
+        match self {
+            Self::Envelope(envelope) => envelope.occasion,
+            Self::Announce { aggregate, .. } if aggregate.ahead => Occasion::Succession,
+            Self::Announce { .. } => Occasion::Vacancy,
+        }
     }
 
     /// From 0 to 3.
@@ -61,8 +75,7 @@ pub struct Envelope {
     path: Vec<Link>,
     /// Hops since the detector.
     step: u32,
-    /// The round challenges a sitting leader, so nodes in their hold-down do not bid.
-    challenge: bool,
+    occasion: Occasion,
 }
 
 /// What a node brings to an election at this moment.
@@ -72,6 +85,7 @@ pub struct LocalInput {
     pub own: Aggregate,
     /// Whether its bid also stands against a sitting leader.
     pub may_challenge: bool,
+    pub leads: bool,
 }
 
 /// What one call brought about.
@@ -175,7 +189,7 @@ impl Elector {
         now: Time,
         input: LocalInput,
         failed: Option<Position>,
-        challenge: bool,
+        occasion: Occasion,
     ) -> Progress {
         let mut dead = DeadLinks::default();
         if let Some(failed) = failed {
@@ -185,10 +199,10 @@ impl Elector {
                 .for_each(|link| _ = dead.insert(Edge::new(failed, link)));
         }
         let mut call = self.call(now, input);
-        let mut turn = call.turn(challenge);
+        let mut turn = call.turn(occasion);
         call.round.summary.detector = true;
         call.round.election.detect(&mut turn);
-        call.follow_up(turn, &dead, 0, challenge);
+        call.follow_up(turn, &dead, 0, occasion);
         call.finish()
     }
 
@@ -256,9 +270,15 @@ impl Call<'_> {
         self.progress
     }
 
-    fn turn(&self, challenge: bool) -> Turn {
-        let best = self.input.own.best.filter(|_| !challenge || self.input.may_challenge);
-        Turn::new(self.rank, Aggregate { best, ..self.input.own })
+    fn turn(&self, occasion: Occasion) -> Turn {
+        let bids = match occasion {
+            Occasion::Vacancy => true,
+            Occasion::Challenge => self.input.may_challenge,
+            Occasion::Succession => !self.input.leads,
+        };
+        let (best, ahead) =
+            (self.input.own.best.filter(|_| bids), occasion == Occasion::Succession);
+        Turn::new(self.rank, Aggregate { best, ahead, ..self.input.own })
     }
 
     /// Sends the envelope one hop on, or hands its payload to the algorithm here.
@@ -284,12 +304,12 @@ impl Call<'_> {
             }
             return;
         }
-        let mut turn = self.turn(envelope.challenge);
+        let mut turn = self.turn(envelope.occasion);
         match addressee {
             Some(_) => self.round.election.arrive(envelope.payload, envelope.cursor, &mut turn),
             None => self.round.election.stranded(envelope.payload, &mut turn),
         }
-        self.follow_up(turn, &envelope.dead, envelope.step, envelope.challenge);
+        self.follow_up(turn, &envelope.dead, envelope.step, envelope.occasion);
     }
 
     /// Moves the cursor to the first reachable entry, and returns that with the path set.
@@ -306,11 +326,11 @@ impl Call<'_> {
         }
     }
 
-    fn follow_up(&mut self, turn: Turn, dead: &DeadLinks, step: u32, challenge: bool) {
+    fn follow_up(&mut self, turn: Turn, dead: &DeadLinks, step: u32, occasion: Occasion) {
         for (payload, cursor) in turn.sends.into_iter().rev() {
             self.round.summary.payloads[payload.summary().0] += 1;
             let (dead, path) = (dead.clone(), Vec::new());
-            self.in_hand.push(Envelope { payload, cursor, dead, path, step, challenge });
+            self.in_hand.push(Envelope { payload, cursor, dead, path, step, occasion });
         }
         self.progress.gathered = turn.gathered.or(self.progress.gathered);
         if let Some(aggregate) = turn.outcome {

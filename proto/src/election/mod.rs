@@ -14,7 +14,9 @@ mod ring;
 mod turn;
 
 pub use aggregate::{Aggregate, Rank};
-pub use elector::{ElectionMessage, Elector, Envelope, Hop, LocalInput, Progress, RoundSummary};
+pub use elector::{
+    ElectionMessage, Elector, Envelope, Hop, LocalInput, Occasion, Progress, RoundSummary,
+};
 pub use groups::Groups;
 pub use payload::Payload;
 pub use plan::Plan;

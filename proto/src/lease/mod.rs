@@ -5,15 +5,22 @@
 //! (`role.rs`). Two quorums share a member, and a member promises one claimant at a time, so two
 //! leaderships cannot overlap. Policy decides *when* to claim, renew and release, and no choice
 //! that it makes can break this.
+//!
+//! A leader may instead pass its promises on to a successor (`estate.rs`), which takes them over
+//! with no vote (`heir.rs`).
 
+mod estate;
 mod hard_state;
+mod heir;
 mod role;
 mod voter;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use estate::Seal;
 pub use hard_state::{HardState, Promisee};
+pub use heir::Ambition;
 pub use role::{Leadership, Role};
 
 use crate::broadcast::{Broadcast, Grant, Votes};
@@ -21,7 +28,12 @@ use crate::config::{Members, Peer, PeerSet};
 use crate::storage::{Durable, Revision};
 use crate::timing::Timing;
 use crate::types::{Term, Time};
-use crate::wire::{Claim, Claimant, Learners, LeaseMessage, Purpose, Release, WaveId};
+use crate::wire::{
+    Answers, Claim, Claimant, Learners, LeaseMessage, Notice, Purpose, Release, Succession, WaveId,
+    Will,
+};
+use estate::Estate;
+use heir::{Answer, Heir};
 use voter::{Vote, Voter};
 
 /// What policy should know.
@@ -33,7 +45,10 @@ pub enum LeaseEvent {
     Release(Release),
     /// The term is on disk, and waves may be sent.
     Claiming(Term),
-    Elected(Term),
+    /// A leadership has begun: by a quorum, or by a handover from this claimant.
+    Elected(Term, Option<Claimant>),
+    /// This node has stepped down, and the driver is to send its will.
+    HandedOver(Will),
     /// A quorum has granted the wave that was sent at this time.
     Renewed(Time),
     /// No quorum renewed the lease in time.
@@ -60,6 +75,12 @@ pub struct Lease {
     me: Claimant,
     voter: Voter,
     role: Role,
+    estate: Estate,
+    heir: Heir,
+    /// Until then a successor may be leading on this node's promises, so it must not claim.
+    silent_until: Time,
+    /// The term that it handed over.
+    handed_over: Term,
     broadcast: Broadcast,
     /// This node's votes that are not yet in their tallies.
     votes: Vec<(Claim, Vote)>,
@@ -81,6 +102,10 @@ impl Lease {
             me,
             voter: Voter::new(now, stored, timing.lease),
             role: Role::Follower,
+            estate: Estate::default(),
+            heir: Heir::default(),
+            silent_until: Time::default(),
+            handed_over: Term::default(),
             broadcast: Broadcast::new(me, timing),
             votes: Vec::new(),
             waves_sent: 0,
@@ -105,6 +130,38 @@ impl Lease {
         let own_promise =
             self.voter.promise_to_another(self.me).filter(|&ends| ends > newest.heard);
         Some(Obstacle { sent: newest.heard, own_promise, wait: newest.refusal.wait })
+    }
+
+    /// This node's newest wave, while it has no quorum.
+    pub fn gathering(&self) -> Option<&Votes> {
+        let newest = self.broadcast.own_waves(self.role.term()?).next();
+        newest.filter(|votes| !self.members.is_quorum(&votes.granted))
+    }
+
+    pub fn seal(&self) -> Option<Seal> {
+        self.estate.seal.filter(|_| matches!(self.role, Role::Leader(_)))
+    }
+
+    /// What to send if this node's process dies now. A driver that keeps it for that day must
+    /// replace it before it sends anything else.
+    pub fn will(&self) -> Option<Will> {
+        let Role::Leader(Leadership { term, .. }) = self.role else { return None };
+        Some(Will { handover: self.estate.lasting(), release: Release { claimant: self.me, term } })
+    }
+
+    /// The leader's newest wave, if everybody has answered it.
+    pub fn survey(&self) -> Option<&Votes> {
+        let Role::Leader(leadership) = self.role else { return None };
+        let newest = self.broadcast.own_waves(leadership.term).next();
+        newest.filter(|votes| votes.settled && votes.heard >= leadership.since)
+    }
+
+    pub fn silent_until(&self) -> Time {
+        self.silent_until
+    }
+
+    pub fn set_ambition(&mut self, ambition: Ambition) {
+        self.heir.ambition = ambition;
     }
 
     pub fn state(&self) -> &Durable<HardState> {
@@ -132,9 +189,9 @@ impl Lease {
         self.voter.state.edit(|state| state.remembers = true);
     }
 
-    /// Follower to candidate. In any other role there is nothing to do.
-    pub fn nominate(&mut self) {
-        if self.role == Role::Follower {
+    /// Follower to candidate. In any other role, or just after a handover, it does nothing.
+    pub fn nominate(&mut self, now: Time) {
+        if self.role == Role::Follower && now >= self.silent_until {
             self.choose_term(Term::default());
         }
     }
@@ -152,11 +209,22 @@ impl Lease {
         };
         self.waves_sent += 1;
         let wave = WaveId { claimant: self.me, term, seq: self.waves_sent };
-        let named = match purpose.is_renewal() {
-            true => self.broadcast.take_learners(term),
-            false => Learners::new(),
-        };
-        self.hear_claim(now, None, Claim { wave, priority, purpose }, &named);
+        let (mut named, mut succession) = (Learners::default(), Succession::default());
+        if purpose.is_renewal() {
+            named = self.broadcast.take_learners(term);
+            succession = self.estate.announce(
+                now,
+                term,
+                purpose,
+                &self.members,
+                self.broadcast.own_waves(term),
+            );
+            self.heir.used = self.heir.used.max(succession.reserved.unwrap_or_default());
+        }
+        if !self.hear_claim(now, None, Claim { wave, priority, purpose, succession }, &named) {
+            // An older wave would pass for the newest.
+            self.estate.forget_offer();
+        }
     }
 
     /// Marks the leader's renewals as leaving, so that a candidate waits for the release.
@@ -174,11 +242,41 @@ impl Lease {
         }
     }
 
+    /// Leader to follower, if it has a seal. It sends no release, now or later.
+    pub fn hand_over(&mut self) {
+        if let Some(Seal { handover, spent_at, .. }) = self.seal() {
+            (self.role, self.silent_until) = (Role::Follower, spent_at);
+            self.handed_over = handover.ended.term;
+            let will = Will { handover: Some(handover), release: handover.ended };
+            self.events.push(LeaseEvent::HandedOver(will));
+        }
+    }
+
+    /// Handles a valid notice.
+    pub fn receive_notice(&mut self, now: Time, notice: Notice) {
+        let handover = match notice {
+            Notice::Handover(handover) => handover,
+            Notice::Release(release) => return self.hear_release(None, release),
+        };
+        match self.heir.answer(now, self.me, self.role == Role::Follower, &handover, &self.timing) {
+            Answer::Lead(leadership) => {
+                let from = handover.ended.claimant;
+                self.role = Role::Leader(leadership);
+                self.estate = Estate::inherited(from, now + self.timing.lease);
+                self.events.push(LeaseEvent::Elected(leadership.term, Some(from)));
+            }
+            Answer::Decline => self.hear_release(None, handover.ended),
+            Answer::Ignore => {}
+        }
+    }
+
     /// Handles a valid message.
     pub fn receive(&mut self, now: Time, from: Peer, message: LeaseMessage) {
         match message {
-            LeaseMessage::Claim(claim, named) => self.hear_claim(now, Some(from), claim, &named),
-            LeaseMessage::Tally(tally) => self.broadcast.tally(from, &tally),
+            LeaseMessage::Claim(claim, named) => {
+                _ = self.hear_claim(now, Some(from), claim, &named)
+            }
+            LeaseMessage::Tally(tally) => self.broadcast.tally(now, from, &tally),
             LeaseMessage::Release(release) => self.hear_release(Some(from), release),
         }
     }
@@ -195,6 +293,11 @@ impl Lease {
         self.cast_votes(now);
         self.broadcast.advance(now);
         self.count_votes(now);
+        if let Some(Will { release, .. }) = self.will()
+            && let Some(newest) = self.broadcast.own_waves(release.term).next()
+        {
+            self.estate.review(release, newest, &self.members, &self.timing);
+        }
     }
 
     /// When [`Lease::advance`] is next due, if nothing arrives before.
@@ -208,23 +311,37 @@ impl Lease {
     }
 
     fn choose_term(&mut self, above: Term) {
-        let term = self.state().value().term.max(above).next();
+        let term = self.state().value().term.max(self.heir.used).max(above).next();
+        (self.heir.used, self.estate) = (term, Estate::default());
         self.role = Role::Storing(term, self.voter.raise_term(term, self.me));
     }
 
-    fn hear_claim(&mut self, now: Time, from: Option<Peer>, claim: Claim, named: &Learners) {
-        if self.broadcast.claim(now, from, claim, named) {
-            if named.contains(&self.me) && !self.state().value().remembers {
-                self.voter.learn(claim.wave);
+    /// Says whether the wave is new here.
+    fn hear_claim(
+        &mut self,
+        now: Time,
+        from: Option<Peer>,
+        claim: Claim,
+        named: &Learners,
+    ) -> bool {
+        let is_new = self.broadcast.claim(now, from, claim, named);
+        if is_new {
+            if named.contains(self.me) && !self.state().value().remembers {
+                self.voter.learn(&claim);
             }
             self.votes.push((claim, self.voter.vote(now, &claim, &self.timing)));
             self.events.push(LeaseEvent::Claim(claim));
         }
+        is_new
     }
 
     fn hear_release(&mut self, from: Option<Peer>, release: Release) {
         if self.broadcast.release(from, release) {
             self.voter.release(release);
+            // The handover was declined, or never sent.
+            if release.covers(self.me, self.handed_over) {
+                self.silent_until = Time::default();
+            }
             self.events.push(LeaseEvent::Release(release));
         }
     }
@@ -242,7 +359,19 @@ impl Lease {
                 Vote::Grant { revision, empty } if self.voter.state.has_saved(revision) => {
                     let index =
                         self.members.index_of(self.me.member).expect("this node is a member");
-                    Ok(Grant { index, empty, learner: empty.then_some(self.me) })
+                    let (asked, mut answers) = (&claim.succession, Answers::default());
+                    if let Some(term) = asked.reserved {
+                        let reserved = self.voter.has_reserved(term, claim.wave.claimant);
+                        if reserved != Ok(true) {
+                            answers.unreserved.insert(index);
+                        }
+                        answers.taken = reserved.err();
+                        if self.role == Role::Follower {
+                            answers.offer = self.heir.offer(now, self.me, asked);
+                            answers.contested = self.heir.contests(asked);
+                        }
+                    }
+                    Ok(Grant { index, empty, learner: empty.then_some(self.me), answers })
                 }
                 Vote::Refuse(refusal) => Err(refusal),
                 Vote::Grant { .. } | Vote::Held(_) => return true,
@@ -270,8 +399,11 @@ impl Lease {
         if let Some(sent) = won.map(|votes| votes.heard)
             && self.role.win(now, sent, &self.timing)
         {
-            let event =
-                if was_candidate { LeaseEvent::Elected(term) } else { LeaseEvent::Renewed(sent) };
+            let event = if was_candidate {
+                LeaseEvent::Elected(term, None)
+            } else {
+                LeaseEvent::Renewed(sent)
+            };
             self.events.push(event);
         }
     }

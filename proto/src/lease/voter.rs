@@ -32,13 +32,13 @@ pub(super) struct Voter {
     pub state: Durable<HardState>,
     promise: Option<Promise>,
     /// An earlier life may have made a promise just before it ended. Until `inherited_until` this
-    /// life keeps it: to the stored promisee, or to nobody if nothing is stored. Its term is
-    /// unknown, so no release ends it.
-    inherited: Option<Claimant>,
+    /// life keeps it: to the stored promisee, or to nobody if nothing is stored. Its term is known
+    /// only to be at most the stored one, so no release ends it.
+    inherited: Option<(Claimant, Term)>,
     inherited_until: Time,
-    /// The revisions that last changed the stored term and the stored promisee.
+    /// The revision that last changed the stored term, and the one that the promise rests on.
     term_revision: Revision,
-    promisee_revision: Revision,
+    promise_revision: Revision,
 }
 
 impl Voter {
@@ -47,10 +47,10 @@ impl Voter {
         Self {
             state: Durable::new(stored),
             promise: None,
-            inherited: stored.promisee.map(|promisee| promisee.claimant),
+            inherited: stored.promisee.map(|promisee| (promisee.claimant, stored.term)),
             inherited_until: now + wait,
             term_revision: Revision::AT_START,
-            promisee_revision: Revision::AT_START,
+            promise_revision: Revision::AT_START,
         }
     }
 
@@ -66,7 +66,7 @@ impl Voter {
     pub(super) fn vote(&mut self, now: Time, claim: &Claim, timing: &Timing) -> Vote {
         let WaveId { claimant, term, .. } = claim.wave;
         // The term is stored even if a promise stands in the way, so the disk works during the wait.
-        self.raise_term(term, claimant);
+        self.raise_term(highest_term(claim), claimant);
 
         // A renewal skips the term check, so a failed candidate's high term disturbs nobody. That
         // is safe because leadership is unbroken: the term passed this check when it began.
@@ -76,7 +76,7 @@ impl Voter {
             return Vote::Refuse(Refusal { term: Some(stored.term), wait: None });
         }
 
-        let free_at = self.free_for(claimant);
+        let free_at = self.free_for(claim);
         if now < free_at {
             return match free_at - now {
                 wait if first && wait <= timing.tally_wait => Vote::Held(free_at),
@@ -87,25 +87,27 @@ impl Voter {
         // A live promise's term never falls, or a late release of an old term could end it.
         let live = self.promise.filter(|old| now < old.until);
         let term = live.map_or(term, |old| old.term.max(term));
-        self.promise = Some(Promise { claimant, term, until: now + timing.lease });
+        let old = self.promise.replace(Promise { claimant, term, until: now + timing.lease });
+        // An inherited promise that has moved is part of this one now.
+        if self.inherited.take_if(|(holder, _)| *holder != claimant).is_some() {
+            self.inherited_until = now;
+        }
         // Unlike the term, this cannot be stored during the wait: a silent leader may only have
         // paused, and a restart would then turn this node against it.
         let promisee = Some(Promisee { claimant, lease: timing.lease });
-        if stored.promisee != promisee {
-            self.promisee_revision = self.state.edit(|state| state.promisee = promisee);
+        if old.is_none_or(|old| (old.claimant, old.term) != (claimant, term)) {
+            self.promise_revision = self.state.edit(|state| state.promisee = promisee);
         }
         // A renewal does not wait for a later term to be written, so a bad disk costs it nothing.
         let term_revision = if first { self.term_revision } else { Revision::AT_START };
-        Vote::Grant {
-            revision: self.promisee_revision.max(term_revision),
-            empty: !stored.remembers,
-        }
+        Vote::Grant { revision: self.promise_revision.max(term_revision), empty: !stored.remembers }
     }
 
     /// A renewal has named this life of the node as having granted. So it was sent after the wait
     /// that follows a start, by when every leadership that an earlier life helped to had begun, and
     /// its term is at least theirs.
-    pub(super) fn learn(&mut self, WaveId { claimant, term, .. }: WaveId) {
+    pub(super) fn learn(&mut self, claim: &Claim) {
+        let (claimant, term) = (claim.wave.claimant, highest_term(claim));
         self.term_revision = self.state.edit(|state| {
             // While empty it may have stored this very term for a rival, who must not have it again.
             if term >= state.term {
@@ -113,6 +115,13 @@ impl Voter {
             }
             state.remembers = true;
         });
+    }
+
+    /// Whether `term` is on disk as the reservation of `owner`. `Err` is a term that is in its way.
+    pub(super) fn has_reserved(&self, term: Term, owner: Claimant) -> Result<bool, Term> {
+        let stored = self.state.value();
+        let is_theirs = (stored.term, stored.owner) == (term, Some(owner));
+        if is_theirs { Ok(self.state.has_saved(self.term_revision)) } else { Err(stored.term) }
     }
 
     pub(super) fn release(&mut self, release: Release) {
@@ -124,9 +133,18 @@ impl Voter {
         self.promise.filter(|promise| promise.claimant != claimant).map(|promise| promise.until)
     }
 
-    /// When every promise to anyone but `claimant` has ended.
-    fn free_for(&self, claimant: Claimant) -> Time {
-        let inherited = (self.inherited != Some(claimant)).then_some(self.inherited_until);
-        self.promise_to_another(claimant).max(inherited).unwrap_or_default()
+    /// When every promise has ended that is neither to the claimant nor handed over to it.
+    fn free_for(&self, claim: &Claim) -> Time {
+        let is_theirs = |(holder, term): (Claimant, Term)| {
+            let moves = claim.succession.predecessor == Some(holder) && term <= claim.wave.term;
+            holder == claim.wave.claimant || moves
+        };
+        let inherited = (!self.inherited.is_some_and(is_theirs)).then_some(self.inherited_until);
+        let own = self.promise.filter(|promise| !is_theirs((promise.claimant, promise.term)));
+        own.map(|promise| promise.until).max(inherited).unwrap_or_default()
     }
+}
+
+fn highest_term(claim: &Claim) -> Term {
+    claim.succession.reserved.unwrap_or_default().max(claim.wave.term)
 }

@@ -102,6 +102,14 @@ impl Bridges {
         self.scout.begin_afresh();
     }
 
+    pub(crate) fn is_paused(&self, now: Time) -> bool {
+        now < self.scout.paused_until
+    }
+
+    pub(crate) fn pause(&mut self, until: Time) {
+        (self.scout.paused_until, self.starves_at) = (until, self.starves_at.max(until));
+    }
+
     /// An election has met every member by links alone, so there is nobody to join.
     pub(crate) fn mesh_is_whole(&mut self) {
         self.starves_at = Time::NEVER;
@@ -109,7 +117,8 @@ impl Bridges {
     }
 
     /// An election has missed somebody.
-    pub(crate) fn mesh_is_damaged(&mut self, now: Time) {
+    pub(crate) fn mesh_is_damaged(&mut self, now: Time, met: usize) {
+        self.scout.company = met;
         self.starves_at = self.starves_at.min(now + self.timing.missed + self.timing.renew);
     }
 

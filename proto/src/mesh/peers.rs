@@ -1,5 +1,7 @@
 //! A node's table of peers: who each is, and which of their connections work in both directions.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::grid::Mesh;
@@ -110,7 +112,7 @@ impl Peers {
         self.all().find(|&peer| self.link(peer) == Some(link))
     }
 
-    pub(super) fn fixed(&self) -> impl Iterator<Item = MemberId> {
+    pub fn fixed(&self) -> impl Iterator<Item = MemberId> {
         self.entries.iter().filter(|entry| entry.route != Route::Bridge).map(|entry| entry.member)
     }
 
@@ -200,6 +202,12 @@ impl Peers {
         Some(connection.hearing)
     }
 
+    /// Takes `span` off every live peer's silence.
+    pub(crate) fn excuse(&mut self, now: Time, span: Duration) {
+        let connections = self.entries.iter_mut().filter_map(|entry| entry.connection.as_mut());
+        connections.filter(|it| it.hearing).for_each(|it| it.heard = now.min(it.heard + span));
+    }
+
     /// Marks silent peers as down, and returns those that have been silent too long to keep.
     pub(crate) fn expire(&mut self, now: Time) -> PeerSet {
         for connection in self.entries.iter_mut().filter_map(|entry| entry.connection.as_mut()) {
@@ -210,8 +218,11 @@ impl Peers {
         self.select(|connection| now >= connection.heard + self.timing.hangup)
     }
 
+    /// Once one is, so are those that soon would be, which saves waking for each.
     pub(crate) fn owed_a_beat(&self, now: Time) -> PeerSet {
-        self.select(|connection| now >= connection.beat_at)
+        let due = self.select(|connection| now >= connection.beat_at);
+        let soon = now + self.timing.beat / 2;
+        if due.is_empty() { due } else { self.select(|connection| soon >= connection.beat_at) }
     }
 
     pub(crate) fn deadline(&self) -> Time {

@@ -19,6 +19,8 @@ const EARLY_PAUSES: [u32; 3] = [1, 1, 2];
 /// Later ones come this many leases apart, and each knocks at this many members at most.
 const LATER_PAUSE_LEASES: u32 = 2;
 const LATER_KNOCKS: usize = 7;
+/// In a larger piece of the mesh, about this many nodes search far at a time.
+const FAR_SEARCHERS: usize = 32;
 /// A step knocks at twice as many members as the last, up to this many.
 const MAX_STEP: usize = 32;
 
@@ -48,12 +50,27 @@ pub(super) struct Scout {
     searches: u64,
     repeats: usize,
     next_search: Time,
+    /// It knocks at nobody until then.
+    pub paused_until: Time,
+    /// How many nodes the last election met.
+    pub company: usize,
 }
 
 impl Scout {
     pub(super) fn new(mesh: Arc<Mesh>, timing: Timing, slot: usize, boot: BootId) -> Self {
         let (random, next_search) = (Random::new(boot.0), Time::default());
-        Self { mesh, timing, slot, random, search: None, searches: 0, repeats: 0, next_search }
+        Self {
+            mesh,
+            timing,
+            slot,
+            random,
+            search: None,
+            searches: 0,
+            repeats: 0,
+            next_search,
+            paused_until: Time::default(),
+            company: 1,
+        }
     }
 
     /// The next search is a first one, and may begin at once. One that is under way goes on.
@@ -81,7 +98,9 @@ impl Scout {
     /// What a far search finds replaces the node's own bridge, so a node that has one seldom goes far.
     pub(super) fn search(&mut self, now: Time, has_bridge: bool) {
         let is_early = self.repeats < EARLY_PAUSES.len();
-        let is_far = !is_early && self.random.chance(if has_bridge { 25 } else { 75 });
+        let is_far = !is_early
+            && self.random.chance(if has_bridge { 25 } else { 75 })
+            && self.random.below(self.company.max(1)) < FAR_SEARCHERS;
         self.search = Some(Search {
             start: if is_far { self.random.below(slots(self.mesh.size())) } else { self.slot },
             passed: 0,
@@ -104,7 +123,7 @@ impl Scout {
     }
 
     pub(super) fn next_step(&self) -> Option<Time> {
-        self.search.as_ref().map(|search| search.next_step)
+        self.search.as_ref().map(|search| search.next_step.max(self.paused_until))
     }
 
     /// The members to knock at now. `judge` says of each whether to knock, or with `None` that it
@@ -115,7 +134,10 @@ impl Scout {
         judge: impl Fn(MemberId) -> Option<bool>,
     ) -> Vec<(MemberId, Ticket)> {
         let mut knocks = Vec::new();
-        let Some(mut search) = self.search.take_if(|it| now >= it.next_step) else { return knocks };
+        let Some(mut search) = self.search.take_if(|it| now >= it.next_step.max(self.paused_until))
+        else {
+            return knocks;
+        };
         let total = slots(self.mesh.size());
         while knocks.len() < search.step {
             if search.passed == total || search.knocks_left == 0 {

@@ -10,7 +10,7 @@ use crate::lease::HardState;
 use crate::mesh::Mesh;
 use crate::policy::{Event, PolicySettings, PolicyState};
 use crate::timing::Timing;
-use crate::wire::Frame;
+use crate::wire::{Frame, Will};
 
 #[derive(Clone, Debug)]
 pub struct NodeOptions {
@@ -32,6 +32,7 @@ pub struct DiskState {
 /// What the driver must do, in order. Nothing here waits for the disk: a grant that needs a write
 /// is not produced until that write has been reported as synced.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(clippy::large_enum_variant, reason = "the largest is by far the commonest")]
 pub enum Effect {
     Send(MemberId, Frame),
     /// Replace the stored state and sync it. Only one write is asked for at a time.
@@ -40,6 +41,8 @@ pub enum Effect {
     Knock(MemberId),
     /// Close the connection to this peer. The node has already written it off.
     Hangup(MemberId),
+    /// Send this will now, as a watchdog would. The node has stepped down, and its work has stopped.
+    Execute(Will),
     Report(Event),
 }
 

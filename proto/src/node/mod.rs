@@ -3,12 +3,13 @@
 mod io;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 pub use io::{DiskState, Effect, NodeOptions, State};
 
 use crate::config::{MemberId, Peer, PeerSet};
 use crate::election::{
-    Aggregate, ElectionMessage, Elector, LocalInput, Progress, Rank, RoundSummary,
+    Aggregate, ElectionMessage, Elector, LocalInput, Occasion, Progress, Rank, RoundSummary,
 };
 use crate::lease::{Leadership, Lease, LeaseEvent, Role};
 use crate::mesh::{
@@ -17,7 +18,10 @@ use crate::mesh::{
 use crate::policy::{Cause, Event, Order, Policy, PolicyState};
 use crate::storage::{Durable, Revision, Writer};
 use crate::types::{BootId, Invalid, MAX_COUNTER, Term, Time};
-use crate::wire::{Claim, Claimant, Frame, Mark, Message, Purpose};
+use crate::wire::{Claim, Claimant, Frame, Mark, Message, Notice, Purpose, Will};
+
+/// No timer is this late on a machine with a processor to spare.
+const LATE: Duration = Duration::from_millis(15);
 
 /// A driver calls [`connect`](Self::connect), [`disconnect`](Self::disconnect),
 /// [`receive`](Self::receive), [`written`](Self::written) or [`obey`](Self::obey) as things happen,
@@ -41,8 +45,9 @@ pub struct StateMachine {
     lease: Lease,
     policy: Policy,
     policy_state: Durable<PolicyState>,
-    /// The leader last given in an [`Event::Leader`].
+    /// As last given in an [`Event`].
     reported_leader: Option<(MemberId, Term)>,
+    reported_successor: Option<MemberId>,
 }
 
 impl StateMachine {
@@ -70,6 +75,7 @@ impl StateMachine {
             ),
             policy_state: Durable::new(stored.policy),
             reported_leader: None,
+            reported_successor: None,
             options,
         };
         node.settle(now);
@@ -116,7 +122,7 @@ impl StateMachine {
     pub fn receive(&mut self, now: Time, from: MemberId, frame: Frame) -> Result<(), Invalid> {
         Invalid::unless(frame.round.0 <= MAX_COUNTER, "a round that is out of range")?;
         match &frame.message {
-            Message::Beat | Message::Summon { .. } => {}
+            Message::Beat | Message::Summon(_) => {}
             Message::Election(message) => self.elector.validate(message)?,
             Message::Lease(message) | Message::Poll(message) => {
                 message.validate(&self.options.members)?
@@ -137,14 +143,23 @@ impl StateMachine {
             Message::Beat => {}
             Message::Lease(message) => self.lease.receive(now, peer, message),
             Message::Poll(message) => self.policy.receive_poll(now, peer, message),
-            Message::Election(_) | Message::Summon { .. } if frame.round < self.elector.round() => {
+            Message::Election(_) | Message::Summon(_) if frame.round < self.elector.round() => {
                 self.send(now, peer, Message::Beat);
             }
             Message::Election(message) => {
                 self.take_part(now, link.expect("it was checked"), message)
             }
-            Message::Summon { challenge } => self.obey_summons(now, peer, challenge),
+            Message::Summon(occasion) => self.obey_summons(now, peer, occasion),
         }
+        self.settle(now);
+        Ok(())
+    }
+
+    /// A notice whose seal has been checked.
+    pub fn receive_notice(&mut self, now: Time, notice: Notice) -> Result<(), Invalid> {
+        notice.validate(&self.options.members)?;
+        self.settle(now);
+        self.policy.receive_notice(now, notice, &mut self.lease);
         self.settle(now);
         Ok(())
     }
@@ -161,6 +176,32 @@ impl StateMachine {
     pub fn obey(&mut self, now: Time, order: Order) {
         self.policy.obey(now, order, &mut self.lease);
         self.settle(now);
+    }
+
+    /// The driver has woken. It says so before any other call, with the deadline that it had.
+    ///
+    /// If it is late, the peers that seem silent may be waiting for the same processors. Knocks and
+    /// elections would keep them waiting longer, and so bring about more of both.
+    pub fn woken(&mut self, now: Time, deadline: Time) {
+        let (late, timing) = (now - deadline, self.options.timing);
+        if late > timing.tally_wait.min(LATE) {
+            let until = now + (late * 8).min(timing.lease);
+            self.peers.excuse(now, late);
+            self.bridges.pause(until);
+            self.policy.put_off_election(until);
+        }
+    }
+
+    /// Whether a silent link is to be dialled afresh, which may save a lease. If not, its old
+    /// connection has until it is hung up.
+    pub fn hurries(&self, now: Time) -> bool {
+        self.leader(now).is_some() && !self.bridges.is_paused(now)
+    }
+
+    /// Other members are still being started, so for a while it neither elects nor builds bridges.
+    pub fn hold_back(&mut self, now: Time) {
+        self.bridges.pause(now + self.options.timing.lease);
+        self.policy.put_off_election(now + self.options.timing.listen);
     }
 
     /// Silence is judged only here. A driver that was held up should first deliver what has
@@ -202,6 +243,15 @@ impl StateMachine {
 
     pub fn leader(&self, now: Time) -> Option<(MemberId, Term)> {
         self.policy.leader(now, &self.lease)
+    }
+
+    pub fn successor(&self, now: Time) -> Option<MemberId> {
+        self.policy.successor(now, &self.lease)
+    }
+
+    /// See [`Lease::will`].
+    pub fn will(&self) -> Option<Will> {
+        self.lease.will()
     }
 
     /// Whether the node has been told to stop, and is needed no longer.
@@ -268,6 +318,10 @@ impl StateMachine {
         if std::mem::replace(&mut self.reported_leader, leader) != leader {
             self.policy.events.push(Event::Leader(leader));
         }
+        let successor = self.successor(now);
+        if std::mem::replace(&mut self.reported_successor, successor) != successor {
+            self.policy.events.push(Event::Successor(successor));
+        }
         self.effects.extend(self.policy.events.drain(..).map(Effect::Report));
     }
 
@@ -291,11 +345,11 @@ impl StateMachine {
                 self.policy.peer_up(now);
             } else if route == Route::Bridge {
                 self.bridges.lost(now, member, self.anchor.fresh(now).is_some());
-                self.policy.bridge_down(member);
+                self.policy.bridge_down(now, member);
             } else {
                 let used = link.is_some_and(|link| self.elector.has_used(link));
                 let avoids = link.is_some_and(|link| self.elector.avoids(link));
-                self.policy.link_down(member, used, avoids, self.leadership(now).is_some());
+                self.policy.link_down(now, member, used, avoids, self.leadership(now).is_some());
             }
             self.start_wanted_round(now);
         }
@@ -348,7 +402,8 @@ impl StateMachine {
                     self.anchor.raise(now, Mark { term: wave.term, seq: wave.seq });
                 }
                 LeaseEvent::Claim(claim) => self.bridges.heard_wave(now, claim.purpose),
-                LeaseEvent::Elected(_) | LeaseEvent::Renewed(_) => {
+                LeaseEvent::HandedOver(will) => self.effects.push_back(Effect::Execute(will)),
+                LeaseEvent::Elected(..) | LeaseEvent::Renewed(_) => {
                     self.bridges.heard_wave(now, Purpose::Renew)
                 }
                 _ => {}
@@ -372,40 +427,51 @@ impl StateMachine {
         let Some(cause) = self.policy.round_wanted.take() else { return };
         let round = self.elector.round().next();
         self.elector.adopt(round);
-        self.policy.round_began(now);
+        let occasion = match cause {
+            Cause::Preemption => Occasion::Challenge,
+            Cause::Succession => Occasion::Succession,
+            _ => Occasion::Vacancy,
+        };
+        self.policy.round_began(now, occasion);
         self.policy.events.push(Event::Detected { round, attempt: self.policy.attempts(), cause });
         // A leader that is wrongly left out leads on all the same. A nominee would not.
         let failed = self.policy.last_leader().filter(|&leader| cause == Cause::Lost(leader));
         let failed = failed.map(Mesh::position_of);
-        self.detect(now, failed, cause == Cause::Preemption, None);
+        self.detect(now, failed, occasion, None);
     }
 
     /// A round has crossed a bridge. If it is new here, this node starts it in its own piece.
-    fn obey_summons(&mut self, now: Time, from: Peer, challenge: bool) {
+    fn obey_summons(&mut self, now: Time, from: Peer, occasion: Occasion) {
         if !self.elector.is_underway() {
             self.lease.advance(now);
-            self.policy.round_began(now);
-            self.detect(now, None, challenge, Some(from));
+            self.policy.round_began(now, occasion);
+            self.detect(now, None, occasion, Some(from));
         }
     }
 
-    fn detect(&mut self, now: Time, failed: Option<Position>, challenge: bool, from: Option<Peer>) {
-        self.summon(now, challenge, from);
-        let progress = self.elector.detect(now, self.local_input(now), failed, challenge);
+    fn detect(
+        &mut self,
+        now: Time,
+        failed: Option<Position>,
+        occasion: Occasion,
+        from: Option<Peer>,
+    ) {
+        self.summon(now, occasion, from);
+        let progress = self.elector.detect(now, self.local_input(now), failed, occasion);
         self.pass_on_election(now, progress);
     }
 
-    fn summon(&mut self, now: Time, challenge: bool, except: Option<Peer>) {
+    fn summon(&mut self, now: Time, occasion: Occasion, except: Option<Peer>) {
         let bridges: PeerSet = self.peers.bridges().filter(|&peer| Some(peer) != except).collect();
-        bridges.iter().for_each(|peer| self.send(now, peer, Message::Summon { challenge }));
+        bridges.iter().for_each(|peer| self.send(now, peer, Message::Summon(occasion)));
     }
 
     fn take_part(&mut self, now: Time, link: Link, message: ElectionMessage) {
         // The lease may have expired since the last call, and then this node is free to stand again.
         self.lease.advance(now);
         if !self.elector.is_underway() {
-            self.policy.round_began(now);
-            self.summon(now, message.is_challenge(), None);
+            self.policy.round_began(now, message.occasion());
+            self.summon(now, message.occasion(), None);
         }
         let progress = self.elector.receive(now, self.local_input(now), link, message);
         self.pass_on_election(now, progress);
@@ -419,8 +485,10 @@ impl StateMachine {
             voters: bid.counts.into(),
             empty: (bid.counts && !self.lease.state().value().remembers).into(),
             bridged: self.peers.bridges().any(leads_elsewhere),
+            ahead: false,
         };
-        LocalInput { up: self.peers.links_up(), own, may_challenge: bid.challenges }
+        let leads = self.leadership(now).is_some();
+        LocalInput { up: self.peers.links_up(), own, may_challenge: bid.challenges, leads }
     }
 
     fn pass_on_election(&mut self, now: Time, progress: Progress) {
@@ -436,7 +504,7 @@ impl StateMachine {
             self.policy.events.push(Event::Announced { round, attempt, aggregate });
             match aggregate.voters as usize >= self.options.members.count() {
                 true => self.bridges.mesh_is_whole(),
-                false => self.bridges.mesh_is_damaged(now),
+                false => self.bridges.mesh_is_damaged(now, aggregate.voters as usize),
             }
             let best = aggregate.best.map(|rank| Mesh::member_at(rank.position));
             self.policy.round_ended(now, best, aggregate, &mut self.lease);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::config::MemberId;
 use crate::timing::Timing;
 use crate::types::{BootId, Time};
 use crate::wire::Purpose;
@@ -22,6 +23,8 @@ pub(super) struct ElectionTimer {
     retry_at: Time,
     /// The election that is due because the links or this node have changed.
     change_at: Time,
+    /// A leader whose link has gone, and until when its successor is waited for.
+    pub lost: Option<(MemberId, Time)>,
 }
 
 impl ElectionTimer {
@@ -35,6 +38,7 @@ impl ElectionTimer {
             attempts: 0,
             retry_at: now + timing.quiet + stagger,
             change_at: Time::NEVER,
+            lost: None,
         }
     }
 
@@ -44,7 +48,7 @@ impl ElectionTimer {
 
     pub(super) fn heard_claim(&mut self, now: Time, purpose: Purpose) {
         if purpose.is_renewal() {
-            (self.running_since, self.attempts) = (None, 0);
+            (self.running_since, self.attempts, self.lost) = (None, 0, None);
         }
         if purpose == Purpose::Renew {
             self.change_at = Time::NEVER;
@@ -64,7 +68,7 @@ impl ElectionTimer {
     pub(super) fn round_began(&mut self, now: Time) {
         let back_off = (1 << self.attempts.min(8)).min(MAX_ROUND_BACK_OFF);
         self.retry_at = now + self.round_time * back_off + self.stagger;
-        (self.running_since, self.change_at) = (Some(now), Time::NEVER);
+        (self.running_since, self.change_at, self.lost) = (Some(now), Time::NEVER, None);
         self.attempts = self.attempts.saturating_add(1);
     }
 
@@ -80,6 +84,11 @@ impl ElectionTimer {
         self.call_election(now + self.timing.listen + self.stagger);
     }
 
+    pub(super) fn put_off(&mut self, until: Time) {
+        let at = until + self.stagger;
+        (self.retry_at, self.change_at) = (self.retry_at.max(at), self.change_at.max(at));
+    }
+
     pub(super) fn call_election(&mut self, at: Time) {
         self.change_at = self.change_at.min(at);
     }
@@ -87,6 +96,7 @@ impl ElectionTimer {
     /// A change does not cut a running round short, or constant change would let none finish.
     pub(super) fn election_at(&self) -> Time {
         let round_over = self.running_since.map(|since| since + self.round_time * 2);
-        self.retry_at.min(self.change_at.max(round_over.unwrap_or_default()))
+        let lost = self.lost.map_or(Time::NEVER, |(_, at)| at);
+        self.retry_at.min(lost).min(self.change_at.max(round_over.unwrap_or_default()))
     }
 }

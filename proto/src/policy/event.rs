@@ -39,9 +39,11 @@ pub enum Event {
     Remembers,
     Claiming(Term),
     Withdrew(Term, Withdrawal),
-    Elected(Term),
-    /// The handover has begun: because this node is ineligible, or else for a higher one.
-    Leaving(Term, Option<Ineligibility>),
+    /// By a quorum, or by a handover from this member.
+    Elected(Term, Option<MemberId>),
+    /// Who would take over from the leader has changed.
+    Successor(Option<MemberId>),
+    Leaving(Term, Motive),
     SteppedDown(Term, Ending),
     /// The leader that this node knows of has changed.
     Leader(Option<(MemberId, Term)>),
@@ -58,6 +60,18 @@ pub enum Cause {
     NoLeader,
     Handover,
     Preemption,
+    /// This node leads, and wants a successor.
+    Succession,
+}
+
+/// Why a leader begins to leave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Motive {
+    Ineligible(Ineligibility),
+    /// A higher node is claiming.
+    Preempted,
+    /// An operator has chosen this member.
+    Transfer(MemberId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

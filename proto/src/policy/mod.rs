@@ -12,23 +12,24 @@ mod event;
 mod pacer;
 mod poll;
 mod preemption;
+mod succession;
 mod tracker;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use eligibility::Ineligibility;
-pub use event::{Cause, Ending, Event, Withdrawal};
+pub use event::{Cause, Ending, Event, Motive, Withdrawal};
 pub use pacer::Pacer;
 pub use preemption::Preempt;
 
 use crate::config::{MemberId, MemberSet, Members, Peer, PeerSet};
-use crate::election::Aggregate;
+use crate::election::{Aggregate, Occasion};
 use crate::lease::{Lease, LeaseEvent, Role};
 use crate::storage::DiskFault;
 use crate::timing::Timing;
 use crate::types::{Term, Time};
-use crate::wire::{Claim, Claimant, LeaseMessage, Purpose};
+use crate::wire::{Claim, Claimant, LeaseMessage, Notice, Purpose};
 use back_off::BackOff;
 use candidacy::{CHALLENGE_LEASES, Candidacy};
 use departure::Departure;
@@ -36,6 +37,7 @@ use election_timer::ElectionTimer;
 use eligibility::Eligibility;
 use poll::{Answer, Poll, Verdict};
 use preemption::{KEEPS_PLACE, Preemption};
+use succession::{CHOSEN, Succession};
 use tracker::{KnownLeader, LeaderTracker};
 
 #[derive(Clone, Copy, Debug)]
@@ -73,6 +75,8 @@ pub enum Order {
     Stop,
     /// The same for a few seconds only, while a whole cluster is being stopped.
     StandAside,
+    /// An operator wants this node to lead, and to keep its place.
+    TakeOver,
     /// The work of this term has stopped, so the lease may be released. If the node was not
     /// leaving, the work has failed, and the node backs off.
     WorkStopped(Term),
@@ -88,6 +92,15 @@ pub struct Bid {
     pub challenges: bool,
     /// False for a node that is about to go, which would make a majority that goes with it.
     pub counts: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Next {
+    Successor,
+    /// A higher node, which is claiming already.
+    Challenger,
+    /// Whoever an election names while the work stops.
+    Nominee,
 }
 
 /// After each call, take its `events`, and start a round if one is wanted.
@@ -107,6 +120,9 @@ pub struct Policy {
     candidacy: Candidacy,
     poll: Poll,
     pacer: Pacer,
+    succession: Succession,
+    /// While this node is leaving: who it expects to follow it.
+    next: Next,
     departure: Option<Departure>,
     pub round_wanted: Option<Cause>,
     pub events: Vec<Event>,
@@ -141,6 +157,8 @@ impl Policy {
             candidacy: Candidacy::new(now, timing.lease),
             poll: Poll::new(members, timing, me),
             pacer: Pacer::new(timing),
+            succession: Succession::new(timing, round_time),
+            next: Next::Successor,
             departure: None,
             round_wanted: None,
             events: Vec::new(),
@@ -159,6 +177,11 @@ impl Policy {
         self.back_off.until
     }
 
+    /// Whether an operator has given this node that term.
+    pub fn is_pinned(&self, term: Term) -> bool {
+        self.succession.pinned == Some(term)
+    }
+
     /// Rounds since a leader was last heard.
     pub fn attempts(&self) -> u32 {
         self.timer.attempts
@@ -168,6 +191,14 @@ impl Policy {
     pub fn leader(&self, now: Time, lease: &Lease) -> Option<(MemberId, Term)> {
         let own = lease.leadership(now).map(|leadership| (self.me, leadership.term));
         own.or(self.other_leader(now).map(|leader| (leader.claimant.member, leader.term)))
+    }
+
+    /// Who would take over if the leader's daemon died now.
+    pub fn successor(&self, now: Time, lease: &Lease) -> Option<MemberId> {
+        match lease.leadership(now) {
+            Some(_) => lease.will()?.handover.map(|handover| handover.offer.claimant.member),
+            None => self.other_leader(now)?.successor,
+        }
     }
 
     /// Who answered this node's last poll that found too few, and which of them are empty.
@@ -207,6 +238,7 @@ impl Policy {
             self.steady_at(lease),
             candidate_term(lease).map(|_| self.candidacy.gives_up_at()),
             self.candidacy.stands_at,
+            self.succession.round_at,
             self.tracker.expiry(),
             self.eligibility.deadline(),
             self.back_off.until,
@@ -240,6 +272,9 @@ impl Policy {
                 self.departure.get_or_insert(departure);
             }
             Order::StandAside => self.eligibility.stand_aside(now, true),
+            Order::TakeOver => self
+                .succession
+                .choose(now, lease.leadership(now).filter(|it| !it.leaving).map(|it| it.term)),
             Order::WorkStopped(term) => self.step_down(now, term, Ending::Failed, lease),
             Order::LeaseExpiring(term) => self.step_down(now, term, Ending::Expired, lease),
         }
@@ -258,7 +293,9 @@ impl Policy {
     pub(crate) fn review_tries(&mut self, now: Time, lease: &mut Lease) {
         if let Some(term) = candidate_term(lease).filter(|_| now >= self.candidacy.gives_up_at()) {
             self.events.push(Event::Withdrew(term, Withdrawal::NoMajority));
-            self.release_and_back_off(now, lease);
+            lease.release();
+            self.back_off.begin(now);
+            self.timer.call_election(now);
         }
         if self.steady_at(lease).is_some_and(|at| now >= at) {
             self.back_off.failures = 0;
@@ -270,8 +307,13 @@ impl Policy {
             self.preemption.next_challenge = now + self.timing.lease * (2 * CHALLENGE_LEASES);
             self.round_wanted = Some(Cause::Preemption);
         } else if now >= self.timer.election_at() {
-            let leads = lease.leadership(now).is_some();
-            self.round_wanted = Some(if leads { Cause::Handover } else { Cause::NoLeader });
+            self.round_wanted = Some(match self.timer.lost {
+                Some((leader, _)) => Cause::Lost(leader),
+                None if lease.leadership(now).is_some() => Cause::Handover,
+                None => Cause::NoLeader,
+            });
+        } else if self.succession.take_round(now) {
+            self.round_wanted = Some(Cause::Succession);
         }
     }
 
@@ -279,8 +321,7 @@ impl Policy {
     pub(crate) fn claim_if_due(&mut self, now: Time, lease: &mut Lease) -> bool {
         let is_due = self.pacer.take_turn(now, lease);
         if is_due {
-            let keeps_place = self.keeps_place() && lease.leadership(now).is_some();
-            let priority = if keeps_place { KEEPS_PLACE } else { self.id };
+            let priority = if self.keeps_place(now, lease) { KEEPS_PLACE } else { self.id };
             lease.claim(now, priority, self.candidacy.preempting);
         }
         is_due
@@ -306,12 +347,32 @@ impl Policy {
         let stands = (has_waited || matches!(verdict, Some(Verdict::CanWin)))
             && lease.role() == Role::Follower
             && self.ineligibility().is_none();
+        if stands && now < lease.silent_until() {
+            self.candidacy.stands_at = Some(lease.silent_until());
+            return false;
+        }
         if stands {
             self.back_off.note_try(now);
             self.candidacy.since = now;
-            lease.nominate();
+            lease.nominate(now);
         }
         stands
+    }
+
+    /// A notice that leaves the cluster with no leader is a reason to elect at once.
+    pub(crate) fn receive_notice(&mut self, now: Time, notice: Notice, lease: &mut Lease) {
+        lease.receive_notice(now, notice);
+        let ended = match notice {
+            Notice::Handover(handover) => handover.ended,
+            Notice::Release(release) => release,
+        };
+        let is_current = self
+            .tracker
+            .leader
+            .is_some_and(|it| (it.claimant, it.term) == (ended.claimant, ended.term));
+        if is_current && lease.role() == Role::Follower && self.timer.attempts == 0 {
+            self.timer.call_election(now);
+        }
     }
 
     pub(crate) fn peer_up(&mut self, now: Time) {
@@ -320,29 +381,48 @@ impl Policy {
     }
 
     /// Bridges close for many reasons. Only that to a leader which has stepped down is news.
-    pub(crate) fn bridge_down(&mut self, peer: MemberId) {
+    pub(crate) fn bridge_down(&mut self, now: Time, peer: MemberId) {
         if self.tracker.leader.is_none() && self.tracker.last_leader == Some(peer) {
-            self.link_down(peer, false, false, false);
+            self.link_down(now, peer, false, false, false);
         }
     }
 
     /// A lost link is a reason to elect, never a proof of death: a leader that still renews stays.
     /// The flags say whether the current round has `used` the link, and already `avoids` it.
-    pub(crate) fn link_down(&mut self, peer: MemberId, used: bool, avoids: bool, leads: bool) {
+    pub(crate) fn link_down(
+        &mut self,
+        now: Time,
+        peer: MemberId,
+        used: bool,
+        avoids: bool,
+        leads: bool,
+    ) {
         let running = self.timer.is_running();
         if running && used {
             self.round_wanted = Some(Cause::Interrupted);
         } else if self.tracker.watched == Some(peer) && !(leads || (running && avoids)) {
-            self.round_wanted = Some(Cause::Lost(peer));
+            match self.tracker.leader {
+                // Its handover is probably on its way, and an election would only slow that down.
+                Some(leader) if leader.claimant.member == peer && leader.successor.is_some() => {
+                    self.timer.lost = Some((peer, now + self.timing.tally_wait * 2));
+                }
+                _ => self.round_wanted = Some(Cause::Lost(peer)),
+            }
         }
+    }
+
+    pub(crate) fn put_off_election(&mut self, until: Time) {
+        self.timer.put_off(until);
     }
 
     pub(crate) fn heard_of_round(&mut self, now: Time) {
         self.timer.heard_of_round(now);
     }
 
-    pub(crate) fn round_began(&mut self, now: Time) {
-        self.timer.round_began(now);
+    pub(crate) fn round_began(&mut self, now: Time, occasion: Occasion) {
+        if occasion != Occasion::Succession {
+            self.timer.round_began(now);
+        }
     }
 
     /// `best` is the best node of this piece of the mesh.
@@ -353,6 +433,18 @@ impl Policy {
         aggregate: Aggregate,
         lease: &mut Lease,
     ) {
+        if aggregate.ahead {
+            self.succession.nominated = best == Some(self.me);
+            if lease.leadership(now).is_some() {
+                self.pacer.hurry(now);
+            }
+            // Another node has begun the same round for want of a leader.
+            if self.timer.is_running() {
+                self.timer.round_ended(now, false);
+                self.timer.note_change(now);
+            }
+            return;
+        }
         let suffices = aggregate.suffices(self.member_count);
         let nominee = best.filter(|_| suffices);
         self.timer.round_ended(now, nominee.is_some());
@@ -394,9 +486,25 @@ impl Policy {
         self.pacer.observe(now, event, lease);
         match event {
             LeaseEvent::Claim(claim) => self.heard_claim(now, &claim, compare(&claim), lease),
-            LeaseEvent::Release(release) => self.tracker.heard_release(release),
+            LeaseEvent::Release(release) => {
+                self.tracker.heard_release(release);
+                if let Some((_, at)) =
+                    self.timer.lost.as_mut().filter(|_| self.tracker.leader.is_none())
+                {
+                    *at = now;
+                }
+            }
             LeaseEvent::Claiming(term) => self.events.push(Event::Claiming(term)),
-            LeaseEvent::Elected(term) => self.events.push(Event::Elected(term)),
+            LeaseEvent::Elected(term, from) => {
+                if from.is_some() {
+                    self.poll.end();
+                    self.candidacy.stands_at = None;
+                    self.back_off.note_try(now);
+                }
+                self.succession.elected(now, term);
+                self.events.push(Event::Elected(term, from.map(|from| from.member)));
+            }
+            LeaseEvent::HandedOver(will) => self.tracker.heard_release(will.release),
             LeaseEvent::Renewed(_) => {}
             LeaseEvent::Expired(term) => self.note_expiry(now, term),
         }
@@ -409,7 +517,9 @@ impl Policy {
             self.events.push(Event::Remembers);
         }
         let backing_off = self.back_off.is_running(now);
-        if !self.eligibility.update(now, self.drained, disk, backing_off) {
+        let has_changed = self.eligibility.update(now, self.drained, disk, backing_off);
+        self.review_succession(now, lease);
+        if !has_changed {
             return false;
         }
         self.events.push(Event::Eligibility(self.ineligibility()));
@@ -421,10 +531,25 @@ impl Policy {
                     self.timer.call_election(now);
                 }
             }
-            Some(reason) if reason.ends_leadership() => self.hand_over(now, Some(reason), lease),
+            Some(reason) if reason.ends_leadership() => {
+                self.leave(now, Motive::Ineligible(reason), lease)
+            }
             Some(_) => {}
         }
         true
+    }
+
+    fn review_succession(&mut self, now: Time, lease: &mut Lease) {
+        let is_eligible = self.ineligibility().is_none();
+        self.succession.nominated &= is_eligible;
+        lease.set_ambition(self.succession.ambition(now, self.id, is_eligible));
+        if self.succession.review(now, lease) {
+            self.pacer.hurry(now);
+        }
+        let offer = lease.seal().map(|seal| seal.handover.offer);
+        if let Some(chosen) = offer.filter(|offer| offer.priority == CHOSEN) {
+            self.leave(now, Motive::Transfer(chosen.claimant.member), lease);
+        }
     }
 
     fn heard_claim(
@@ -435,8 +560,14 @@ impl Policy {
         lease: &mut Lease,
     ) {
         let is_own = claim.wave.claimant.member == self.me;
+        let known = self.tracker.leader.map(|leader| leader.term);
         if !self.tracker.heard_claim(now, claim, sender.is_lt()) {
             return;
+        }
+        // Each leader holds its own election for a successor.
+        self.succession.nominated &= known == self.tracker.leader.map(|leader| leader.term);
+        if claim.purpose == Purpose::Leaving {
+            self.succession.heard_leaving(now);
         }
         self.timer.heard_claim(now, claim.purpose);
         if is_own {
@@ -445,8 +576,8 @@ impl Policy {
         if let Some(reason) = self.candidacy.heard_rival(now, claim.purpose, sender.is_gt()) {
             self.withdraw(reason, lease);
         }
-        if claim.purpose == Purpose::Preempt && sender.is_gt() && !self.keeps_place() {
-            self.hand_over(now, None, lease);
+        if claim.purpose == Purpose::Preempt && sender.is_gt() && !self.keeps_place(now, lease) {
+            self.leave(now, Motive::Preempted, lease);
         }
     }
 
@@ -460,41 +591,55 @@ impl Policy {
         }
     }
 
-    /// Begins an orderly handover, which [`Policy::step_down`] ends.
-    fn hand_over(&mut self, now: Time, reason: Option<Ineligibility>, lease: &mut Lease) {
+    /// Begins an orderly end, which [`Policy::step_down`] finishes.
+    fn leave(&mut self, now: Time, motive: Motive, lease: &mut Lease) {
         let Some(leadership) = lease.leadership(now).filter(|it| !it.leaving) else { return };
         lease.begin_leaving();
-        self.events.push(Event::Leaving(leadership.term, reason));
-        match reason {
+        self.next = match motive {
+            Motive::Preempted => Next::Challenger,
+            _ if self.has_successor(lease) => Next::Successor,
+            _ => Next::Nominee,
+        };
+        self.events.push(Event::Leaving(leadership.term, motive));
+        match self.next {
+            Next::Successor | Next::Challenger => {}
             // A node with no work to stop is gone before this, and its neighbours elect.
-            Some(Ineligibility::Stopping) => self.timer.call_election(now + self.timing.overdue),
-            Some(_) => self.round_wanted = Some(Cause::Handover),
-            // The challenger is claiming already.
-            None => {}
+            Next::Nominee if self.goes() => self.timer.call_election(now + self.timing.overdue),
+            Next::Nominee => self.round_wanted = Some(Cause::Handover),
         }
     }
 
-    /// The work has stopped. `unasked` is how the term ends if no handover had begun.
+    /// The work has stopped. `unasked` is how the term ends if the node had not begun to leave.
     fn step_down(&mut self, now: Time, term: Term, unasked: Ending, lease: &mut Lease) {
         let Some(leadership) = lease.leadership(now).filter(|it| it.term == term) else { return };
-        if leadership.leaving {
-            self.events.push(Event::SteppedDown(term, Ending::HandedOver));
-            lease.release();
-            self.back_off.note_orderly_end();
-        } else if unasked == Ending::Expired {
+        if !leadership.leaving && unasked == Ending::Expired {
             lease.release();
             self.note_expiry(now, term);
+            return self.timer.call_election(now);
+        }
+        if leadership.leaving && self.next != Next::Successor {
+            lease.release();
+        } else if self.has_successor(lease) {
+            lease.hand_over();
+        } else {
+            lease.release();
             self.timer.call_election(now);
+        }
+        if leadership.leaving {
+            self.events.push(Event::SteppedDown(term, Ending::HandedOver));
+            self.back_off.note_orderly_end();
         } else {
             self.events.push(Event::SteppedDown(term, Ending::Failed));
-            self.release_and_back_off(now, lease);
+            self.back_off.begin(now);
         }
     }
 
-    fn release_and_back_off(&mut self, now: Time, lease: &mut Lease) {
-        lease.release();
-        self.back_off.begin(now);
-        self.timer.call_election(now);
+    fn has_successor(&self, lease: &Lease) -> bool {
+        lease.seal().is_some_and(|seal| seal.outlives || !self.goes())
+    }
+
+    fn goes(&self) -> bool {
+        self.ineligibility() == Some(Ineligibility::Stopping)
     }
 
     fn note_expiry(&mut self, now: Time, term: Term) {
@@ -510,8 +655,10 @@ impl Policy {
         Answer { counts: !self.eligibility.stopping, empty: !self.remembers }
     }
 
-    fn keeps_place(&self) -> bool {
-        self.preemption.keeps_place(self.has_work)
+    fn keeps_place(&self, now: Time, lease: &Lease) -> bool {
+        lease.leadership(now).is_some_and(|leadership| {
+            self.preemption.keeps_place(self.has_work) || self.is_pinned(leadership.term)
+        })
     }
 
     fn eligible_since(&self) -> Option<Time> {

@@ -30,7 +30,7 @@ impl Pacer {
 
     pub fn observe(&mut self, now: Time, event: LeaseEvent, lease: &Lease) {
         match event {
-            LeaseEvent::Claiming(_) | LeaseEvent::Elected(_) => {
+            LeaseEvent::Claiming(_) | LeaseEvent::Elected(..) => {
                 (self.last_wave, self.next_wave) = (Time::NEVER, now);
             }
             // Another claimant's promises are free, so a candidate's wave follows the release out.
@@ -54,6 +54,11 @@ impl Pacer {
         }
     }
 
+    /// The leader has something to ask, or to seal.
+    pub fn hurry(&mut self, now: Time) {
+        self.next_wave = now;
+    }
+
     /// Says whether a wave is due, and if so takes it as sent.
     pub fn take_turn(&mut self, now: Time, lease: &Lease) -> bool {
         if now < self.deadline(lease) {
@@ -67,7 +72,17 @@ impl Pacer {
         true
     }
 
+    /// A wave whose grants are still coming in is slow, not lost. Another would only slow it more.
     pub fn deadline(&self, lease: &Lease) -> Time {
+        let Timing { overdue, quiet, .. } = self.timing;
+        let slow = lease
+            .gathering()
+            .filter(|votes| votes.heard == self.last_wave && votes.grew > votes.heard);
+        let until = slow.map(|votes| (votes.grew + overdue).min(votes.heard + quiet));
+        self.due(lease).max(until.unwrap_or_default())
+    }
+
+    fn due(&self, lease: &Lease) -> Time {
         match lease.role() {
             Role::Follower | Role::Storing(..) => Time::NEVER,
             Role::Leader(_) => self.next_wave,

@@ -69,7 +69,7 @@ impl Poll {
     pub(super) fn receive(&mut self, now: Time, from: Peer, message: LeaseMessage, own: Answer) {
         match message {
             LeaseMessage::Claim(claim, _) => self.pass_on(now, Some(from), claim, own),
-            LeaseMessage::Tally(tally) => self.broadcast.tally(from, &tally),
+            LeaseMessage::Tally(tally) => self.broadcast.tally(now, from, &tally),
             LeaseMessage::Release(_) => {}
         }
     }
@@ -82,7 +82,12 @@ impl Poll {
             self.running = Some((began, now + self.timing.renew));
             self.waves_sent += 1;
             let wave = WaveId { claimant: self.me, term: Term::default(), seq: self.waves_sent };
-            self.pass_on(now, None, Claim { wave, priority, purpose: Purpose::First }, own);
+            self.pass_on(
+                now,
+                None,
+                Claim { wave, priority, purpose: Purpose::First, succession: Default::default() },
+                own,
+            );
         }
         self.broadcast.advance(now);
         let (began, _) = self.running?;
@@ -114,7 +119,8 @@ impl Poll {
         if self.broadcast.claim(now, from, claim, &Default::default()) {
             self.highest = (claim.priority, now + self.timing.missed);
             let index = self.members.index_of(self.me.member).expect("this node is a member");
-            let grant = Grant { index, empty: own.empty, learner: None };
+            let grant =
+                Grant { index, empty: own.empty, learner: None, answers: Default::default() };
             self.broadcast.vote(claim.wave, own.counts.then_some(grant).ok_or(Refusal::default()));
         }
     }

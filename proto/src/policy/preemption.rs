@@ -11,7 +11,7 @@ use crate::types::Time;
 pub(super) const KEEPS_PLACE: u64 = u64::MAX;
 
 /// The topology's `preempt`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Preempt {
     /// Unless the leader has work: a node that has been away may hold stale data.
     #[default]

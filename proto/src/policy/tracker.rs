@@ -15,6 +15,7 @@ pub(super) struct KnownLeader {
     /// Whether this node outranks it.
     pub is_lower: bool,
     pub leaving: bool,
+    pub successor: Option<MemberId>,
 }
 
 pub(super) struct LeaderTracker {
@@ -47,7 +48,9 @@ impl LeaderTracker {
                 self.in_touch_since = now;
             }
             let leaving = claim.purpose == Purpose::Leaving;
-            self.leader = Some(KnownLeader { claimant, term, priority, is_lower, leaving });
+            let successor = claim.succession.successor;
+            self.leader =
+                Some(KnownLeader { claimant, term, priority, is_lower, leaving, successor });
             (self.last_renewal, self.last_leader) = (Some(now), Some(claimant.member));
         }
         true

@@ -20,7 +20,7 @@ const HEADINGS: &[&str] = &[
 
 /// A host and port. The host is a lower-case DNS name or a canonical IP address, so it is safe in
 /// any generated file.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Address {
     pub host: String,
     pub port: u16,

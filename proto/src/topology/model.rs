@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::address::Address;
 use crate::config::{Algorithm, Grouping, MemberId, Parameters};
 use crate::election::{Plan, Rank};
@@ -10,6 +12,7 @@ use crate::mesh::{Mesh, Position};
 use crate::node::NodeOptions;
 use crate::policy::{PolicySettings, Preempt};
 use crate::timing::{DEFAULT_HOLD_DOWN, Timing};
+use crate::wire::codec::{self, Malformed};
 
 /// The version of the file's format.
 pub const FORMAT: u64 = 1;
@@ -89,7 +92,7 @@ impl Settings {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeEntry {
     pub name: String,
     pub position: Position,
@@ -131,6 +134,34 @@ pub struct UnknownNode {
 }
 
 impl Topology {
+    /// A form that is far quicker to read than the file. It is for this release only, and is not checked again.
+    pub fn pack(&self) -> Vec<u8> {
+        let Settings { ref cluster_id, ref mesh, algorithm, grouping, lease, preempt, hold_down } =
+            self.settings;
+        let head = (cluster_id, mesh.size(), algorithm, grouping, lease, preempt, hold_down);
+        [codec::encode(&head)]
+            .into_iter()
+            .chain(self.nodes.iter().map(codec::encode))
+            .flatten()
+            .collect()
+    }
+
+    pub fn unpack(bytes: &[u8]) -> Result<Self, Malformed> {
+        let ((cluster_id, size, algorithm, grouping, lease, preempt, hold_down), mut rest) =
+            codec::decode_prefix(bytes)?;
+        let mut nodes: Vec<NodeEntry> = Vec::new();
+        while !rest.is_empty() {
+            let node;
+            (node, rest) = codec::decode_prefix(rest)?;
+            nodes.push(node);
+        }
+        let mesh = Arc::new(Mesh::new(size, nodes.iter().map(|node| node.position)));
+        Ok(Self {
+            settings: Settings { cluster_id, mesh, algorithm, grouping, lease, preempt, hold_down },
+            nodes,
+        })
+    }
+
     /// The place in [`Topology::nodes`] of the node at `position`.
     pub fn index_of(&self, position: Position) -> Option<usize> {
         self.nodes.binary_search_by_key(&position, |node| node.position).ok()

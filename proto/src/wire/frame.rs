@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::lease::LeaseMessage;
-use crate::election::ElectionMessage;
+use crate::election::{ElectionMessage, Occasion};
 use crate::types::{Round, Term};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,8 +32,6 @@ pub enum Message {
     Lease(LeaseMessage),
     /// A claim or tally that only asks whether a real one could win.
     Poll(LeaseMessage),
-    /// Over a bridge: hold this round in your piece of the mesh too. It may `challenge` a leader.
-    Summon {
-        challenge: bool,
-    },
+    /// Over a bridge: hold this round in your piece of the mesh too.
+    Summon(Occasion),
 }

@@ -1,10 +1,11 @@
 //! The lease's messages.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::learners::{Learners, MAX_LEARNERS};
+use super::succession::{Answers, Succession};
 use crate::config::{MemberId, MemberSet, Members};
 use crate::timing::MAX_SPAN;
 use crate::types::{BootId, Invalid, MAX_COUNTER, Term};
@@ -48,12 +49,8 @@ pub struct Claim {
     /// The ID that a rival must beat. Policy sets and reads it, and no vote depends on it.
     pub priority: u64,
     pub purpose: Purpose,
+    pub succession: Succession,
 }
-
-/// Empty members that have granted, each in the life that did. A tally brings them to the leader,
-/// and its next renewal names them. One message holds [`MAX_LEARNERS`]; the rest wait for a later wave.
-pub type Learners = BTreeSet<Claimant>;
-pub const MAX_LEARNERS: usize = 1024;
 
 /// Why some nodes did not grant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -82,6 +79,7 @@ pub struct Tally {
     pub empty: MemberSet,
     pub learners: Learners,
     pub refusal: Refusal,
+    pub answers: Answers,
     /// False while the sender still expects more.
     pub settled: bool,
 }
@@ -108,10 +106,17 @@ pub enum LeaseMessage {
 
 impl LeaseMessage {
     pub fn validate(&self, members: &Members) -> Result<(), Invalid> {
+        let is_member = |member| members.index_of(member).is_some();
         let (claimant, term) = match self {
             Self::Claim(claim, learners) => {
-                Invalid::unless(learners.len() <= MAX_LEARNERS, "too many empty members")?;
-                (claim.wave.claimant, claim.wave.term)
+                Invalid::unless(learners.count() <= MAX_LEARNERS, "too many empty members")?;
+                let Succession { predecessor, reserved, successor, .. } = claim.succession;
+                let mut named = predecessor.map(|it| it.member).into_iter().chain(successor);
+                Invalid::unless(
+                    named.all(is_member),
+                    "a successor or predecessor that is no member",
+                )?;
+                (claim.wave.claimant, claim.wave.term.max(reserved.unwrap_or_default()))
             }
             Self::Release(release) => (release.claimant, release.term),
             Self::Tally(tally) => {
@@ -121,11 +126,16 @@ impl LeaseMessage {
                     "an empty member with no grant",
                 )?;
                 Invalid::unless(tally.refusal.wait <= Some(MAX_SPAN), "an endless promise")?;
-                (tally.wave.claimant, tally.refusal.term.unwrap_or_default())
+                let Answers { unreserved, taken, offer, .. } = &tally.answers;
+                let is_known = offer.is_none_or(|offer| is_member(offer.claimant.member));
+                Invalid::unless(
+                    is_known && tally.granted.covers(unreserved),
+                    "an answer with no grant",
+                )?;
+                (tally.wave.claimant, tally.refusal.term.max(*taken).unwrap_or_default())
             }
         };
-        let is_member = members.index_of(claimant.member).is_some();
-        Invalid::unless(is_member, "a claimant that is no member")?;
+        Invalid::unless(is_member(claimant.member), "a claimant that is no member")?;
         Invalid::unless(term.0 <= MAX_COUNTER, "a term that is out of range")
     }
 }

@@ -3,10 +3,12 @@
 pub mod codec;
 mod frame;
 mod hello;
+mod learners;
 mod lease;
+mod succession;
 
 pub use frame::{Frame, Mark, Message};
 pub use hello::{BadHello, Body, Hello, Intent, WIRE_VERSION};
-pub use lease::{
-    Claim, Claimant, Learners, LeaseMessage, MAX_LEARNERS, Purpose, Refusal, Release, Tally, WaveId,
-};
+pub use learners::Learners;
+pub use lease::{Claim, Claimant, LeaseMessage, Purpose, Refusal, Release, Tally, WaveId};
+pub use succession::{Answers, Handover, Notice, Offer, Succession, Will};

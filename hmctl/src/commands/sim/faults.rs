@@ -28,6 +28,7 @@ struct Totals {
     by_algorithm: BTreeMap<&'static str, u64>,
     faults: usize,
     terms: usize,
+    handovers: u64,
     jobs: u64,
     longest_run: u64,
     messages: u64,
@@ -44,6 +45,7 @@ impl Totals {
         *self.by_algorithm.entry(report.algorithm.name()).or_default() += 1;
         self.faults += report.faults;
         self.terms += report.terms;
+        self.handovers += report.handovers;
         self.jobs += report.jobs;
         self.longest_run = self.longest_run.max(report.leases);
         self.messages += report.messages;
@@ -81,7 +83,7 @@ pub fn campaign(args: &Args) -> Result<()> {
         let Totals { seeds, by_size, by_algorithm, faults, terms, messages, trace, .. } = &totals;
         let result = json!({
             "seeds": seeds, "by_size": by_size, "by_algorithm": by_algorithm, "faults": faults,
-            "spells": terms, "jobs": totals.jobs, "longest_run_leases": totals.longest_run,
+            "spells": terms, "handovers": totals.handovers, "jobs": totals.jobs, "longest_run_leases": totals.longest_run,
             "messages": messages, "simulated_s": totals.simulated.as_secs_f64(),
             "slowest_recovery_s": totals.slowest_recovery.as_secs_f64(),
             "failures": failures.collect::<Vec<_>>(), "trace": trace,
@@ -134,6 +136,7 @@ fn describe(totals: &Totals) {
         ("elections", algorithms.join(", ")),
         ("faults", totals.faults.to_string()),
         ("leaders' terms", totals.terms.to_string()),
+        ("handovers", totals.handovers.to_string()),
         ("jobs", totals.jobs.to_string()),
         ("messages", totals.messages.to_string()),
         ("simulated time", simulated.to_string()),
@@ -155,10 +158,11 @@ pub fn exhaustive(args: &Args) -> Result<()> {
         if let Some((violation, schedule)) = findings.violation {
             bail!("{violation}, within {bounds:?}, after {schedule:?}");
         }
-        let Bounds { nominations, waits, crashes, releases, deliveries, relay } = bounds;
+        let Bounds { nominations, waits, crashes, releases, deliveries, relay, notices } = bounds;
         rows.push(json!({
             "nominations": nominations, "waits": waits, "crashes": crashes, "releases": releases,
-            "deliveries": deliveries, "relay": relay, "states": findings.states, "successions": findings.successions,
+            "deliveries": deliveries, "relay": relay, "notices": notices,
+            "states": findings.states, "successions": findings.successions,
         }));
         bar.inc(1);
     }
@@ -173,6 +177,7 @@ pub fn exhaustive(args: &Args) -> Result<()> {
             "RELEASES",
             "DELIVERIES",
             "RELAY",
+            "NOTICES",
             "STATES",
             "SUCCESSIONS",
         ];

@@ -1,14 +1,16 @@
-//! The job, which runs exactly while the node leads.
+//! The leader's watchdog, and the job, which runs exactly while the node leads.
 
 use std::ffi::OsString;
+use std::future::pending;
+use std::io;
+use std::pin::pin;
 use std::time::Duration;
 
 use hm_client::control::JobStatus;
 use hm_proto::types::Time;
 use tracing::{info, warn};
 
-use super::run::Run;
-use super::run::Supervisor;
+use super::run::{LastLine, Run, Supervisor};
 use super::watchdog::Outcome;
 use crate::clock;
 use crate::daemon::logging::JOB_OUTPUT;
@@ -19,19 +21,28 @@ use crate::office::Office;
 /// How long to wait for the job's last output, in case it has handed its pipe to an outsider.
 const OUTPUT_LIMIT: Duration = Duration::from_millis(200);
 
-/// Runs the job in each term, until the node has stopped.
+/// One that is no longer needed is kept this long, in case it is needed again.
+const LINGER: Duration = Duration::from_secs(1);
+/// A watchdog that has died while it stood by is replaced after this long.
+const RESPAWN_PAUSE: Duration = Duration::from_millis(100);
+
+/// Runs the job, if there is one, in each term, until the node has stopped.
 pub async fn keep(node: &Node, supervisor: &Supervisor, job: &[OsString], grace: Duration) {
     let publish = |running: bool, last_exit: &Option<String>| {
         node.engine.send(Command::Job(JobStatus { running, last_exit: last_exit.clone() }));
     };
+    let mut standby = Standby { node, supervisor, job, watchdog: None };
+    if job.is_empty() {
+        standby.during(node.engine.stopped()).await;
+        return standby.dismiss().await;
+    }
     let mut last_exit = None;
     publish(false, &last_exit);
-    while let Some(mut office) = node.office().await {
+    while let Some(mut office) = standby.during(node.office()).await {
         let term = office.term();
-        let log_line = |line: &str| info!(target: JOB_OUTPUT, "job: {line}");
-        supervisor.mark.set_running(true);
-        let (exit, output) = match supervisor.start_job(job, term, office.kill_at(), log_line) {
+        let (exit, output) = match standby.watchdog.take().map_or_else(|| standby.start(), Ok) {
             Ok((mut run, output)) => {
+                run.begin(term, office.kill_at());
                 info!(term, "job started");
                 publish(true, &last_exit);
                 let exit = attend(&mut run, &mut office, grace).await;
@@ -55,6 +66,59 @@ pub async fn keep(node: &Node, supervisor: &Supervisor, job: &[OsString], grace:
         supervisor.mark.set_running(false);
         if let Some(output) = output {
             _ = tokio::time::timeout(OUTPUT_LIMIT, output).await;
+        }
+    }
+    standby.dismiss().await;
+}
+
+/// A watchdog with no job yet. The successor has one, so that its term waits for no program to load.
+struct Standby<'a> {
+    node: &'a Node,
+    supervisor: &'a Supervisor,
+    job: &'a [OsString],
+    watchdog: Option<(Run, LastLine)>,
+}
+
+impl Standby<'_> {
+    /// Until `wait` is over, keeps a watchdog while the node leads or is the successor.
+    async fn during<T>(&mut self, wait: impl Future<Output = T>) -> T {
+        let (mut wait, mut in_line) = (pin!(wait), self.node.engine.in_line.subscribe());
+        let mut wanted = false;
+        in_line.mark_changed();
+        loop {
+            let has_one = self.watchdog.is_some();
+            let over = async {
+                match &mut self.watchdog {
+                    Some((run, _)) if wanted => drop(run.outcome().await),
+                    Some((run, _)) => _ = tokio::time::timeout(LINGER, run.outcome()).await,
+                    None if wanted => tokio::time::sleep(RESPAWN_PAUSE).await,
+                    None => pending().await,
+                }
+            };
+            let is_over = tokio::select! {
+                biased;
+                result = &mut wait => return result,
+                _ = in_line.changed() => false,
+                () = over => has_one,
+            };
+            wanted = *in_line.borrow_and_update();
+            if is_over {
+                self.dismiss().await;
+            } else if wanted && !has_one {
+                self.watchdog = self.start().ok();
+            }
+        }
+    }
+
+    fn start(&self) -> io::Result<(Run, LastLine)> {
+        self.supervisor.mark.set_running(!self.job.is_empty());
+        self.supervisor.stand_by(self.job, |line| info!(target: JOB_OUTPUT, "job: {line}"))
+    }
+
+    async fn dismiss(&mut self) {
+        if let Some((run, _)) = self.watchdog.take() {
+            run.end().await;
+            self.supervisor.mark.set_running(false);
         }
     }
 }

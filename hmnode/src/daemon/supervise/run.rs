@@ -15,13 +15,16 @@ use tokio::sync::oneshot;
 
 use super::children::Children;
 use super::leftovers::{self, Mark};
+use super::testament::{self, Testament};
 use super::tree;
 use super::watchdog::{self, Outcome};
+use crate::daemon::realtime;
+use crate::node::Node;
 
 /// A longer line of output is logged in pieces.
 const MAX_LINE_BYTES: u64 = 8 << 10;
-/// What a service manager has told the node about itself, and a term that is not this command's.
-const WITHHELD_VARIABLES: [&str; 7] = [
+/// What a service manager has told the node about itself, and what is not meant for this command.
+const WITHHELD_VARIABLES: [&str; 10] = [
     "NOTIFY_SOCKET",
     "WATCHDOG_PID",
     "WATCHDOG_USEC",
@@ -29,6 +32,9 @@ const WITHHELD_VARIABLES: [&str; 7] = [
     "LISTEN_FDS",
     "LISTEN_FDNAMES",
     "HM_TERM",
+    testament::VARIABLE,
+    watchdog::REALTIME,
+    hm_client::files::PARSED_VARIABLE,
 ];
 
 /// Resolves, once the command's output has ended, to its last line that was not blank.
@@ -37,28 +43,35 @@ pub(super) type LastLine = oneshot::Receiver<String>;
 pub struct Supervisor {
     node: String,
     children: Children,
+    testament: Testament,
+    has_short_lease: bool,
     pub(super) mark: Mark,
 }
 
 impl Supervisor {
     /// Returns once nothing is left of an earlier job. The node holds the lock of `state_dir`.
-    pub async fn new(node: &str, state_dir: &Path, children: Children) -> io::Result<Self> {
-        let mark = Mark::of(state_dir)?;
+    pub async fn new(
+        node: &Node,
+        state_dir: &Path,
+        children: Children,
+        testament: Testament,
+    ) -> io::Result<Self> {
+        let (mark, has_short_lease) = (Mark::of(state_dir)?, realtime::is_short(node.timing.lease));
         mark.kill_leftovers().await;
-        Ok(Self { node: node.into(), children, mark })
+        Ok(Self { node: node.name().into(), children, testament, has_short_lease, mark })
     }
 
+    /// Starts the leader's watchdog, which waits for [`Run::begin`]. The last one must have ended.
     /// Each line that the job prints goes to `on_line`, on a thread of its own.
-    pub(super) fn start_job(
+    pub(super) fn stand_by(
         &self,
         job: &[OsString],
-        term: u64,
-        deadline: Time,
         on_line: fn(&str),
     ) -> io::Result<(Run, LastLine)> {
         let mut watchdog = self.watchdog(job);
-        watchdog.env("HM_TERM", term.to_string()).env(leftovers::VARIABLE, &self.mark.value);
-        self.start(watchdog, deadline, on_line)
+        watchdog.env(leftovers::VARIABLE, &self.mark.value);
+        watchdog.envs(self.has_short_lease.then_some((watchdog::REALTIME, "1")));
+        self.testament.entrust(watchdog, |watchdog| self.start(watchdog, on_line))
     }
 
     pub(super) fn start_check(
@@ -66,7 +79,9 @@ impl Supervisor {
         check: &[OsString],
         deadline: Time,
     ) -> io::Result<(Run, LastLine)> {
-        self.start(self.watchdog(check), deadline, |_| ())
+        let (mut run, last_line) = self.start(self.watchdog(check), |_| ())?;
+        run.begin(0, deadline);
+        Ok((run, last_line))
     }
 
     fn watchdog(&self, command: &[OsString]) -> Command {
@@ -79,12 +94,7 @@ impl Supervisor {
         watchdog
     }
 
-    fn start(
-        &self,
-        mut watchdog: Command,
-        deadline: Time,
-        on_line: fn(&str),
-    ) -> io::Result<(Run, LastLine)> {
+    fn start(&self, mut watchdog: Command, on_line: fn(&str)) -> io::Result<(Run, LastLine)> {
         let ((their_orders, orders), (report, their_report)) = (io::pipe()?, io::pipe()?);
         let (output, their_output) = io::pipe()?;
         fcntl_setfl(&orders, OFlags::NONBLOCK)?;
@@ -95,15 +105,15 @@ impl Supervisor {
             .spawn(move || done.send(relay(output, on_line)))?;
 
         watchdog.stdin(their_orders).stdout(their_report).stderr(their_output);
-        let mut run = Run {
+        let run = Run {
             watchdog: self.children.spawn_watchdog(&mut watchdog)?,
             children: self.children.clone(),
             strangers: Vec::new(),
+            term: None,
             orders,
             report,
             said: Vec::new(),
         };
-        run.extend(deadline);
         Ok((run, last_line))
     }
 }
@@ -130,14 +140,21 @@ pub(super) struct Run {
     /// What the daemon had adopted when the watchdog was last seen alive. The command's own orphans
     /// stay below a live watchdog, so none of these is the command's.
     strangers: Vec<Pid>,
+    /// `None` until the command has been begun.
+    term: Option<u64>,
     orders: PipeWriter,
     report: pipe::Receiver,
     said: Vec<u8>,
 }
 
 impl Run {
+    pub fn begin(&mut self, term: u64, deadline: Time) {
+        self.term = Some(term);
+        self.order(deadline);
+    }
+
     pub fn extend(&mut self, deadline: Time) {
-        self.order(deadline.0);
+        self.order(deadline);
     }
 
     pub fn terminate(&mut self) {
@@ -145,8 +162,8 @@ impl Run {
     }
 
     /// A watchdog that does not take an order keeps its earlier deadline, which is safe.
-    fn order(&mut self, order: u64) {
-        _ = self.orders.write(&order.to_be_bytes());
+    fn order(&mut self, deadline: Time) {
+        _ = self.orders.write(&watchdog::order(self.term.unwrap_or_default(), deadline));
         let adopted = self.children.adopted();
         if self.children.is_alive(self.watchdog) {
             self.strangers = adopted;
@@ -178,7 +195,7 @@ impl Run {
             () = help => self.outcome().await,
         };
         // A watchdog reports only once nothing is left below it.
-        if outcome == Outcome::WatchdogDied {
+        if outcome == Outcome::WatchdogDied && self.term.is_some() {
             tree::kill_until_gone(|| {
                 // Its orphans are the daemon's only once it has exited altogether.
                 let exiting = children.is_alive(watchdog);

@@ -1,10 +1,12 @@
-//! Finding and killing the processes below another.
+//! Adopting and killing the processes below another.
 
 use std::fs;
 use std::io;
 use std::time::Duration;
 
+pub use hm_cli::tree::{children, descendants, signal_all, with_descendants};
 use rustix::process::{self as os, Pid, Signal};
+use tokio::signal::unix::{SignalKind, signal};
 
 /// A killed process is usually gone by the first pause. One that is stuck in the kernel may never be.
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
@@ -20,47 +22,22 @@ pub fn adopt_orphans() -> io::Result<()> {
     })
 }
 
-pub fn children(parent: Pid) -> Vec<Pid> {
-    let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
-    let lists: Vec<String> = threads
-        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
-        .collect();
-    let pids = lists.iter().flat_map(|list| list.split_whitespace());
-    pids.filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
-}
-
-/// `roots` and all below them. List before you signal: a parent that exits hides its children.
-pub fn with_descendants(mut roots: Vec<Pid>) -> Vec<Pid> {
-    let mut next = 0;
-    while let Some(&pid) = roots.get(next) {
-        roots.extend(children(pid));
-        next += 1;
-    }
-    roots
-}
-
-pub fn descendants(parent: Pid) -> Vec<Pid> {
-    with_descendants(children(parent))
-}
-
-pub fn signal_all(processes: &[Pid], signal: Signal) {
-    processes.iter().for_each(|&pid| _ = os::kill_process(pid, signal));
-}
-
 /// Kills what `roots` gives, and all below it, again and again until it gives `None`.
 ///
 /// A process that forks just before it is killed leaves an orphan, which the next pass finds. One
 /// that cannot be killed keeps this from returning, and so keeps the lease from being released.
 pub async fn kill_until_gone(mut roots: impl FnMut() -> Option<Vec<Pid>>) {
-    let mut pause = FIRST_PAUSE;
+    let (mut pause, mut exits) =
+        (FIRST_PAUSE, signal(SignalKind::child()).expect("SIGCHLD can be handled"));
     while let Some(roots) = roots() {
         for pid in with_descendants(roots) {
             // A process that leads a group takes with it any member that was born since the list.
             _ = os::kill_process_group(pid, Signal::KILL);
             _ = os::kill_process(pid, Signal::KILL);
         }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 5 / 4).min(LONGEST_PAUSE);
+        if tokio::time::timeout(pause, exits.recv()).await.is_err() {
+            pause = (pause * 5 / 4).min(LONGEST_PAUSE);
+        }
     }
 }
 

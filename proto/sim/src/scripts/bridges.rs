@@ -81,8 +81,10 @@ fn a_higher_node_beyond_a_bridge_is_the_successor() -> Outcome {
     world.cut(52, 53, true);
     world.run(LEASE * 3)?;
     world.order(53, Order::Drain(false));
+    world.run(LEASE)?;
     world.order(52, Order::Stop);
-    expect_leader(&mut world, 53, LEASE)?;
+    // The handover cannot reach it, so the lease is released.
+    expect_leader(&mut world, 53, LEASE / 2)?;
     assert_eq!(world.terms().len(), 3);
     Ok(())
 }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use hm_proto::config::{Algorithm, MemberSet};
-use hm_proto::election::{Aggregate, Elector, LocalInput, Rank};
+use hm_proto::election::{Aggregate, Elector, LocalInput, Occasion, Rank};
 use hm_proto::mesh::{Link, Mesh, Position};
 use hm_proto::random::Random;
 use hm_proto::topology::Settings;
 use hm_proto::types::{BootId, MAX_COUNTER, Round, Term, Time};
 use hm_proto::wire::{
-    Claim, Claimant, Frame, LeaseMessage, Mark, Message, Purpose, Refusal, Release, Tally, WaveId,
-    codec,
+    Answers, Claim, Claimant, Frame, Learners, LeaseMessage, Mark, Message, Offer, Purpose,
+    Refusal, Release, Succession, Tally, WaveId, codec,
 };
 
 use crate::campaign::{self, Choices};
@@ -60,9 +60,14 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
         0 => {
             let purpose =
                 random.pick(&[Purpose::First, Purpose::Preempt, Purpose::Renew, Purpose::Leaving]);
+            let succession = Succession {
+                predecessor: random.chance(30).then_some(claimant),
+                reserved: random.chance(50).then_some(Term(4)),
+                ..Succession::default()
+            };
             Message::Lease(LeaseMessage::Claim(
-                Claim { wave, priority: rank.id, purpose },
-                [claimant].into(),
+                Claim { wave, priority: rank.id, purpose, succession },
+                Learners::of(claimant),
             ))
         }
         1 => {
@@ -73,24 +78,37 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
             Message::Lease(LeaseMessage::Tally(Tally {
                 wave,
                 empty: granted.clone(),
-                learners: [claimant].into(),
+                learners: Learners::of(claimant),
                 granted,
                 refusal: Refusal::default(),
+                answers: Answers {
+                    offer: Some(Offer {
+                        priority: rank.id,
+                        claimant,
+                        reading: Time(random.number()),
+                    }),
+                    ..Answers::default()
+                },
                 settled: true,
             }))
         }
         2 => Message::Lease(LeaseMessage::Release(Release { claimant, term })),
         _ => {
             let own = Aggregate { best: Some(rank), voters: 11, ..Aggregate::default() };
-            let input = LocalInput { up: mesh.links(position), own, may_challenge: true };
+            let input =
+                LocalInput { up: mesh.links(position), own, may_challenge: true, leads: false };
             let mut elector = Elector::new(mesh, settings.plan(), rank);
-            let mut sends = elector.detect(Time::default(), input, None, false).sends;
+            let mut sends = elector.detect(Time::default(), input, None, Occasion::Vacancy).sends;
             Message::Election(sends.remove(random.below(sends.len())).1)
         }
     };
     let message = match message {
         Message::Lease(message) if random.chance(25) => Message::Poll(message),
-        _ if random.chance(5) => Message::Summon { challenge: random.chance(50) },
+        _ if random.chance(5) => Message::Summon(random.pick(&[
+            Occasion::Vacancy,
+            Occasion::Challenge,
+            Occasion::Succession,
+        ])),
         message => message,
     };
     Frame {

@@ -24,7 +24,7 @@ fn depose_all(world: &mut World, depose: fn(&mut World, usize)) -> Result<usize,
         let terms = count + 1;
         expect_rightful_leader(world, LEASE)?;
         assert_eq!(world.terms().len(), terms, "another node led in between");
-        world.run(LEASE / 3)?;
+        world.run(LEASE)?;
     }
     unreachable!()
 }

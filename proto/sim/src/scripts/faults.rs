@@ -28,9 +28,10 @@ fn with_job(stop: Duration) -> Result<World, Violation> {
 fn late_grants_make_no_leader() -> Outcome {
     // The successor's claims go out, but all that comes back takes longer than a lease.
     let mut world = cluster(2)?;
-    world.kill(TOP);
-    world.run(LEASE / 10)?;
-    assert!(world.node(0).unwrap().disk_state().hard.term > world.terms()[0].term);
+    let reserved = world.node(0).unwrap().disk_state().hard.term;
+    world.kill_both(TOP);
+    world.run(LEASE / 5)?;
+    assert!(world.node(0).unwrap().disk_state().hard.term > reserved);
     (0..=TOP).for_each(|peer| world.delay(peer, NEXT, LEASE * 3 / 2));
     world.run(LEASE * 10)?;
     assert!(world.terms().iter().all(|it| it.node != NEXT));
@@ -227,7 +228,7 @@ fn a_node_that_crashes_whenever_it_leads_waits_longer_each_time_up_to_a_cap() ->
         expect_leader(&mut world, 5, HOLD_DOWN * 23)?;
         waits.push((world.now() - began).as_secs());
     }
-    assert_eq!(waits, [0, 9, 15, 27, 51, 63, 63, 63, 63]);
+    assert_eq!(waits, [3, 9, 15, 27, 51, 63, 63, 63, 63]);
     // A steady term clears the count.
     world.run(HOLD_DOWN * 11)?;
     assert_eq!(world.node(5).unwrap().disk_state().policy.failures, 0);
@@ -243,8 +244,8 @@ fn a_node_with_a_bad_disk_stands_aside_but_a_sitting_leader_stays() -> Outcome {
         let mut world = cluster(2)?;
         undisturbed(&mut world, |world| {
             [TOP, NEXT].into_iter().for_each(|node| world.set_disk(node, disk));
-            // This starts an election, so that there is a term to write.
-            world.reset(TOP, NEXT);
+            // So that there is something to write.
+            [true, false].into_iter().for_each(|it| world.order(NEXT, Order::Drain(it)));
             world.run(LEASE * 5)
         })?;
         world.kill(TOP);

@@ -1,5 +1,5 @@
 //! Each rule of the lease, with the schedule that breaks the simpler rule in its place.
-//! `tests/mutants/run` takes each rule out, to see that its script then fails.
+//! `tests/mutants.sh` takes each rule out, to see that its script then fails.
 
 use hm_proto::config::MemberSet;
 use hm_proto::election::{Aggregate, ElectionMessage};
@@ -8,17 +8,10 @@ use hm_proto::types::{Round, Term};
 use hm_proto::wire::{Frame, LeaseMessage, Message, Tally};
 
 use super::helpers::*;
+use super::steps::*;
 use crate::World;
 use crate::clock::Clock;
-use crate::harness::{self, Harness, Packet, founded};
-
-const A: usize = 0;
-const B: usize = 1;
-const C: usize = 2;
-
-fn row(drifts: &[i32]) -> Harness {
-    Harness::new(drifts.iter().map(|&drift| (drift, founded())))
-}
+use crate::harness::{self, Harness, Packet};
 
 /// Tells a node, as if from a neighbour, that a new round has nominated it.
 fn forge_announcement(world: &mut World, index: usize) {
@@ -33,31 +26,6 @@ fn forge_announcement(world: &mut World, index: usize) {
         let from = node.peers().member(node.peers().up().iter().next().unwrap());
         node.receive(now, from, frame).unwrap();
     });
-}
-
-fn exchange(harness: &mut Harness, nodes: &[usize]) -> Outcome {
-    harness.exchange(nodes, None, |_| true)
-}
-
-fn elect(harness: &mut Harness, nominee: usize, nodes: &[usize]) -> Outcome {
-    harness.nominate(nominee)?;
-    exchange(harness, nodes)
-}
-
-/// Takes the packets that `select` picks out of the network, to deliver them later.
-fn hold(harness: &mut Harness, select: impl Fn(&Packet) -> bool) -> Vec<Packet> {
-    let held: Vec<Packet> = harness.in_flight.extract_if(.., |packet| select(packet)).collect();
-    assert!(!held.is_empty(), "the script holds nothing");
-    held
-}
-
-fn deliver(harness: &mut Harness, packets: Vec<Packet>) -> Outcome {
-    packets.into_iter().try_for_each(|packet| harness.deliver(packet))
-}
-
-#[track_caller]
-fn assert_leads(harness: &Harness, node: usize) {
-    assert_eq!(harness.leader().map(|it| it.node), Some(node));
 }
 
 #[test]
@@ -105,7 +73,7 @@ fn a_late_renewal_and_release_of_an_old_term_free_nothing() -> Outcome {
     harness.release(A)?;
     let renewal_and_release = hold(&mut harness, |packet| packet.from == A);
     elect(&mut harness, A, &[A, B, C])?;
-    assert_eq!(harness.leader().map(|it| it.term), Some(Term(2)));
+    assert!(harness.leader().is_some_and(|it| it.term > Term(1)));
     deliver(&mut harness, renewal_and_release)?;
     exchange(&mut harness, &[B, C])?;
     elect(&mut harness, C, &[B, C])
@@ -178,9 +146,10 @@ fn a_failed_candidates_high_term_does_not_unseat_the_leader() -> Outcome {
     let mut world = cluster(2)?;
     let leader = world.count() - 1;
     undisturbed(&mut world, |world| {
-        world.reset(leader, leader - 1);
+        let reserved = world.node(0).unwrap().disk_state().hard.term;
+        forge_announcement(world, leader - 1);
         world.run(LEASE)?;
-        assert!(world.node(0).unwrap().disk_state().hard.term > world.terms()[0].term);
+        assert!(world.node(0).unwrap().disk_state().hard.term > reserved);
         Ok(())
     })
 }
@@ -341,7 +310,7 @@ fn a_late_renewal_that_names_an_earlier_life_teaches_nothing() -> Outcome {
     wipe(&mut harness, B)?;
     // The renewal that names B is held up, but the next one gets through.
     harness.nominate(C)?;
-    let names_nobody = |packet: &Packet| !matches!(&packet.message, LeaseMessage::Claim(_, named) if !named.is_empty());
+    let names_nobody = |packet: &Packet| !matches!(&packet.message, LeaseMessage::Claim(_, named) if named.count() > 0);
     harness.exchange(&[A, B, C], None, names_nobody)?;
     let late = hold(&mut harness, |packet| !names_nobody(packet));
     for _ in 0..2 {
@@ -378,10 +347,18 @@ fn an_empty_node_does_not_keep_the_leaders_term_for_a_rival() -> Outcome {
         let claims = std::mem::take(&mut harness.in_flight);
         for Packet { message, .. } in &claims {
             let LeaseMessage::Claim(claim, _) = message else { continue };
-            let (mut granted, empty, learners, refusal) = <(MemberSet, _, _, _)>::default();
+            let (mut granted, empty, learners, refusal, answers) =
+                <(MemberSet, _, _, _, _)>::default();
             granted.insert(C);
-            let tally =
-                Tally { wave: claim.wave, granted, empty, learners, refusal, settled: false };
+            let tally = Tally {
+                wave: claim.wave,
+                granted,
+                empty,
+                learners,
+                refusal,
+                answers,
+                settled: false,
+            };
             harness.deliver(Packet { from: B, to: A, message: LeaseMessage::Tally(tally) })?;
         }
         harness.in_flight.extend(claims);

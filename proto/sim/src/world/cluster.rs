@@ -10,15 +10,16 @@ use hm_proto::election::Rank;
 use hm_proto::lease::Leadership;
 use hm_proto::mesh::{Denial, FixedPeer, Mesh, Origin, Route, fixed_peers};
 use hm_proto::node::{DiskState, Effect, NodeOptions, StateMachine};
-use hm_proto::policy::{Event, Order};
+use hm_proto::policy::{Event, Motive, Order};
 use hm_proto::random::Random;
 use hm_proto::timing::Timing;
 use hm_proto::types::Time;
-use hm_proto::wire::Claimant;
+use hm_proto::wire::{Claimant, Notice, Will};
 
 use super::job::Job;
 use super::machine::{Disk, Machine};
 use super::network::{Network, Segment};
+use super::post::{Letter, Post};
 use super::promises::Promises;
 use super::setup::Setup;
 use crate::clock::Clock;
@@ -36,6 +37,7 @@ pub(super) enum Alarm {
     CallBack(u32),
     Synced,
     JobEnded,
+    Letter,
     Timer,
 }
 
@@ -47,6 +49,7 @@ pub struct Counts {
     pub writes: u64,
     pub events: u64,
     pub jobs: u64,
+    pub handovers: u64,
     /// Dials by a second copy that were refused.
     pub copies_refused: u64,
 }
@@ -64,6 +67,7 @@ pub struct Cluster {
     pub(super) machines: Vec<Machine>,
     pub(super) network: Network,
     pub(super) jobs: Vec<Job>,
+    pub(super) post: Post,
     pub(super) checker: InvariantChecker,
     /// The first broken promise. It stops the run.
     violation: Option<Violation>,
@@ -94,6 +98,7 @@ impl Cluster {
             now: Time::default(),
             agenda: BinaryHeap::new(),
             jobs: Vec::new(),
+            post: Post::default(),
             violation: None,
             last_upheaval: Time::default(),
             counts: Counts::default(),
@@ -303,10 +308,17 @@ impl Cluster {
 
     fn ring(&mut self, index: usize, alarm: Alarm) {
         let (now, machine) = (self.now, &mut self.machines[index]);
-        if !machine.is_running() {
+        if !machine.is_running() && alarm != Alarm::Letter {
             return;
         }
         match alarm {
+            Alarm::Letter => {
+                while let Some(letter) =
+                    self.post.take(index, now, self.machines[index].is_running())
+                {
+                    self.open(index, letter);
+                }
+            }
             Alarm::Arrival(from) => self.deliver(from as usize, index),
             Alarm::Dial(to) => self.dial(index, to as usize),
             Alarm::Greeted(to) => {
@@ -339,6 +351,52 @@ impl Cluster {
         }
     }
 
+    fn post(&mut self, machine: usize, due: Time, letter: Letter) {
+        self.post.add(machine, due, letter);
+        self.schedule(due, machine, Alarm::Letter);
+    }
+
+    /// Has the will sent at `due`, with the peers that the node has now.
+    fn execute(&mut self, index: usize, due: Time, will: Will) {
+        self.post(index, due, Letter::Unsent { will, peers: self.network.remotes(index) });
+    }
+
+    fn open(&mut self, index: usize, letter: Letter) {
+        match letter {
+            Letter::Sent { notice, to } if self.node(index).map(StateMachine::me) == Some(to) => {
+                if let Some(Err(_)) = self.call(index, |node, now| node.receive_notice(now, notice))
+                {
+                    self.violate(Violation::Misbehaved(index, "was sent an invalid notice"));
+                }
+            }
+            Letter::Sent { .. } => {}
+            Letter::Unsent { will: Will { handover: None, release }, peers } => {
+                peers
+                    .into_iter()
+                    .for_each(|to| _ = self.notify(index, to, Notice::Release(release)));
+            }
+            Letter::Unsent { will: Will { handover: Some(handover), release }, peers } => {
+                let to = self.index_of(handover.offer.claimant.member);
+                if !self.notify(index, to, Notice::Handover(handover)) {
+                    let is_refused = self.reaches(index, to) && self.machines[to].powered;
+                    let wait = if is_refused { self.setup.hop * 2 } else { self.timing.renew };
+                    let will = Will { handover: None, release };
+                    self.post(index, self.now + wait, Letter::Unsent { will, peers });
+                }
+            }
+        }
+    }
+
+    /// Connects and writes, if it can. The kernel accepts for a daemon that is frozen.
+    fn notify(&mut self, from: usize, to: usize, notice: Notice) -> bool {
+        let life = self.node(to).map(StateMachine::me).filter(|_| self.reaches(from, to));
+        if let Some(life) = life {
+            let arrives = self.now + (self.handshake_end(from, to) - self.now) / 2;
+            self.post(to, arrives, Letter::Sent { notice, to: life });
+        }
+        life.is_some()
+    }
+
     /// A write that has not been synced may have reached the disk all the same.
     fn land(&mut self, index: usize, stored: DiskState, synced: bool) {
         if synced || self.random.chance(50) {
@@ -355,6 +413,7 @@ impl Cluster {
             let Some(frame) = segment else {
                 self.close(to, from);
                 self.call(to, |node, now| node.disconnect(now, member));
+                self.schedule(self.now + self.setup.hop, to, Alarm::Dial(from as u32));
                 return;
             };
             if let Some(Err(_)) = self.call(to, |node, now| node.receive(now, member, frame)) {
@@ -487,7 +546,6 @@ impl Cluster {
     }
 
     pub(super) fn exit(&mut self, index: usize) {
-        self.network.remotes(index).into_iter().for_each(|remote| self.close(index, remote));
         if let Some((_, stored)) = self.machines[index].writing.take() {
             self.land(index, stored, false);
         }
@@ -495,6 +553,11 @@ impl Cluster {
             .iter_mut()
             .filter(|job| job.machine == index)
             .for_each(|job| job.orphan(self.now));
+        if let Some(will) = self.node(index).and_then(StateMachine::will) {
+            let own = self.jobs.iter().filter(|job| job.machine == index);
+            self.execute(index, own.map(Job::end).fold(self.now, Time::max), will);
+        }
+        self.network.remotes(index).into_iter().for_each(|remote| self.close(index, remote));
         let machine = &mut self.machines[index];
         (machine.node, machine.job_term, machine.frozen) = (None, None, false);
         (machine.disturbed, machine.crowded_since) = (Some(self.now), None);
@@ -518,6 +581,7 @@ impl Cluster {
                 let at = self.handshake_end(index, to);
                 self.schedule(at, index, Alarm::Knock(to as u32));
             }
+            Effect::Execute(will) => self.execute(index, self.now, will),
             Effect::Write(stored) => {
                 self.counts.writes += 1;
                 let ends = match self.machines[index].disk {
@@ -529,21 +593,27 @@ impl Cluster {
             }
             Effect::Report(event) => {
                 self.counts.events += 1;
+                self.counts.handovers += u64::from(matches!(event, Event::Elected(_, Some(_))));
                 self.log(index, format_args!("{event:?}"));
                 if let Event::Link { up: true, .. }
                 | Event::Bridge { up: true, .. }
                 | Event::Eligibility(_)
-                | Event::Leaving(_, None) = event
+                | Event::Leaving(_, Motive::Preempted | Motive::Transfer(_)) = event
                 {
                     self.last_upheaval = self.now;
                 }
                 if let Event::Link { peer, up: false } | Event::Bridge { peer, up: false } = event {
-                    self.machines[index].hurries_until = self.now + self.timing.lease * 6 / 10;
-                    self.schedule(
-                        self.now + self.setup.hop,
-                        index,
-                        Alarm::Dial(self.index_of(peer) as u32),
-                    );
+                    let machine = &mut self.machines[index];
+                    let shown = machine.clock.read(self.now);
+                    let hurries = machine.node.as_ref().is_some_and(|it| it.hurries(shown));
+                    if hurries {
+                        machine.hurries_until = self.now + self.timing.lease * 6 / 10;
+                    }
+                    // With no lease at stake, a silent connection has until it is hung up.
+                    let is_open = self.network.remote(index, peer).is_some();
+                    let waits = self.timing.hangup - self.timing.silence;
+                    let pause = if is_open && !hurries { waits } else { self.setup.hop };
+                    self.schedule(self.now + pause, index, Alarm::Dial(self.index_of(peer) as u32));
                 }
                 let violation = self.promises().check(index, event, self.last_upheaval);
                 violation.into_iter().for_each(|violation| self.violate(violation));

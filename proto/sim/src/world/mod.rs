@@ -4,6 +4,7 @@ mod cluster;
 mod job;
 mod machine;
 mod network;
+mod post;
 mod promises;
 mod setup;
 
@@ -65,7 +66,12 @@ impl World {
         let arrivals =
             self.cluster.network.remotes(index).into_iter().map(|it| Alarm::Arrival(it as u32));
         let dials = self.dialled_by(index).into_iter().map(|it| Alarm::Dial(it as u32));
-        for alarm in arrivals.chain(dials).chain([Alarm::Synced, Alarm::JobEnded, Alarm::Timer]) {
+        for alarm in arrivals.chain(dials).chain([
+            Alarm::Synced,
+            Alarm::JobEnded,
+            Alarm::Letter,
+            Alarm::Timer,
+        ]) {
             // A thawed process meets what has piled up in no particular order.
             let pause = self.cluster.random.span(self.cluster.setup.hop);
             self.cluster.schedule(self.cluster.now + pause, index, alarm);
@@ -100,10 +106,17 @@ impl World {
         }
     }
 
-    /// Kills the daemon. Its peers see its connections close, and its watchdog kills the job.
+    /// Kills the daemon. Its peers see its connections close, and its watchdog kills the job and
+    /// then sends the will.
     pub fn kill(&mut self, index: usize) {
         self.disturb(index, "is killed");
         self.cluster.exit(index);
+    }
+
+    /// Kills the daemon and its watchdog. The kernel kills the job, and no will is sent.
+    pub fn kill_both(&mut self, index: usize) {
+        self.kill(index);
+        self.cluster.post.lose(index);
     }
 
     /// Stops the whole machine. Its peers are told nothing.
@@ -117,6 +130,7 @@ impl World {
             .for_each(|it| self.cluster.network.drop_socket(index, it));
         self.cluster.jobs.retain(|job| job.machine != index);
         self.cluster.exit(index);
+        self.cluster.post.lose(index);
     }
 
     /// Kills the daemon and empties its disk.

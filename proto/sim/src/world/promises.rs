@@ -78,7 +78,9 @@ impl Promises<'_> {
                 calm_group(None).filter(|_| !is_excused).map(|_| Violation::Unseated(index))
             }
             // An election cannot see a node that returned, or became eligible, after it had passed.
-            Event::Elected(_) if self.now >= last_upheaval + recovery => {
+            Event::Elected(..)
+                if self.now >= last_upheaval + recovery && !self.is_chosen(index) =>
+            {
                 let outranks = |&other: &usize| {
                     self.setup.ranks[other] > self.setup.ranks[index]
                         && self.ineligibility(other).is_none()
@@ -117,6 +119,14 @@ impl Promises<'_> {
         let nodes = group.iter().filter_map(|&it| self.machines[it].node.as_ref());
         let empty = nodes.filter(|node| !node.disk_state().hard.remembers).count();
         Members::suffice(self.setup.ranks.len(), group.len(), empty).then_some(group)
+    }
+
+    /// Whether an operator has given this node its term as leader.
+    pub fn is_chosen(&self, index: usize) -> bool {
+        let node = self.machines[index].node.as_ref();
+        node.is_some_and(|node| {
+            node.will().is_some_and(|it| node.policy().is_pinned(it.release.term))
+        })
     }
 
     fn ineligibility(&self, index: usize) -> Option<Ineligibility> {

@@ -1,0 +1,72 @@
+//! `hmctl leader`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anstream::{eprintln, println};
+use anyhow::Result;
+use hm_client::control::{Request, Status};
+use serde_json::json;
+
+use crate::cluster::{Clients, Cluster};
+
+/// How long the likeliest leader has to settle it, before every node is asked.
+const GLANCE: Duration = Duration::from_millis(50);
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(cluster: &Cluster, args: &Args) -> Result<ExitCode> {
+    let found = find(cluster).await;
+    let status = found.as_ref().ok();
+    if args.json {
+        let host = status.and_then(|it| cluster.topology.index_of(it.position));
+        let report = json!({
+            "leader": status.map(|it| &it.name),
+            "term": status.map(|it| it.term),
+            "host": host.map(|index| &cluster.topology.nodes[index].address.host),
+            "successor": status.and_then(|it| Some(&it.successor.as_ref()?.name)),
+        });
+        println!("{report}");
+    }
+    match found {
+        Ok(_) if args.json => {}
+        Ok(status) => println!("{}", status.name),
+        Err(why) => {
+            eprintln!("There is no leader: {why}");
+            return Ok(ExitCode::FAILURE);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The status of the node that says it leads, or why there is none. Its lease makes its word enough.
+pub async fn find(cluster: &Cluster) -> Result<Status, String> {
+    if let Ok(Some(status)) = tokio::time::timeout(GLANCE, glance(cluster)).await {
+        return Ok(status);
+    }
+    let survey = cluster.survey(&mut Clients::default()).await;
+    let status = survey.leader.and_then(|leader| survey.status(leader));
+    status.cloned().ok_or_else(|| survey.trouble().unwrap_or_default())
+}
+
+/// Asks the highest node that answers, and then whom that names.
+async fn glance(cluster: &Cluster) -> Option<Status> {
+    let mut nodes: Vec<_> = cluster.topology.nodes.iter().collect();
+    nodes.sort_by_key(|node| node.rank());
+    let mut status = loop {
+        if let Ok(status) = cluster.ask(nodes.pop()?, Request::Status).await {
+            break status;
+        }
+    };
+    if status.office.is_none() {
+        let named = cluster.topology.index_of(status.leader?.position)?;
+        status = cluster.ask(&cluster.topology.nodes[named], Request::Status).await.ok()?;
+    }
+    status.office.map(|_| status)
+}

@@ -1,0 +1,44 @@
+//! Sealing a notice with the cluster key, so that it can be sent with no handshake and by a process
+//! that does not have the key.
+//!
+//! Its header is as long as a handshake's first message, and takes that one's place: [`MAGIC`], the
+//! length of the body, and the body's keyed BLAKE2s. Anyone may read it or repeat it.
+
+use blake2::Blake2sMac256;
+use blake2::digest::Mac;
+use hm_proto::wire::{Notice, WIRE_VERSION, codec};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+
+use crate::connection::{Connection, NetError, read_first};
+use crate::key::Key;
+
+const MAGIC: &[u8; 15] = b"hmnode's notice";
+
+pub fn seal(notice: &Notice, key: &Key) -> Vec<u8> {
+    let body = codec::encode(notice);
+    let length = u8::try_from(body.len()).expect("a notice is a few numbers");
+    [&MAGIC[..], &[length], &mac(&body, key).finalize().into_bytes(), &body].concat()
+}
+
+/// What has come to a node's port.
+pub enum Call {
+    Connection(Box<Connection>),
+    Notice(Notice),
+}
+
+pub async fn accept(mut stream: TcpStream, key: &Key) -> Result<Call, NetError> {
+    let first = read_first(&mut stream).await?;
+    let Some([length, tag @ ..]) = first.strip_prefix(MAGIC) else {
+        return Ok(Call::Connection(Box::new(Connection::accept(stream, &first, key).await?)));
+    };
+    let mut body = vec![0; (*length).into()];
+    stream.read_exact(&mut body).await?;
+    mac(&body, key).verify_slice(tag).map_err(|_| NetError::Handshake)?;
+    Ok(Call::Notice(codec::decode(&body)?))
+}
+
+fn mac(body: &[u8], key: &Key) -> Blake2sMac256 {
+    let mac = Blake2sMac256::new_with_salt_and_personal(Some(&key.0), &[], b"notice");
+    mac.expect("the key fits").chain_update(WIRE_VERSION.to_be_bytes()).chain_update(body)
+}

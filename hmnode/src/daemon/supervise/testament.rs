@@ -1,0 +1,73 @@
+//! What a watchdog needs to hand over for its daemon: the will, and proof that the daemon has exited.
+
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::process::Command;
+use std::{env, io};
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::{FdFlags, fcntl_setfd};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+
+use crate::courier::WillFile;
+
+/// It names the two descriptors to a watchdog that is to use them.
+pub const VARIABLE: &str = "HM_TESTAMENT";
+
+pub struct Testament {
+    will: OwnedFd,
+    /// A pipe whose other end only the kernel closes, once the daemon's last thread has gone.
+    lifeline: OwnedFd,
+}
+
+impl Testament {
+    /// Also returns the engine's end.
+    pub fn new() -> io::Result<(Self, WillFile)> {
+        let (will, (lifeline, held)) = (memfd_create("will", MemfdFlags::CLOEXEC)?, io::pipe()?);
+        std::mem::forget(held);
+        let file = WillFile(will.try_clone()?.into());
+        Ok((Self { will, lifeline: lifeline.into() }, file))
+    }
+
+    /// Passes it on to the watchdog that `start` starts. That must be the only one that may have a
+    /// job, for as long as it lives.
+    pub(super) fn entrust<T>(
+        &self,
+        mut watchdog: Command,
+        start: impl FnOnce(Command) -> io::Result<T>,
+    ) -> io::Result<T> {
+        watchdog.env(VARIABLE, format!("{} {}", self.will.as_raw_fd(), self.lifeline.as_raw_fd()));
+        self.set_flags(FdFlags::empty());
+        let started = start(watchdog);
+        self.set_flags(FdFlags::CLOEXEC);
+        started
+    }
+
+    fn set_flags(&self, flags: FdFlags) {
+        [&self.will, &self.lifeline]
+            .into_iter()
+            .for_each(|it| fcntl_setfd(it, flags).expect("it is open"));
+    }
+
+    /// In a watchdog, before it opens anything.
+    pub(super) fn inherited() -> Option<Self> {
+        let numbers = env::var(VARIABLE).ok()?;
+        let (will, lifeline) = numbers.split_once(' ')?;
+        let numbers: [RawFd; 2] = [will.parse().ok()?, lifeline.parse().ok()?];
+        // SAFETY: the daemon has left these two open, and nothing else here owns them.
+        #[allow(unsafe_code)]
+        let [will, lifeline] = numbers.map(|number| unsafe { OwnedFd::from_raw_fd(number) });
+        let testament = Self { will, lifeline };
+        testament.set_flags(FdFlags::CLOEXEC);
+        Some(testament)
+    }
+
+    /// Waits for the daemon to exit, and sends its will. Nothing must be left of its job.
+    pub(super) async fn execute(self) -> io::Result<()> {
+        pipe::Receiver::from_owned_fd(self.lifeline)?.read_to_end(&mut Vec::new()).await?;
+        if let Some(will) = WillFile(self.will.into()).read() {
+            _ = will.send().await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! Sealing the node's will, keeping it where a watchdog will find it, and sending it.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use hm_client::{Key, look_up, notice};
+use hm_proto::node::StateMachine;
+use hm_proto::wire::{Claimant, Notice, Will};
+use tokio::task::JoinSet;
+
+use crate::courier::{Letter, MAX_ADDRESSES, SealedWill, WillFile};
+use crate::directory::Directory;
+use crate::handle::{Command, Handle};
+
+pub(crate) struct Executor {
+    key: Key,
+    directory: Arc<Directory>,
+    /// `None` in an embedded node, which has no watchdog.
+    file: Option<WillFile>,
+    kept: Option<Will>,
+    /// The successor's name is looked up ahead, so that no handover waits for a name server.
+    successor: Option<(Claimant, Vec<String>)>,
+    couriers: JoinSet<()>,
+}
+
+impl Executor {
+    pub fn new(key: Key, directory: Arc<Directory>, file: Option<WillFile>) -> Self {
+        Self { key, directory, file, kept: None, successor: None, couriers: JoinSet::new() }
+    }
+
+    /// Call it before anything leaves the process that the node has decided since the last call.
+    pub(super) fn keep(&mut self, node: &StateMachine, engine: &Handle) {
+        let will = node.will();
+        if std::mem::replace(&mut self.kept, will) == will {
+            return;
+        }
+        if let Some(successor) = will.and_then(|will| Some(will.handover?.offer.claimant))
+            && self.successor.as_ref().is_none_or(|(known, _)| *known != successor)
+        {
+            let (address, engine) = (self.directory.address(successor.member), engine.clone());
+            self.successor = Some((successor, vec![address.to_string()]));
+            tokio::spawn(async move {
+                look_up(&address).await.map(|found| engine.send(Command::Found(successor, found)))
+            });
+        }
+        if let Some(file) = &self.file {
+            let sealed = will.map(|will| self.seal(will, node));
+            file.replace(sealed.as_ref()).expect("a file in memory can be emptied");
+        }
+    }
+
+    pub(super) fn note_found(&mut self, member: Claimant, found: &[SocketAddr]) {
+        if let Some((_, addresses)) = self.successor.as_mut().filter(|(it, _)| *it == member) {
+            *addresses = found.iter().take(MAX_ADDRESSES).map(SocketAddr::to_string).collect();
+        }
+    }
+
+    /// The sending begins when the engine next yields.
+    pub(super) fn execute(&mut self, will: Will, node: &StateMachine, engine: &Handle) {
+        while self.couriers.try_join_next().is_some() {}
+        let (sealed, engine) = (self.seal(will, node), engine.clone());
+        self.couriers.spawn(async move {
+            // The links may work where no new connection does.
+            if !sealed.send().await {
+                engine.send(Command::Notice(Notice::Release(will.release)));
+            }
+        });
+    }
+
+    pub(super) async fn finish(self) {
+        self.couriers.join_all().await;
+    }
+
+    fn seal(&self, will: Will, node: &StateMachine) -> SealedWill {
+        let address = |member| self.directory.address(member).to_string();
+        let letter = |notice, to| Letter { sealed: notice::seal(&notice, &self.key), to };
+        let handover = will.handover.map(|handover| {
+            let to = match &self.successor {
+                Some((known, found)) if *known == handover.offer.claimant => found.clone(),
+                _ => vec![address(handover.offer.claimant.member)],
+            };
+            letter(Notice::Handover(handover), to)
+        });
+        let bridged = node.peers().bridges().map(|peer| node.peers().member(peer));
+        let peers = node.peers().fixed().chain(bridged).take(MAX_ADDRESSES).map(address);
+        SealedWill {
+            handover: handover.unwrap_or_default(),
+            release: letter(Notice::Release(will.release), peers.collect()),
+            limit: node.options().timing.renew,
+        }
+    }
+}

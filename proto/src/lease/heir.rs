@@ -1,0 +1,66 @@
+//! A follower's side of a handover: offering to take over, and answering a handover once.
+
+use super::role::Leadership;
+use crate::timing::Timing;
+use crate::types::{Term, Time};
+use crate::wire::{Claimant, Handover, Offer, Succession};
+
+/// Whether a node would take over, and with what priority. Policy sets it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Ambition {
+    #[default]
+    None,
+    /// It would, but no election has named it.
+    Eligible(u64),
+    Nominated(u64),
+}
+
+pub(super) enum Answer {
+    Lead(Leadership),
+    /// It has never led on this handover and never will, so the promises may be released.
+    Decline,
+    Ignore,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Heir {
+    pub ambition: Ambition,
+    /// The highest term that this life has claimed, led with or reserved.
+    pub used: Term,
+    /// The highest reserved term of a handover that it has answered.
+    answered: Term,
+}
+
+impl Heir {
+    pub(super) fn offer(&self, now: Time, me: Claimant, asked: &Succession) -> Option<Offer> {
+        let Ambition::Nominated(priority) = self.ambition else { return None };
+        (asked.reserved > Some(self.used)).then_some(Offer { priority, claimant: me, reading: now })
+    }
+
+    pub(super) fn contests(&self, asked: &Succession) -> bool {
+        matches!(self.ambition, Ambition::Eligible(priority) if Some(priority) > asked.offered)
+    }
+
+    pub(super) fn answer(
+        &mut self,
+        now: Time,
+        me: Claimant,
+        is_follower: bool,
+        handover: &Handover,
+        timing: &Timing,
+    ) -> Answer {
+        let Handover { offer, reserved: term, .. } = *handover;
+        if offer.claimant != me || term <= self.answered {
+            return Answer::Ignore;
+        }
+        self.answered = term;
+        let until = offer.reading + timing.leadership;
+        // With less time left than this, its first renewal might come too late for the job.
+        let is_in_time = now + timing.renew * 2 < until;
+        if is_follower && term > self.used && self.ambition != Ambition::None && is_in_time {
+            self.used = term;
+            return Answer::Lead(Leadership { term, since: now, until, leaving: false });
+        }
+        Answer::Decline
+    }
+}

@@ -1,0 +1,117 @@
+//! Keeping a successor ready: when a leader calls the election for one, and when a node offers.
+
+use std::time::Duration;
+
+use crate::broadcast::Votes;
+use crate::lease::{Ambition, Lease};
+use crate::timing::Timing;
+use crate::types::{Term, Time};
+use crate::wire::Claimant;
+
+/// The priority in the offer of a node that an operator has chosen. No ID is as high.
+pub(super) const CHOSEN: u64 = u64::MAX;
+/// It makes that offer for this many leases. A leader that has heard it takes as long as its job needs.
+const TRANSFER_LEASES: u32 = 4;
+/// Rounds that settle nothing come further and further apart, up to this many round times.
+const MAX_BACK_OFF: u32 = 8;
+
+pub(super) struct Succession {
+    timing: Timing,
+    round_time: Duration,
+    /// Whether the last round in this node's piece of the mesh has named it as the successor.
+    pub nominated: bool,
+    /// Until when an operator wants this node to take over.
+    chosen_until: Option<Time>,
+    /// The term that an operator has given this node, which no higher ID takes away.
+    pub pinned: Option<Term>,
+    /// As leader: the send time of the last wave that was looked at, and whose offer it had.
+    surveyed: (Time, Option<Claimant>),
+    /// When the next round is due, the earliest that one may be, and how many have failed in a row.
+    pub round_at: Option<Time>,
+    next_round: Time,
+    rounds: u32,
+}
+
+impl Succession {
+    pub(super) fn new(timing: Timing, round_time: Duration) -> Self {
+        let (nominated, chosen_until, pinned, surveyed, round_at, next_round, rounds) =
+            Default::default();
+        Self {
+            timing,
+            round_time,
+            nominated,
+            chosen_until,
+            pinned,
+            surveyed,
+            round_at,
+            next_round,
+            rounds,
+        }
+    }
+
+    pub(super) fn choose(&mut self, now: Time, leads: Option<Term>) {
+        self.pinned = leads;
+        self.chosen_until = leads.is_none().then(|| now + self.timing.lease * TRANSFER_LEASES);
+    }
+
+    /// The leader is stopping its job, so a transfer waits for it.
+    pub(super) fn heard_leaving(&mut self, now: Time) {
+        if self.is_chosen(now) {
+            self.choose(now, None);
+        }
+    }
+
+    pub(super) fn ambition(&self, now: Time, id: u64, is_eligible: bool) -> Ambition {
+        match is_eligible {
+            false => Ambition::None,
+            true if self.is_chosen(now) => Ambition::Nominated(CHOSEN),
+            true if self.nominated => Ambition::Nominated(id),
+            true => Ambition::Eligible(id),
+        }
+    }
+
+    pub(super) fn elected(&mut self, now: Time, term: Term) {
+        self.pinned = self.is_chosen(now).then_some(term);
+        (self.nominated, self.chosen_until, self.surveyed) = Default::default();
+        // The job and the first renewal have the machine to themselves.
+        (self.next_round, self.rounds) = (now + self.timing.missed, 0);
+    }
+
+    /// Looks at a leader's newest wave, and says whether one more would seal a new successor.
+    pub(super) fn review(&mut self, now: Time, lease: &Lease) -> bool {
+        if lease.leadership(now).is_none_or(|leadership| leadership.leaving) {
+            self.round_at = None;
+            return false;
+        }
+        if lease.gathering().is_some() {
+            // A round would only slow down the wave that the lease is waiting for.
+            self.round_at = None;
+            return false;
+        }
+        let is_new = |votes: &&Votes| votes.heard != self.surveyed.0;
+        let Some(Votes { heard, answers, .. }) = lease.survey().filter(is_new) else {
+            return false;
+        };
+        self.round_at = answers.contested.then_some(self.next_round);
+        if !answers.contested {
+            (self.rounds, self.next_round) = (0, self.next_round.min(now + self.timing.missed));
+        }
+        let offerer = answers.offer.map(|offer| offer.claimant);
+        let (_, before) = std::mem::replace(&mut self.surveyed, (*heard, offerer));
+        offerer.is_some() && offerer != before
+    }
+
+    /// Says whether a round is due, and if so takes it as begun.
+    pub(super) fn take_round(&mut self, now: Time) -> bool {
+        let is_due = self.round_at.take_if(|at| now >= *at).is_some();
+        if is_due {
+            self.next_round = now + self.round_time * (1 << self.rounds.min(8)).min(MAX_BACK_OFF);
+            self.rounds += 1;
+        }
+        is_due
+    }
+
+    fn is_chosen(&self, now: Time) -> bool {
+        self.chosen_until.is_some_and(|until| now < until)
+    }
+}
