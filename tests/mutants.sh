@@ -11,10 +11,11 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # The rule, whether safety needs it, its file in proto/src, the code, and what takes its place.
 mutants=$(
   cat <<'END'
-the wait after a start | safety | lease/voter.rs | inherited_until: now + wait, | inherited_until: now + wait * 0,
+the wait after a start | safety | lease/voter.rs | now + wait.unwrap_or_default(), | now,
+an empty node's wait | safety | lease/voter.rs | since + timing.longest_lease | since
 leadership runs from the send time | safety | lease/role.rs | sent + timing.leadership | now.max(sent) + timing.leadership
 the drift margin | margin | lease/role.rs | sent + timing.leadership | sent + timing.lease
-leadership is unbroken | safety | lease/mod.rs | self.events.extend(self.role.expire(now).map(LeaseEvent::Expired)); | if let Some(term) = self.role.expire(now) { self.role = Role::Leader(Leadership { term, since: now, until: now, leaving: false }); self.waves_sent += 1; let wave = WaveId { claimant: self.me, term, seq: self.waves_sent }; if self.broadcast.own_waves(term).all(|it| it.heard + self.timing.renew < now) { self.hear_claim(now, None, Claim { wave, priority: 0, purpose: Purpose::Renew, succession: Succession::default() }, &Learners::default()); } }
+leadership is unbroken | safety | lease/mod.rs | self.events.extend(self.role.expire(now).map(LeaseEvent::Expired)); | if let Role::Leader(it) = self.role && now >= it.until { let term = it.term; self.waves_sent += 1; let wave = WaveId { claimant: self.me, term, seq: self.waves_sent }; if self.broadcast.own_waves(term).all(|it| it.heard + self.timing.renew < now) { self.hear_claim(now, None, Claim { wave, priority: 0, purpose: Purpose::Renew, succession: Succession::default(), stamp: self.stamp(), commits: false }, &Learners::default()); } if let Role::Leader(it) = &mut self.role { it.until = now; } }
 disk before grant | safety | lease/mod.rs | if self.voter.state.has_saved(revision) => | if self.voter.state.has_saved(revision) || true =>
 the boot ID | safety | lease/mod.rs | ) -> Self { | ) -> Self { let me = Claimant { boot: crate::types::BootId(0), ..me };
 a promise's term never falls | safety | lease/voter.rs | old.term.max(term) | old.term.min(term)
@@ -33,10 +34,22 @@ no promise of a later term moves | rare | lease/voter.rs | && term <= claim.wave
 each term's first grant is stored | rare | lease/voter.rs | (old.claimant, old.term) != (claimant, term) | old.claimant != claimant
 the successor's term is above its own | rare | lease/heir.rs | && term > self.used && | && (term > self.used || self.answered > Term(0)) &&
 a handover is answered once | safety | lease/heir.rs | || term <= self.answered | || term < self.answered
-the successor counts from its reading | safety | lease/heir.rs | offer.reading + timing.leadership | now + timing.leadership
+the successor counts from its reading | safety | lease/heir.rs | now, offer.reading, timing | now, now, timing
 a later wave seals an offer | rare | lease/estate.rs | (self.pending, self.reserved) | (newest.answers.offer, self.reserved)
-the term is reserved | rare | lease/estate.rs | && reservers >= | && granted >=
+the term is reserved | rare | lease/estate.rs | is_quorum(&reservers) | is_quorum(&newest.granted)
 a reservation has an owner | rare | lease/voter.rs | let is_theirs = (stored.term, stored.owner) == (term, Some(owner)); | let is_theirs = stored.term >= term;
+a joint quorum needs the old members | safety | config/members.rs | vec![old.clone(), new.clone()] | vec![new.clone()]
+a joint quorum needs the new members | rare | config/members.rs | vec![old.clone(), new.clone()] | vec![old.clone()]
+a step waits for a quorum of disks | rare | lease/mod.rs | is_quorum(&votes.answers.stored) | is_quorum(&votes.granted)
+no vote under an older edition | rare | lease/mod.rs | if claim.stamp.edition != self.stamp().edition => | if claim.stamp.edition != self.stamp().edition && false =>
+a new leader stamps the configuration | rare | lease/mod.rs | let stamp = Stamp { term, step: 1, ..self.stamp() }; | let stamp = Stamp { term: Term(1), step: 1, ..self.stamp() };
+a step voids the seal | rare | lease/mod.rs | self.estate.void(); | ();
+a handover names its edition | rare | lease/mod.rs | && handover.edition == self.stamp().edition | && true
+a longer lease runs out before a step | rare | lease/mod.rs | && votes.heard + self.timing.leadership >= leadership.until | && true
+a promise never gets shorter | rare | lease/voter.rs | outstanding.max(now + timing.lease) | now + timing.lease
+a longer lease is stored first | rare | lease/voter.rs | if is_new || Some(lease) > filed { | if is_new {
+a longer lease is announced first | rare | timing.rs | _ => phase.choose(old, new).0, | Phase::Announced => longest_lease, _ => phase.choose(old, new).0,
+a changed topology founds no cluster | rare | topology/configuration.rs | new.settings.version == 1 | true
 END
 )
 

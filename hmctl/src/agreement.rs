@@ -121,7 +121,7 @@ pub fn heir<'a>(survey: &'a Survey) -> Option<&'a Status> {
 /// The nodes whose ID is above the leader's.
 fn higher_nodes<'a>(survey: &'a Survey) -> impl Iterator<Item = &'a Status> {
     let statuses = survey.statuses().map(|(_, status)| status);
-    statuses.filter(|status| survey.leader.is_some_and(|leader| status.id > survey.id(leader)))
+    statuses.filter(|status| survey.leader.is_some_and(|leader| status.id > survey.node(leader).id))
 }
 
 pub fn holdout(survey: &Survey) -> String {

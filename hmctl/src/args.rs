@@ -7,7 +7,9 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use hm_cli::{Manual, inherited};
 use hm_proto::mesh::Position;
 
-use crate::commands::{dashboard, deploy, generate, kill, leader, sim, status, up, watch};
+use crate::commands::{
+    change, dashboard, deploy, generate, key, kill, leader, sim, status, up, watch,
+};
 
 /// Generate, start, inspect, break and simulate hmnode clusters
 #[derive(Debug, Parser)]
@@ -67,9 +69,28 @@ pub enum Command {
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<String>,
     },
+    /// Add nodes to the topology and to the running cluster
+    Add(change::AddArgs),
+    /// Remove nodes from the topology and from the running cluster
+    Remove {
+        /// Each by name or position
+        #[arg(required = true, value_name = "NODE")]
+        nodes: Vec<String>,
+    },
+    /// Show how the topology file differs from the running cluster, and make the change live
+    Apply {
+        /// Only show the difference
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Bring the topology file into line with the running cluster; its comments stay
+    Pull,
+    /// Change the cluster's key while it runs
+    #[command(subcommand)]
+    Key(key::Step),
     /// Let a new cluster elect without its missing members, on your word that no node has forgotten a term
     Bootstrap,
-    /// Print a line for each change of leader, link, bridge or node
+    /// Print a line for each change of leader, link, bridge, node or topology
     Watch(watch::Args),
     /// Show the live mesh in a browser, and replay its last election
     Dashboard(dashboard::Args),

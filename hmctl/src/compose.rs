@@ -111,6 +111,36 @@ impl Compose {
         self.compose(&["down", "--remove-orphans"]).map(drop)
     }
 
+    /// Removes the containers of services that are no node's. Their volumes stay.
+    pub fn remove_strays(&self, cluster: &Cluster) -> Result<()> {
+        let label = "--filter=label=com.docker.compose.project=".to_owned() + &self.project()?;
+        let format = r#"--format={{.ID}} {{.Label "com.docker.compose.service"}}"#;
+        let listed = self.docker(&["ps", "--all", &label, format])?;
+        let services = self.compose(&["config", "--services"])?;
+        let is_kept = |name: &str| {
+            services.lines().chain(cluster.topology.nodes.iter().map(service)).any(|it| it == name)
+        };
+        let strays = listed.lines().filter_map(|it| it.split_once(' ').filter(|it| !is_kept(it.1)));
+        let strays: Vec<&str> = strays.map(|(id, _)| id).collect();
+        if !strays.is_empty() {
+            self.docker(&[&["rm", "--force"], &strays[..]].concat())?;
+        }
+        Ok(())
+    }
+
+    fn project(&self) -> Result<String> {
+        let config: serde_json::Value =
+            serde_json::from_str(&self.compose(&["config", "--format=json"])?)?;
+        Ok(config["name"].as_str().context("Compose names no project")?.to_owned())
+    }
+
+    /// The nodes that have a container, running or not.
+    pub fn made(&self, cluster: &Cluster) -> Result<Vec<usize>> {
+        let (containers, nodes) = (self.containers()?, &cluster.topology.nodes);
+        let is_made = |node| containers.iter().any(|it| it.service == service(node));
+        Ok((0..nodes.len()).filter(|&index| is_made(&nodes[index])).collect())
+    }
+
     pub fn thaw(&self, wanted: impl Fn(&str) -> bool) -> Result<()> {
         let containers = self.containers()?;
         let paused = containers.iter().filter(|c| c.state == "paused" && wanted(&c.service));
@@ -188,9 +218,10 @@ pub fn share_files(cluster: &Cluster) -> Result<()> {
             .with_context(|| format!("cannot change the mode of {}", path.display()))
     };
     set_mode(&secrets, 0o700)?;
-    let (copy, key) = (secrets.join(KEY_FILE), cluster.key.to_text());
+    let (copy, key) = (secrets.join(KEY_FILE), cluster.keys.to_text());
     if fs::read_to_string(&copy).ok().as_ref() != Some(&key) {
-        write_file(&copy, &key, PUBLIC)?;
+        // In place, because the containers have mounted this very file.
+        fs::write(&copy, &key).with_context(|| format!("cannot write {}", copy.display()))?;
     }
     for path in [copy, topology] {
         let mode = fs::metadata(&path)?.permissions().mode();

@@ -4,16 +4,20 @@ use std::time::Duration;
 
 use futures_util::stream::{self, Stream, StreamExt};
 use hm_client::control::{Request, WATCH_PULSE};
-use hm_client::{Client, NetError};
-use hm_proto::topology::NodeEntry;
+use hm_client::{Client, Keys, NetError};
+use hm_proto::topology::{NodeEntry, Roster};
 
 use crate::cluster::{ANSWER_LIMIT, Cluster};
 use crate::survey::Reply;
 
 const REDIAL_PAUSE: Duration = Duration::from_millis(250);
+/// A change takes several steps, and most are over by then.
+const RENEW_PAUSE: Duration = Duration::from_millis(50);
 
 /// Each node's place in the topology with its newest status: at once, on each change, and about
 /// once a second. A node that does not answer is dialled again and again.
+///
+/// It ends when the cluster has another topology, or its folder another key.
 pub fn follow(cluster: &Cluster) -> impl Stream<Item = (usize, Reply)> {
     let of_node = |(index, node)| {
         let states = stream::unfold((None, false), move |(mut client, failed)| async move {
@@ -27,7 +31,25 @@ pub fn follow(cluster: &Cluster) -> impl Stream<Item = (usize, Reply)> {
         });
         states.boxed_local()
     };
-    stream::select_all(cluster.topology.nodes.iter().enumerate().map(of_node))
+    stream::select_all(cluster.topology.nodes.iter().enumerate().map(of_node)).take_while(
+        |(_, reply)| {
+            std::future::ready(match &reply.status {
+                Ok(status) => !cluster.is_behind(status),
+                Err(_) => !Keys::read(&cluster.folder.key())
+                    .is_ok_and(|it| it.first != cluster.keys.first),
+            })
+        },
+    )
+}
+
+/// The cluster as it is once its feed has ended. A file that is bad just now is done without.
+pub async fn renew(old: &Cluster) -> Cluster {
+    tokio::time::sleep(RENEW_PAUSE).await;
+    let reread = Cluster::open(&old.folder).unwrap_or_else(|_| old.clone());
+    match reread.glance().await {
+        Some(_) => reread.follow().await,
+        None => reread.under(old.stamp, &Roster::new(&old.topology)).follow().await,
+    }
 }
 
 async fn next(

@@ -5,10 +5,12 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use atomic_write_file::unix::OpenOptionsExt as _;
 use hm_client::files::KEY_FILE;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::failure::Usage;
 
 /// A name may be any text, so all but these is escaped in a file name.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
@@ -32,6 +34,29 @@ impl Folder {
 
     pub fn node(&self, name: &str) -> PathBuf {
         self.nodes().join(utf8_percent_encode(name, ESCAPED).to_string())
+    }
+
+    pub fn places(&self) -> PathBuf {
+        self.0.join("places.json")
+    }
+
+    /// Held while the topology or the key is being changed.
+    pub fn lock(&self) -> Result<fs::File> {
+        let folder = fs::File::open(&self.0).with_context(|| {
+            Usage(format!("cannot open {}; make it with `hmctl generate`", self.0.display()))
+        })?;
+        if let Err(fs::TryLockError::WouldBlock) = folder.try_lock() {
+            bail!("another hmctl is changing {}; wait for it, and try again", self.0.display());
+        }
+        Ok(folder)
+    }
+
+    /// Copies the topology file to a name that is free, and returns that.
+    pub fn keep_topology(&self) -> Result<PathBuf> {
+        let mut names = (1..).map(|nth| self.topology().with_extension(format!("toml.old{nth}")));
+        let kept = names.find(|name| !name.exists()).expect("some name is free");
+        fs::copy(self.topology(), &kept).context("cannot keep a copy of the topology")?;
+        Ok(kept)
     }
 
     /// A free name under which to keep state that is no longer in use.

@@ -10,6 +10,7 @@ mod failure;
 mod feed;
 mod folder;
 mod local;
+mod places;
 mod resilience;
 mod resolver;
 mod shape;

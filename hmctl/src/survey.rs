@@ -1,8 +1,9 @@
 //! What the nodes' answers add up to.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
-use hm_client::control::Status;
+use hm_client::control::{ConfigurationStatus, Member, Status};
 use hm_proto::config::Members;
 use hm_proto::election::RoundSummary;
 use hm_proto::mesh::{Edge, Link, Position};
@@ -23,13 +24,23 @@ pub struct Reply {
     pub status: Result<Status, String>,
     /// Its local process, if `up` started one.
     pub pid: Option<i32>,
-    /// How the topology that it runs with differs from this folder's.
+    /// How its file differs from this folder's, if no leader has chosen between them.
     pub difference: Option<String>,
+}
+
+/// How the folder's topology file differs from the cluster's topology.
+#[derive(Clone)]
+pub struct FileDifference {
+    pub version: u64,
+    /// What applying the file would do.
+    pub lines: Vec<String>,
 }
 
 /// Nodes are given by their place in the topology.
 pub struct Survey<'a> {
     pub topology: &'a Topology,
+    pub file: Option<&'a FileDifference>,
+    places: HashMap<&'a str, usize>,
     pub replies: Vec<Reply>,
     /// The node that says it leads, and how many name it and its term.
     pub leader: Option<usize>,
@@ -50,9 +61,15 @@ pub struct Cost {
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(topology: &'a Topology, replies: Vec<Reply>) -> Self {
+    pub fn new(
+        topology: &'a Topology,
+        file: Option<&'a FileDifference>,
+        replies: Vec<Reply>,
+    ) -> Self {
         let mut survey = Self {
             topology,
+            file,
+            places: topology.nodes.iter().map(|node| node.name.as_str()).zip(0..).collect(),
             replies,
             leader: None,
             agreeing: 0,
@@ -100,7 +117,7 @@ impl<'a> Survey<'a> {
 
     /// Whom the leader says that it has sealed a handover for.
     pub fn successor(&self) -> Option<usize> {
-        self.topology.index_of(self.status(self.leader?)?.successor.as_ref()?.position)
+        self.place(self.status(self.leader?)?.successor.as_ref()?)
     }
 
     /// Whether the leader has yet to seal a handover for the best of the others, though a majority
@@ -108,10 +125,10 @@ impl<'a> Survey<'a> {
     pub fn awaits_successor(&self) -> bool {
         let may_follow = |it: &&Status| it.bar.is_none() && it.state != State::Leader;
         let best = self.connected().filter(may_follow).max_by_key(|it| it.id);
-        let sealed = self.successor().map(|index| self.node(index).position);
+        let sealed = self.successor().map(|index| &self.node(index).name);
         self.leader.is_some()
             && self.group.len() > self.quorum()
-            && best.map(|it| it.position) != sealed
+            && best.map(|it| &it.name) != sealed
     }
 
     /// Whether the nodes that answer could elect a leader, once they have built their bridges.
@@ -137,9 +154,29 @@ impl<'a> Survey<'a> {
             .collect()
     }
 
-    /// The ID that the node runs with, or else the topology's.
-    pub fn id(&self, index: usize) -> u64 {
-        self.status(index).map_or(self.node(index).id, |status| status.id)
+    /// The newest that any node has.
+    pub fn configuration(&self) -> Option<ConfigurationStatus> {
+        self.statuses().map(|(_, status)| status.configuration).max_by_key(|it| it.stamp)
+    }
+
+    /// Names a change that is under way, or how the folder's file differs, with the remedy.
+    pub fn difference(&self) -> Option<String> {
+        if let Some(next) = self.configuration().and_then(|it| it.next_version) {
+            return Some(format!("a change to version {next} of the topology is under way"));
+        }
+        let (FileDifference { version, lines }, held) =
+            (self.file?, self.topology.settings.version);
+        let would = match lines.is_empty() {
+            true => String::new(),
+            false => format!(" (it would {})", lines.join("; ")),
+        };
+        Some(match *version < held {
+            true => format!(
+                "topology.toml is stale: it has version {version}, and the cluster {held}{would}; run \
+                 `hmctl pull`"
+            ),
+            false => format!("topology.toml is not in force{would}; run `hmctl apply`, or `pull`"),
+        })
     }
 
     /// The first link of the node that either end refuses: the neighbour, and why.
@@ -150,7 +187,7 @@ impl<'a> Survey<'a> {
         })
     }
 
-    /// Names a node that was started before an edit on which all must agree, with the remedy.
+    /// Names a node that was started with another file before the first leader, with the remedy.
     pub fn outdated(&self) -> Option<String> {
         self.replies.iter().zip(&self.topology.nodes).find_map(|(reply, node)| {
             let (name, difference) = (&node.name, reply.difference.as_ref()?);
@@ -218,7 +255,7 @@ impl<'a> Survey<'a> {
                 let remedy = match self.is_new() {
                     true => "a new cluster's first leader needs them all",
                     false => {
-                        "start more or, if they are gone for good, shrink the cluster with --restamp"
+                        "start more or, if they are gone for good, edit them out and use --restamp"
                     }
                 };
                 format!(
@@ -228,6 +265,10 @@ impl<'a> Survey<'a> {
             None if !self.are_enough() => {
                 let (empty, missing) = (self.empty(), names(self.topology, &self.missing()));
                 match self.is_new() {
+                    true if self.topology.settings.version > 1 => "every node that answers is empty, \
+                         and the topology has been changed before; start the nodes that remember or, if \
+                         the cluster is new, run `hmctl bootstrap`"
+                        .into(),
                     true => format!(
                         "every node that answers is empty, as in a new cluster, so it is waiting for \
                          {missing}; start them or, if it is new and they will not come, run `hmctl bootstrap`"
@@ -244,6 +285,10 @@ impl<'a> Survey<'a> {
                  and a majority is {quorum}"
             ),
             None if !self.can_elect() => "no node of the connected majority is eligible".into(),
+            None if self.configuration().is_some_and(|it| it.next_version.is_some()) => {
+                "a change is under way, which needs a majority of the old nodes and one of the new"
+                    .into()
+            }
             None => "an election is under way, or the last leader's lease is running out".into(),
         })
     }
@@ -277,6 +322,7 @@ impl<'a> Survey<'a> {
     /// Whether the nodes that answer are a majority, of which enough remember.
     pub fn are_enough(&self) -> bool {
         Members::suffice(self.replies.len(), self.statuses().count(), self.empty().len())
+            && (self.topology.settings.version == 1 || !self.is_new())
     }
 
     fn connected(&self) -> impl Iterator<Item = &Status> {
@@ -285,7 +331,7 @@ impl<'a> Survey<'a> {
 
     fn bridged_from(&self, index: usize) -> impl Iterator<Item = usize> {
         let bridges = self.status(index).into_iter().flat_map(|status| &status.bridges);
-        bridges.filter_map(|other| self.topology.index_of(other.position))
+        bridges.filter_map(|other| self.place(other))
     }
 
     fn largest_group(&self) -> Vec<usize> {
@@ -307,8 +353,11 @@ impl<'a> Survey<'a> {
     }
 
     fn agrees(&self, status: &Status) -> bool {
-        let named = status.leader.as_ref().map(|leader| leader.position);
-        status.term == self.term
-            && self.leader.is_some_and(|l| Some(self.node(l).position) == named)
+        let named = status.leader.as_ref().and_then(|leader| self.place(leader));
+        status.term == self.term && named.is_some() && named == self.leader
+    }
+
+    fn place(&self, member: &Member) -> Option<usize> {
+        self.places.get(member.name.as_str()).copied()
     }
 }

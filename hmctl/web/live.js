@@ -22,6 +22,7 @@ import { Player } from "./player.js";
  * @property {number} quorum
  * @property {number} agreeing
  * @property {string | null} problem
+ * @property {string} mesh The digest of the topology.
  * @property {{messages: number, ms: number} | null} election
  * @property {LiveNode[]} nodes
  * @property {{leader: string, term: number, at_ms: number, failover_ms: number | null}[]} timeline
@@ -52,9 +53,10 @@ async function call(path, method = "GET") {
 }
 
 class Dashboard {
-  /** @param {import("./mesh.js").Mesh & {controllable: boolean}} mesh */
+  /** @param {import("./mesh.js").Mesh & {controllable: boolean, digest: string}} mesh */
   constructor(mesh) {
     this.controllable = mesh.controllable;
+    this.digest = mesh.digest;
     this.view = new MeshView(mesh, () => this.describeNode());
     this.player = new Player(this.view);
     /** @type {Snapshot | undefined} */
@@ -88,6 +90,7 @@ class Dashboard {
       this.silence = window.setTimeout(lose, SILENCE_MILLISECONDS);
       if (data !== "null") {
         this.snapshot = JSON.parse(data);
+        if (this.snapshot?.mesh !== this.digest) return location.reload();
         this.render();
       }
       const dark = this.snapshot?.nodes.every((node) => node.state === "unreachable");

@@ -10,6 +10,7 @@ import { byId, html, svg } from "./dom.js";
  * @property {number[]} absent The nodes that took no part.
  * @property {[number, number][]} cut
  * @property {number | null} nominee
+ * @property {boolean} ahead Whether it chose a successor, under a sitting leader.
  */
 
 const STEP_MILLISECONDS = 420;
@@ -187,10 +188,11 @@ export class Player {
    * @param {boolean} over
    * @returns {string}
    */
-  caption({ detectors, nominee, hops }, phase, over) {
+  caption({ detectors, nominee, ahead, hops }, phase, over) {
     const { nodes, phases } = this.view.mesh;
     if (over) {
-      const outcome = nominee === null ? "No majority was reached" : `${nodes[nominee].name} is elected`;
+      const result = ahead ? "is chosen as the successor" : "is elected";
+      const outcome = nominee === null ? "No majority was reached" : `${nodes[nominee].name} ${result}`;
       return `${outcome}, after ${hops.length} messages.`;
     }
     if (phase !== undefined) return `Phase ${phase + 1}. ${MEANINGS[phases[phase]]}`;

@@ -1,4 +1,4 @@
-//! Why a node cannot start.
+//! Why a node cannot start, or cannot go on.
 
 use std::io;
 use std::net::SocketAddr;
@@ -16,6 +16,11 @@ pub enum Error {
     File { path: PathBuf, line: Option<usize>, problem: String, remedy: String },
     #[error(transparent)]
     UnknownNode(#[from] UnknownNode),
+    #[error(
+        "{node} has been removed from the cluster: version {version} of the topology lacks it; stop \
+         running it, or give its machine a new node with `hmctl add`"
+    )]
+    Removed { node: String, version: u64 },
     #[error("cannot listen on {address}: {cause}; {}", listen_remedy(.cause))]
     Listen { address: SocketAddr, cause: io::Error },
     /// The system refused a thread, a timer or random numbers.

@@ -2,17 +2,22 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use hm_client::control::{JobStatus, Status};
 use hm_client::{Connection, NetError};
-use hm_proto::config::MemberId;
+use hm_proto::config::{MemberId, Stamp};
 use hm_proto::mesh::{Denial, Origin};
+use hm_proto::node::Rejection;
 use hm_proto::policy::Order;
+use hm_proto::topology::{Configuration, Roster};
 use hm_proto::wire::{Claimant, Notice};
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::files::Reading;
 use crate::leadership::SharedLeadership;
+use crate::view::View;
 
 pub(crate) enum Command {
     Order(Order),
@@ -34,6 +39,12 @@ pub(crate) enum Command {
     Notice(Notice),
     /// Where the name of a successor leads.
     Found(Claimant, Vec<SocketAddr>),
+    /// Another node's hello has shown a newer stamp.
+    Heard(Stamp, Option<Arc<Configuration>>, oneshot::Sender<()>),
+    /// And this version of the topology, which has removed this node.
+    Removed(u64),
+    Propose(Arc<Roster>, oneshot::Sender<Result<(), Rejection>>),
+    Read(Box<Reading>),
 }
 
 #[derive(Clone)]
@@ -48,13 +59,24 @@ pub(crate) struct Handle {
     /// Whether this node leads, or is the successor.
     pub in_line: watch::Sender<bool>,
     pub leadership: SharedLeadership,
+    /// A new stamp alone wakes nobody.
+    pub view: watch::Sender<Arc<View>>,
+    /// The version of the topology that has removed this node.
+    pub removed_by: Arc<OnceLock<u64>>,
 }
 
 impl Handle {
-    pub fn new() -> (Self, mpsc::UnboundedReceiver<Command>) {
-        let (commands, receiver) = mpsc::unbounded_channel();
-        let (changes, peers_up, hurries, in_line, leadership) = Default::default();
-        (Self { commands, changes, peers_up, hurries, in_line, leadership }, receiver)
+    pub fn new(view: View) -> (Self, mpsc::UnboundedReceiver<Command>) {
+        let ((commands, receiver), view) =
+            (mpsc::unbounded_channel(), watch::Sender::new(view.into()));
+        let (changes, peers_up, hurries, in_line, leadership, removed_by) = Default::default();
+        let handle =
+            Self { commands, changes, peers_up, hurries, in_line, leadership, view, removed_by };
+        (handle, receiver)
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.view.borrow().clone()
     }
 
     pub fn note_peer(&self, peer: MemberId, is_up: bool) {

@@ -32,15 +32,16 @@ mod clock;
 mod courier;
 #[cfg(feature = "daemon")]
 mod daemon;
-mod directory;
 mod engine;
 mod error;
+mod files;
 mod handle;
 mod leadership;
 mod net;
 mod node;
 mod office;
 mod state_file;
+mod view;
 
 #[cfg(feature = "daemon")]
 pub use daemon::main as run_daemon;

@@ -7,34 +7,34 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hm_client::Key;
+use hm_client::Keys;
 use hm_client::control::Status;
 use hm_client::files::{KEY_FILE, read_topology};
-use hm_client::state::Stamp;
-use hm_proto::config::Algorithm;
-use hm_proto::mesh::fixed_peers;
+use hm_client::state::{self, Stored};
+use hm_proto::config::MemberId;
 use hm_proto::node::StateMachine;
 use hm_proto::policy::Order;
-use hm_proto::timing::Timing;
-use hm_proto::topology::Topology;
+use hm_proto::topology::{Configuration, Roster};
 use hm_proto::types::BootId;
-use hm_proto::wire::{Body, Hello, Intent};
+use hm_proto::wire::Claimant;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
+use tracing::{info, warn};
 
 use crate::clock;
 use crate::courier::WillFile;
-use crate::directory::Directory;
 use crate::engine::{Engine, Executor, Meter};
 use crate::error::Error;
+use crate::files::Files;
 use crate::handle::{Command, Handle};
-use crate::net::listen::{bind, listen_for};
+use crate::net::listen::Listeners;
 use crate::net::peer::Host;
-use crate::net::{accept, bridge, dial};
+use crate::net::{accept, bridge, dial, propose};
 use crate::office::Office;
 use crate::state_file::StateFile;
+use crate::view::View;
 
-/// A status must fit one message.
+/// Every status carries it.
 const MAX_REASON_CHARS: usize = 500;
 
 /// Where a node finds its files, and how it starts.
@@ -50,7 +50,7 @@ pub struct Config {
     pub key_file: Option<PathBuf>,
     /// By default the node's own address, or every interface if that is a DNS name.
     pub listen: Option<SocketAddr>,
-    /// Take over state that was written before the cluster's positions changed.
+    /// Put the topology file in the place of the stored configuration. Every node must have stopped.
     pub restamp: bool,
     /// False keeps the node from leading until [`Node::set_healthy`] says otherwise.
     pub healthy: bool,
@@ -73,15 +73,34 @@ impl Config {
             healthy: true,
         }
     }
+
+    pub(crate) fn key_path(&self) -> PathBuf {
+        self.key_file.clone().unwrap_or(self.topology.with_file_name(KEY_FILE))
+    }
+
+    /// The node's name. One that the file has dropped is a member until the cluster has too.
+    pub(crate) fn identify(&self, filed: &Roster) -> Result<String, Error> {
+        let member = MemberId::named(self.node.trim());
+        match (filed.find(member), state::read(&self.state_dir)) {
+            (Some(row), _) => Ok(row.name.into()),
+            (None, Ok(Some(Stored::Second(it)))) if MemberId::named(&it.node) == member => {
+                Ok(it.node)
+            }
+            (None, _) => {
+                let topology = filed.topology();
+                Ok(topology.nodes[topology.find(&self.node)?].name.clone())
+            }
+        }
+    }
 }
 
 /// What the daemon adds to a node.
 pub(crate) struct Extras {
     /// From `hmctl`: the topology, and a file that is locked while other nodes are being started.
-    pub parsed: Option<(Topology, File)>,
+    pub parsed: Option<(Arc<Roster>, File)>,
     pub meter: Meter,
     pub will_file: Option<WillFile>,
-    /// Each of the node's threads calls it first, with the lease.
+    /// Each of the node's threads calls it with the lease: first, and whenever that may have changed.
     pub prepare_thread: fn(Duration),
 }
 
@@ -90,9 +109,8 @@ pub(crate) struct Extras {
 /// Dropping it begins the same orderly stop as [`Node::stop`], without waiting.
 pub struct Node {
     pub(crate) engine: Handle,
-    pub(crate) algorithm: Algorithm,
+    files: Arc<Files>,
     name: String,
-    pub(crate) timing: Timing,
 }
 
 impl Node {
@@ -110,81 +128,66 @@ impl Node {
     }
 
     pub(crate) fn start_with(config: Config, extras: Extras) -> Result<Self, Error> {
-        let (topology, gate) = match extras.parsed {
-            Some((topology, gate)) => (topology, Some(gate)),
-            None => (read_topology(&config.topology)?, None),
+        let (filed, gate) = match extras.parsed {
+            Some((roster, gate)) => (roster, Some(gate)),
+            None => (Roster::new(&read_topology(&config.topology)?), None),
         };
-        let me = &topology.nodes[topology.find(&config.node)?];
-        let key = Key::read(&config.key_file.unwrap_or(config.topology.with_file_name(KEY_FILE)))?;
-        let parameters = topology.settings.parameters();
-        let stamp = Stamp {
-            cluster_id: parameters.cluster_id.clone(),
-            positions: parameters.positions,
-            node: me.position,
-            name: crc32fast::hash(me.name.as_bytes()),
-        };
-        let (state_file, stored) = StateFile::open(&config.state_dir, stamp, config.restamp)?;
-        let listener = config.listen.map_or_else(|| listen_for(&me.address), bind)?;
+        let (name, keys) = (config.identify(&filed)?, Keys::read(&config.key_path())?);
+        let (state_file, stored) =
+            StateFile::open(&config.state_dir, &name, Configuration::seed(&filed), config.restamp)?;
+        let (boot, term) = (BootId(getrandom::u64().map_err(io::Error::other)?), stored.hard.term);
+        let me = Claimant { member: MemberId::named(&name), boot };
+        let node = StateMachine::new(clock::now(), me, stored, config.healthy);
+        let (greeting, configuration) = (node.greeting(), node.configuration().clone());
+        let files = Arc::new(Files {
+            keys: config.key_path(),
+            topology: config.topology,
+            cluster_id: filed.settings.cluster_id.clone(),
+            turn: Default::default(),
+        });
+        let view = View { name: name.clone(), greeting, configuration, filed, keys };
+        if let Some(version) = view.removal() {
+            return Err(Error::Removed { node: name, version });
+        }
 
-        let boot = BootId(getrandom::u64().map_err(io::Error::other)?);
-        let mut options = topology.settings.node_options()(me.rank());
-        options.policy.healthy = config.healthy;
-        let (timing, algorithm) = (options.timing, topology.settings.algorithm);
         let runtime = Background::new()?;
         let entered = runtime.get().enter();
-        let listener = tokio::net::TcpListener::from_std(listener)?;
-        let (directory, (knocks, wanted)) =
-            (Arc::new(Directory::new(&topology)), mpsc::unbounded_channel());
-        let node = StateMachine::new(clock::now(), options, boot, stored);
-        let executor = Executor::new(key.clone(), directory.clone(), extras.will_file);
-        let prepare_thread = move || (extras.prepare_thread)(timing.lease);
+        let listeners = Listeners::open(config.listen, &view)?;
+        info!(address = %listeners.first()?, term = term.0, "{name} starts");
+        view.file_difference().inspect(|difference| warn!("{difference}"));
+        let (knocks, wanted) = mpsc::unbounded_channel();
+        let executor = Executor::new(extras.will_file);
         let (engine, handle) = Engine::new(
             node,
             state_file,
-            directory.clone(),
+            view,
             knocks,
             executor,
             extras.meter,
-            prepare_thread,
+            extras.prepare_thread,
         )?;
-        tracing::info!(address = %listener.local_addr()?, term = stored.hard.term.0, "{} starts", me.name);
-
-        let host = Arc::new(Host {
-            key,
-            hello: Hello {
-                name: me.name.clone(),
-                body: Body { parameters, node: Some((me.member(), boot)), intent: Intent::Stay },
-            },
-            timing,
-            directory,
-            fixed: fixed_peers(&topology.settings.mesh, me.position),
-            engine: handle.clone(),
-        });
+        let host = Arc::new(Host { engine: handle.clone(), files: files.clone() });
         let mut tasks = tokio::task::JoinSet::new();
-        for peer in host.fixed.iter().filter(|peer| peer.dials) {
-            tasks.spawn(dial::keep_dialling(host.clone(), peer.member));
-        }
+        tasks.spawn(dial::keep_links(host.clone()));
         tasks.spawn(bridge::keep_knocking(host.clone(), wanted));
-        tasks.spawn(accept::serve(listener, host));
+        tasks.spawn(propose::keep_proposing(host.clone()));
+        tasks.spawn(accept::serve(listeners, host));
         drop(entered);
-        let drive = move || {
-            prepare_thread();
-            runtime.get().block_on(engine.run(tasks, gate));
-        };
+        let drive = move || runtime.get().block_on(engine.run(tasks, gate));
         std::thread::Builder::new().name("engine".into()).spawn(drive)?;
-        Ok(Self { engine: handle, algorithm, name: me.name.clone(), timing })
+        Ok(Self { engine: handle, files, name })
     }
 
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Waits until this node leads. Each term is given out once. `None` after a stop.
+    /// Waits until this node leads. Each term is given out once. `None` after a stop or a removal.
     ///
     /// From the first call on, the node counts as having work: with `preempt = "auto"` it keeps
     /// its place as leader when a higher ID returns.
     pub async fn office(&self) -> Option<Office> {
-        Office::next(&self.engine, self.timing.kill_margin).await
+        Office::next(&self.engine).await
     }
 
     /// What `hmctl status` sees of this node. `None` after a stop.
@@ -203,6 +206,17 @@ impl Node {
     /// The same as `hmctl drain` and `undrain`. It is stored, and survives restarts.
     pub fn set_drained(&self, drained: bool) {
         self.engine.send(Command::Order(Order::Drain(drained)));
+    }
+
+    /// Reads the topology and the keys again, as the daemon does on SIGHUP. A topology whose version
+    /// is above the cluster's is proposed to it. What was read before stays in the place of a bad file.
+    pub async fn reload(&self) -> Result<(), Error> {
+        self.files.reread(&self.engine, true).await
+    }
+
+    /// Whether it has learnt that it is a member no longer. It then stops by itself.
+    pub fn is_removed(&self) -> bool {
+        self.engine.removed_by.get().is_some()
     }
 
     /// Hands over if it leads, and leaves the mesh. It waits for the [`Office`] to be dropped.

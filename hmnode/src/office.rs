@@ -28,20 +28,18 @@ pub struct Office {
     term: Term,
     engine: Handle,
     changes: watch::Receiver<Published>,
-    margin: Duration,
     /// Whether the holder has been told of an expiry, so that dropping this is no failure.
     pub(crate) expiring: bool,
 }
 
 impl Office {
-    pub(crate) async fn next(engine: &Handle, margin: Duration) -> Option<Self> {
+    pub(crate) async fn next(engine: &Handle) -> Option<Self> {
         engine.send(Command::Order(Order::HasWork));
         let term = engine.leadership.take().await?;
         Some(Self {
             term,
             engine: engine.clone(),
             changes: engine.leadership.changes(),
-            margin,
             expiring: false,
         })
     }
@@ -61,7 +59,7 @@ impl Office {
     ///
     /// It is cancel-safe, and needs a tokio runtime with timers.
     pub async fn ended(&mut self) -> End {
-        while self.time_left() > self.margin {
+        while clock::now() < self.kill_at() {
             if self.current().is_some_and(|it| it.leaving) {
                 return End::Handover;
             }
@@ -73,7 +71,7 @@ impl Office {
 
     /// Waits for an expiry only. Use it to bound the work of a handover.
     pub async fn lapsed(&mut self) {
-        while self.time_left() > self.margin {
+        while clock::now() < self.kill_at() {
             self.pause().await;
         }
         self.expiring = true;
@@ -81,7 +79,7 @@ impl Office {
 
     /// Waits for a renewal or any other change, or until an expiry is near.
     pub(crate) async fn pause(&mut self) {
-        let left = self.time_left().saturating_sub(self.margin);
+        let left = self.kill_at() - clock::now();
         _ = tokio::time::timeout(clock::timer_span(left), self.changes.changed()).await;
     }
 
@@ -91,7 +89,7 @@ impl Office {
 
     /// When the work must be stopped by force, unless the lease is renewed.
     pub(crate) fn kill_at(&self) -> Time {
-        self.current().map_or(Time::default(), |it| it.until.earlier_by(self.margin))
+        self.current().map_or(Time::default(), |it| it.kill_at)
     }
 }
 

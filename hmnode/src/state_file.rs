@@ -1,68 +1,188 @@
-//! The state folder: one lock, and one record that outlives the process.
+//! The state folder: one lock, and the state that outlives the process.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use atomic_write_file::AtomicWriteFile;
 use hm_client::BadFile;
-use hm_client::state::{self, STATE_FILE, Stamp};
+use hm_client::state::{self, CONFIGURATION_PREFIX, Record, SLOT_BYTES, STATE_FILE, Stored};
+use hm_proto::config::{MemberId, Stamp};
 use hm_proto::node::DiskState;
 use hm_proto::policy::PolicyState;
+use hm_proto::topology::Configuration;
 
 pub(crate) const LOCK_FILE: &str = "lock";
+const OWN_FOLDER: &str = "give this node its own state folder";
 
 pub(crate) struct StateFile {
-    path: PathBuf,
-    stamp: Stamp,
-    exists: bool,
+    folder: PathBuf,
+    node: String,
+    /// That of the newest record that is on the disk, if the file has slots to overwrite.
+    serial: Option<u64>,
+    /// The digest of the configuration that is on the disk.
+    filed: Option<u64>,
     _lock: File,
 }
 
 impl StateFile {
-    /// Locks the folder and reads what it holds. With `restamp`, state from before a change of the
-    /// cluster's positions is taken over.
-    pub fn open(folder: &Path, stamp: Stamp, restamp: bool) -> Result<(Self, DiskState), BadFile> {
-        let lock = lock(folder)?;
-        let path = folder.join(STATE_FILE);
-        let mut found = state::read(&path)?;
-        if let Some((theirs, stored)) = &mut found {
-            check_stamp(&path, theirs, &stamp, restamp)?;
-            // A new node is given a copy of an old one's state for the sake of its term only.
-            if theirs.positions != stamp.positions && theirs.name != stamp.name {
-                stored.policy = PolicyState::default();
-            }
-        }
-        let file = Self { path, stamp, exists: found.is_some(), _lock: lock };
-        Ok((file, found.map(|(_, stored)| stored).unwrap_or_default()))
+    /// Locks the folder, and works out what the node starts with, if its file says `seed`. With
+    /// `restamp` the file takes the place of the stored configuration.
+    pub fn open(
+        folder: &Path,
+        node: &str,
+        seed: Arc<Configuration>,
+        restamp: bool,
+    ) -> Result<(Self, DiskState), BadFile> {
+        let (_lock, folder, node) = (lock(folder)?, folder.into(), node.into());
+        let mut file = Self { folder, node, serial: None, filed: None, _lock };
+        let stored = match state::read(&file.folder)? {
+            None => DiskState::empty(seed),
+            Some(Stored::First(record)) => file.migrate(&record, seed, restamp)?,
+            Some(Stored::Second(record)) => file.resume(&record, seed, restamp)?,
+        };
+        Ok((file, stored))
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    pub fn path(&self) -> PathBuf {
+        self.folder.join(STATE_FILE)
     }
 
-    /// Returns once the state is on the disk. The file is opened by name each time, so that a
-    /// write to one that has been deleted fails.
+    /// Returns once the state is on the disk. If it fails, what was there before still is.
     pub fn write(&mut self, stored: &DiskState) -> io::Result<()> {
-        let bytes = state::encode(&self.stamp, stored);
-        if std::mem::take(&mut self.exists) {
-            let written = OpenOptions::new().write(true).open(&self.path).and_then(|mut file| {
-                file.write_all(&bytes)?;
-                file.sync_data()
+        let edition = stored.hard.stamp.edition;
+        let (own, is_new) =
+            (state::configuration_path(&self.folder, edition), self.filed != Some(edition.digest));
+        if is_new {
+            // The one that was filed may be deleted below, or by whoever has deleted the record.
+            self.filed = None;
+            replace(&own, &stored.configuration.pack())?;
+        }
+        self.write_record(stored)?;
+        self.filed = Some(edition.digest);
+        if is_new {
+            let files = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+            let old = files.filter(|it| {
+                it.file_name().to_string_lossy().starts_with(CONFIGURATION_PREFIX)
+                    && it.path() != own
             });
-            self.exists = !written.as_ref().is_err_and(|e| e.kind() == io::ErrorKind::NotFound);
-            return written;
+            old.for_each(|it| _ = fs::remove_file(it.path()));
         }
-        let mut file = AtomicWriteFile::open(&self.path)?;
-        file.write_all(&bytes)?;
-        file.commit()?;
-        // The folder may be new too. If its parent cannot be read, someone else made it earlier.
-        if let Ok(parent) = File::open(self.path.with_file_name("..")) {
-            _ = parent.sync_all();
-        }
-        self.exists = true;
         Ok(())
     }
+
+    /// The file is opened by name each time, so that a write to one that has been deleted fails.
+    fn write_record(&mut self, stored: &DiskState) -> io::Result<()> {
+        let serial = self.serial.map_or(0, |last| last + 1);
+        let slot = Record::new(serial, &self.node, stored).to_slot();
+        if self.serial.is_some() {
+            let file = OpenOptions::new().write(true).open(self.path()).inspect_err(|error| {
+                if error.kind() == io::ErrorKind::NotFound {
+                    (self.serial, self.filed) = (None, None);
+                }
+            })?;
+            file.write_all_at(&slot, serial % 2 * SLOT_BYTES as u64)?;
+            file.sync_data()?;
+        } else {
+            replace(&self.path(), &slot.repeat(2))?;
+            // The folder may be new too. If its parent cannot be read, someone else made it earlier.
+            if let Ok(parent) = File::open(self.folder.join("..")) {
+                _ = parent.sync_all();
+            }
+        }
+        self.serial = Some(serial);
+        Ok(())
+    }
+
+    fn migrate(
+        &self,
+        record: &state::FirstRecord,
+        seed: Arc<Configuration>,
+        restamp: bool,
+    ) -> Result<DiskState, BadFile> {
+        let whose = &record.whose;
+        self.check_cluster(&whose.cluster_id, &seed)?;
+        let (hard, policy) = record.parts(&seed);
+        let is_here = seed.new.member_at(whose.node) == Some(MemberId::named(&self.node));
+        let stored = DiskState { configuration: seed.clone(), hard, policy };
+        match whose.positions == seed.parameters.positions {
+            true if is_here => Ok(stored),
+            _ if restamp => {
+                Ok(restamped(stored, whose.name == crc32fast::hash(self.node.as_bytes())))
+            }
+            true => Err(self.refuse(
+                format!("this state belongs to another node, the one at {}", whose.node),
+                OWN_FOLDER,
+            )),
+            false => Err(self.refuse(
+                "the cluster's positions have changed since this state was written".into(),
+                "start it once with the old topology or, with every node stopped, with --restamp",
+            )),
+        }
+    }
+
+    fn resume(
+        &mut self,
+        record: &Record,
+        seed: Arc<Configuration>,
+        restamp: bool,
+    ) -> Result<DiskState, BadFile> {
+        self.check_cluster(&record.cluster_id, &seed)?;
+        let is_own = MemberId::named(&record.node) == MemberId::named(&self.node);
+        if !is_own && !restamp {
+            let problem = format!("this state belongs to another node, {}", record.node);
+            return Err(self.refuse(problem, OWN_FOLDER));
+        }
+        let (hard, policy) = record.parts();
+        let found = state::read_configuration(&self.folder, hard.stamp.edition);
+        // The next write takes the other slot, so this one must not be in a cache only.
+        self.serial =
+            File::open(self.path()).and_then(|it| it.sync_data()).ok().map(|()| record.serial);
+        self.filed = found.is_ok().then_some(hard.stamp.edition.digest);
+        let version = seed.version();
+        let is_filed = |it: &Configuration| it.rosters().all(|it| it.bytes() == seed.new.bytes());
+        match found {
+            Ok(configuration) if !restamp || (is_own && is_filed(&configuration)) => {
+                Ok(DiskState { configuration, hard, policy }.under(seed))
+            }
+            Ok(later) if later.version() > version => Err(self.refuse(
+                format!(
+                    "it has version {} of the topology, and the file has {version}",
+                    later.version()
+                ),
+                "drop --restamp or, to force that file on the cluster, raise its version",
+            )),
+            Err(error) if !restamp => Err(error),
+            _ => Ok(restamped(DiskState { configuration: seed, hard, policy }, is_own)),
+        }
+    }
+
+    fn check_cluster(&self, theirs: &str, seed: &Configuration) -> Result<(), BadFile> {
+        if theirs == seed.parameters.cluster_id {
+            return Ok(());
+        }
+        Err(self.refuse(format!("this state belongs to another cluster, {theirs}"), OWN_FOLDER))
+    }
+
+    fn refuse(&self, problem: String, remedy: &str) -> BadFile {
+        BadFile::new(&self.path(), problem, remedy)
+    }
+}
+
+/// Its stamp outranks every one that the node has heard of, and the term rises with it.
+fn restamped(DiskState { configuration, mut hard, policy }: DiskState, is_own: bool) -> DiskState {
+    (hard.term, hard.owner) = (hard.term.next(), None);
+    hard.stamp = Stamp { term: hard.term, step: 0, edition: configuration.edition };
+    // A node is given a copy of another's state for the sake of its term only.
+    DiskState { configuration, hard, policy: if is_own { policy } else { PolicyState::default() } }
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = AtomicWriteFile::open(path)?;
+    file.write_all(bytes)?;
+    file.commit()
 }
 
 fn lock(folder: &Path) -> Result<File, BadFile> {
@@ -85,105 +205,5 @@ fn lock(folder: &Path) -> Result<File, BadFile> {
     }
 }
 
-fn check_stamp(path: &Path, found: &Stamp, ours: &Stamp, restamp: bool) -> Result<(), BadFile> {
-    const OWN_FOLDER: &str = "give this node its own state folder";
-    let (problem, remedy) = if found.cluster_id != ours.cluster_id {
-        (format!("this state belongs to another cluster, {}", found.cluster_id), OWN_FOLDER)
-    } else if found.positions != ours.positions && !restamp {
-        let remedy = "stop every node of the old mesh, then start this one once with --restamp";
-        ("the cluster's positions have changed since this state was written".into(), remedy)
-    } else if found.positions == ours.positions && found.node != ours.node {
-        (format!("this state belongs to another node, the one at {}", found.node), OWN_FOLDER)
-    } else {
-        return Ok(());
-    };
-    Err(BadFile::new(path, problem, remedy))
-}
-
 #[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use hm_proto::lease::{HardState, Promisee};
-    use hm_proto::mesh::{Mesh, Position};
-    use hm_proto::types::{BootId, MAX_COUNTER, Term};
-    use hm_proto::wire::Claimant;
-
-    use super::*;
-
-    fn stamp() -> Stamp {
-        Stamp { cluster_id: "c1".into(), positions: 7, node: Position(1, 0, 1), name: 5 }
-    }
-
-    #[test]
-    fn a_state_of_each_format_opens_whole() {
-        opens_whole(include_bytes!("../testdata/state-1"), true);
-        opens_whole(include_bytes!("../testdata/state-2"), false);
-    }
-
-    fn opens_whole(bytes: &[u8], remembers: bool) {
-        let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join(STATE_FILE), bytes).unwrap();
-        let member = Mesh::member_at(Position(0, 1, 1));
-        let claimant = |boot| Claimant { member, boot: BootId(boot) };
-        let promisee = Some(Promisee { claimant: claimant(2), lease: Duration::from_millis(500) });
-        let expected = DiskState {
-            hard: HardState { term: Term(9), owner: Some(claimant(1)), promisee, remembers },
-            policy: PolicyState { drained: true, failures: 3 },
-        };
-        assert_eq!(StateFile::open(folder.path(), stamp(), false).unwrap().1, expected);
-    }
-
-    #[test]
-    fn the_largest_state_fits_and_any_damage_to_it_is_noticed() {
-        let (folder, position) = (tempfile::tempdir().unwrap(), Position(-99, 100, -99));
-        let stamp = Stamp {
-            cluster_id: "\"".repeat(63),
-            positions: u32::MAX,
-            node: position,
-            name: u32::MAX,
-        };
-        let claimant = Claimant { member: Mesh::member_at(position), boot: BootId(u64::MAX) };
-        let promisee = Some(Promisee { claimant, lease: Duration::from_secs(3600) });
-        let stored = DiskState {
-            hard: HardState {
-                term: Term(MAX_COUNTER),
-                owner: Some(claimant),
-                promisee,
-                remembers: true,
-            },
-            policy: PolicyState { drained: false, failures: 255 },
-        };
-        let open = || StateFile::open(folder.path(), stamp.clone(), false);
-        open().unwrap().0.write(&DiskState::default()).unwrap();
-        open().unwrap().0.write(&stored).unwrap();
-        assert_eq!(open().unwrap().1, stored);
-
-        let path = folder.path().join(STATE_FILE);
-        let good = fs::read(&path).unwrap();
-        for at in 0..good.len() {
-            let mut garbled = good.clone();
-            garbled[at] ^= 1;
-            for bad in [&garbled[..], &good[..at]] {
-                fs::write(&path, bad).unwrap();
-                assert!(open().is_err_and(|error| error.to_string().contains("damaged")));
-            }
-        }
-    }
-
-    #[test]
-    fn only_a_change_of_positions_can_be_restamped() {
-        let folder = tempfile::tempdir().unwrap();
-        let mut stored = DiskState::default();
-        (stored.hard.term, stored.policy.drained) = (Term(4), true);
-        StateFile::open(folder.path(), stamp(), false).unwrap().0.write(&stored).unwrap();
-        let open =
-            |stamp, restamp| StateFile::open(folder.path(), stamp, restamp).ok().map(|o| o.1);
-        assert_eq!(open(Stamp { cluster_id: "c2".into(), ..stamp() }, true), None);
-        assert_eq!(open(Stamp { node: Position(0, 0, 1), ..stamp() }, true), None);
-        assert_eq!(open(Stamp { positions: 8, ..stamp() }, false), None);
-        assert_eq!(open(Stamp { positions: 8, ..stamp() }, true), Some(stored));
-        let copied = open(Stamp { positions: 8, name: 6, ..stamp() }, true);
-        assert_eq!(copied, Some(DiskState { policy: PolicyState::default(), ..stored }));
-    }
-}
+mod tests;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::net::TcpListener;
 use std::time::Duration;
 
-use hm_client::Key;
+use hm_client::Keys;
 use hm_proto::mesh::Mesh;
 use hm_proto::topology::{Address, IdOrder, Settings, Topology, numbered_nodes};
 use hmnode::{Config, Node};
@@ -18,10 +18,10 @@ fn start() -> (Node, TempDir, Vec<TcpListener>) {
     let address =
         |port: &TcpListener| port.local_addr().unwrap().to_string().parse::<Address>().unwrap();
     let nodes = numbered_nodes(&mesh, IdOrder::Rows, ports.iter().map(address));
-    let topology = Topology { settings: Settings::new("test".into(), mesh), nodes };
+    let topology = Topology::new(Settings::new("test".into(), mesh), nodes);
     let path = |name: &str| folder.path().join(name);
     std::fs::write(path("topology.toml"), topology.to_string()).unwrap();
-    std::fs::write(path("cluster.key"), Key::generate().unwrap().to_text()).unwrap();
+    std::fs::write(path("cluster.key"), Keys::generate().unwrap().to_text()).unwrap();
     let mut config = Config::new(path("topology.toml"), "n1", path("state"));
     config.listen = Some("127.0.0.1:0".parse().unwrap());
     (Node::start(config).unwrap(), folder, ports)
@@ -32,7 +32,7 @@ async fn a_huge_health_reason_is_cut_to_fit_a_status() {
     let (node, _folder, _ports) = start();
     node.set_healthy(Err("é\n".repeat(64 << 10)));
     let status = node.status().await.unwrap();
-    assert!(hm_proto::wire::codec::encode(&status).len() < hm_proto::wire::codec::MAX_MESSAGE);
+    assert!(hm_proto::wire::codec::encode(&status).len() < 4096);
     assert!(status.bar_detail.unwrap().starts_with("é é"));
     node.stop().await;
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::config::Phase;
+
 /// How long a returning node stays up and eligible before it takes over from a lower one.
 pub const DEFAULT_HOLD_DOWN: Duration = Duration::from_secs(3);
 
@@ -12,6 +14,8 @@ pub const MAX_SPAN: Duration = Duration::from_secs(3600);
 pub struct Timing {
     /// How long a grant binds the node that gave it, from receipt.
     pub lease: Duration,
+    /// The longest that any promise may run, under this configuration or the one before.
+    pub longest_lease: Duration,
     /// How long a majority makes a leader for, from the wave's send time. The 2% that it falls short of
     /// the lease is the drift margin: twice the 1% by which clock rates may differ.
     pub leadership: Duration,
@@ -48,10 +52,21 @@ pub struct Timing {
 }
 
 impl Timing {
+    /// A longer lease holds once it has been announced, and a shorter one only from its end.
+    pub fn in_phase(phase: Phase, old: Duration, new: Duration) -> Self {
+        let longest_lease = if phase == Phase::Done { new } else { old.max(new) };
+        let lease = match phase {
+            Phase::Preparing | Phase::Joint => longest_lease,
+            _ => phase.choose(old, new).0,
+        };
+        Self { longest_lease, ..Self::new(lease) }
+    }
+
     pub fn new(lease: Duration) -> Self {
         let thousandths = |count: u32| lease * count / 1000;
         Self {
             lease,
+            longest_lease: lease,
             leadership: thousandths(980),
             renew: thousandths(200),
             overdue: thousandths(70),

@@ -4,10 +4,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hm_proto::config::{Algorithm, MemberSet};
+use hm_proto::config::{Algorithm, MemberId, MemberSet, Phase, Stamp};
 use hm_proto::election::{Aggregate, ElectionMessage, Elector, LocalInput, Occasion, Rank};
 use hm_proto::mesh::{Mesh, Position};
-use hm_proto::topology::Settings;
+use hm_proto::topology::{Configuration, IdOrder, Roster, Settings, Topology, numbered_nodes};
 use hm_proto::types::{BootId, Round, Term, Time};
 use hm_proto::wire::*;
 
@@ -17,14 +17,39 @@ fn settings(algorithm: Algorithm) -> Settings {
     Settings { algorithm, ..Settings::new("golden".into(), Mesh::whole(2)) }
 }
 
+/// From one node to two.
+fn configuration() -> Arc<Configuration> {
+    let [old, new] = [1, 2].map(|count| {
+        let mesh = Mesh::with_nodes(count);
+        let nodes =
+            numbered_nodes(&mesh, IdOrder::Rows, ["a:1", "b:2"].map(|it| it.parse().unwrap()));
+        let settings = Settings {
+            version: count as u64,
+            mesh: mesh.into(),
+            ..settings(Algorithm::ClusteredRing)
+        };
+        Roster::new(&Topology::new(settings, nodes))
+    });
+    Configuration::new(Phase::Joint, &old, &new)
+}
+
+fn stamp() -> Stamp {
+    Stamp { term: Term(300), step: 3, edition: configuration().edition }
+}
+
 fn handover() -> Handover {
-    let claimant = Claimant { member: Mesh::member_at(HERE), boot: BootId(0x0123_4567_89ab_cdef) };
+    let claimant = Claimant { member: MemberId::named("n18"), boot: BootId(0x0123_4567_89ab_cdef) };
     let offer = Offer { priority: 23, claimant, reading: Time(5_000_000_000) };
-    Handover { ended: Release { claimant, term: Term(300) }, offer, reserved: Term(302) }
+    Handover {
+        ended: Release { claimant, term: Term(300) },
+        offer,
+        reserved: Term(302),
+        edition: stamp().edition,
+    }
 }
 
 fn lease_messages() -> Vec<LeaseMessage> {
-    let Handover { ended: Release { claimant, .. }, offer, reserved } = handover();
+    let Handover { ended: Release { claimant, .. }, offer, reserved, .. } = handover();
     let succession = Succession {
         predecessor: Some(claimant),
         reserved: Some(reserved),
@@ -38,7 +63,7 @@ fn lease_messages() -> Vec<LeaseMessage> {
     let purposes = [Purpose::First, Purpose::Preempt, Purpose::Renew, Purpose::Leaving];
     let claims = purposes.map(|purpose| {
         LeaseMessage::Claim(
-            Claim { wave, priority: 24, purpose, succession },
+            Claim { wave, priority: 24, purpose, succession, stamp: stamp(), commits: true },
             Learners::of(claimant),
         )
     });
@@ -46,6 +71,7 @@ fn lease_messages() -> Vec<LeaseMessage> {
         wave,
         empty: granted.clone(),
         answers: Answers {
+            stored: granted.clone(),
             unreserved: granted.clone(),
             taken: Some(reserved),
             offer: Some(offer),
@@ -81,23 +107,31 @@ fn election_messages() -> Vec<ElectionMessage> {
 
 #[test]
 fn every_message_has_its_released_bytes() {
-    let parameters = settings(Algorithm::ClusteredRing).parameters();
-    let body = Body {
-        parameters,
-        node: Some((Mesh::member_at(HERE), BootId(5))),
-        intent: Intent::CallBack,
-    };
+    let (life, parameters) = (handover().ended.claimant, configuration().parameters.clone());
+    let node = Some(Greeting { life, stamp: stamp(), version: 1, parameters });
+    let body = Body { cluster_id: "golden".into(), node, intent: Intent::CallBack };
     let mut encoded = vec![Hello { name: "n18".into(), body }.encode()];
     let lease = lease_messages().into_iter().map(Message::Lease);
     let election = election_messages().into_iter().map(Message::Election);
     let anchor = Some(Mark { term: Term(300), seq: 6 });
     let poll = Message::Poll(lease_messages().remove(0));
-    for message in [Message::Beat, poll, Message::Summon(Occasion::Succession)]
-        .into_iter()
-        .chain(lease)
-        .chain(election)
+    for message in [
+        Message::Beat,
+        poll,
+        Message::Summon(Occasion::Succession),
+        Message::Configuration(configuration().pack()),
+    ]
+    .into_iter()
+    .chain(lease)
+    .chain(election)
     {
-        encoded.push(codec::encode(&Frame { round: Round(3), hears_you: true, anchor, message }));
+        encoded.push(codec::encode(&Frame {
+            round: Round(3),
+            hears_you: true,
+            anchor,
+            stamp: stamp(),
+            message,
+        }));
     }
     let notices = [Notice::Handover(handover()), Notice::Release(handover().ended)];
     encoded.extend(notices.iter().map(codec::encode));

@@ -2,6 +2,7 @@
 //! chosen by name after `--`. `docs/performance.md` has the method and the figures.
 
 mod availability;
+mod changes;
 mod faults;
 mod figures;
 mod others;
@@ -17,7 +18,7 @@ use figures::{Figures, Times};
 
 type Row = (&'static str, fn(&Figures) -> f64);
 
-const PARTS: [(&str, fn()); 16] = [
+const PARTS: [(&str, fn()); 18] = [
     ("peers", side_by_side),
     ("ours", || report(&[("hmnode, 54", ours::measure(""))])),
     ("job", ours::with_a_job),
@@ -26,6 +27,8 @@ const PARTS: [(&str, fn()); 16] = [
     ("commands", scale::commands),
     ("simulated", scale::simulated),
     ("faults", faults::mixed),
+    ("changes", changes::timed_changes),
+    ("changes-under-fire", changes::under_fire),
     ("minorities", availability::minorities),
     ("large-minority", availability::large_minority),
     ("blackout", availability::blackout),

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use hm_proto::config::Algorithm;
 use hm_proto::mesh::Mesh;
+use hm_proto::policy::Order;
 use hm_proto::random::Random;
 use hm_sim::{Setup, Violation, World, papers};
 use hm_tests::{Cluster, http, root};
@@ -61,7 +62,7 @@ pub fn processes() {
 }
 
 /// A running cluster, and how long `up` took.
-fn large(nodes: usize, flags: &str) -> (Cluster, f64) {
+pub fn large(nodes: usize, flags: &str) -> (Cluster, f64) {
     let cluster = Cluster::empty();
     let up = format!(
         "up --nodes {nodes} --base-port {NODE_PORTS} --http-base-port {HTTP_PORTS} {flags}"
@@ -148,6 +149,8 @@ fn slow_network(hop: Duration, lease: Duration) -> String {
         setup.settings.lease = lease;
         let mut world = World::new(setup);
         world.start_all();
+        // A first leader needs a grant from the far corner too, which the slowest case has no time for.
+        (0..world.count()).for_each(|node| world.order(node, Order::Bootstrap));
         let rested = world.run(Duration::from_secs(60) + Random::new(seed).span(lease));
         // Calm and progress assume a lease that suits the network. Safety does not.
         if let Err(violation @ (Violation::TwoLeaders { .. } | Violation::TermFell { .. })) =

@@ -145,6 +145,7 @@ fn a_crash_looping_top_node_takes_over_only_when_stable_and_never_with_preemptio
         assert_eq!(cluster.leader(), before);
         if takes_over {
             cluster.edit("\"10m\"", "\"1s\"");
+            cluster.ok("apply");
             cluster.ok("start n54");
             cluster.wait_leader("n54");
         }

@@ -135,12 +135,10 @@ fn the_four_phases_run_on_the_wire() {
 }
 
 #[test]
-fn the_nominee_comes_from_the_nodes_own_ids_not_from_a_file() {
+fn the_nominee_comes_from_the_clusters_ids_not_from_a_file() {
     let cluster = Cluster::start("--size 1 --hold-down 100ms --preempt true");
-    cluster.ok("kill n2");
-    // Only n2 ever reads this ID.
     cluster.edit("id = 2\n", "id = 99\n");
-    cluster.ok("start n2");
+    cluster.ok("apply");
     cluster.edit("id = 99\n", "id = 2\n");
     cluster.wait_leader("n2");
     assert_eq!(cluster.node("n2")["id"], 99);

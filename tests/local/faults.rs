@@ -66,10 +66,10 @@ fn a_bare_majority_elects_after_nodes_died_in_mid_election() {
 }
 
 #[test]
-fn a_node_with_another_lease_algorithm_or_size_is_refused_and_the_difference_named() {
-    let cluster = Cluster::start("--size 1");
-    let before = cluster.leader();
-    cluster.ok("kill n1");
+fn before_a_first_leader_another_lease_algorithm_or_size_is_refused_and_named() {
+    let cluster = Cluster::generate("--size 1");
+    fs::create_dir_all(cluster.path("nodes/n2")).unwrap();
+    let _n2 = Child::spawn(cluster.hmnode("n2").arg("--log-file=nodes/n2/log"));
     let cases = [
         ("\"500ms\"", "\"1s\"", "its lease is 1s, not 500ms"),
         ("\"honeycomb\"", "\"ring\"", "its algorithm is ring, not honeycomb"),
@@ -86,7 +86,6 @@ fn a_node_with_another_lease_algorithm_or_size_is_refused_and_the_difference_nam
         wait_note(&cluster, "n2", difference);
         wait_note(&cluster, "n1", difference);
     }
-    assert_eq!(cluster.leader(), before);
 }
 
 #[test]

@@ -8,8 +8,10 @@ use hm_tests::{
 };
 
 fn wait_successor(cluster: &Cluster, name: &str) {
-    cluster
-        .wait_status(&format!("{name} to be the successor"), |status| status["successor"] == name);
+    cluster.wait_status(&format!("all to know {name} as the successor"), |status| {
+        let mut nodes = status["nodes"].as_array().unwrap().iter();
+        nodes.all(|node| node["successor"] == name || node["state"] == "unreachable")
+    });
 }
 
 /// The line with which `name` last became leader.

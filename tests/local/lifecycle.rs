@@ -126,8 +126,7 @@ fn terms_carry_on_when_the_mesh_grows() {
         "generate --force --same-cluster --size 2 --base-port {}",
         cluster.ports.base
     ));
-    cluster.hmctl("up").exited(2).complained("--restamp");
-    cluster.ok("up --restamp");
+    cluster.ok("up");
     assert!(cluster.wait_leader("n24") > term);
 }
 

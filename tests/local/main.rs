@@ -2,6 +2,7 @@
 //! are in `../system`.
 
 mod bad_input;
+mod changes;
 mod eligibility;
 mod empty;
 mod failover;
@@ -9,11 +10,13 @@ mod faults;
 mod handover;
 mod http;
 mod jobs;
+mod keys;
 mod lifecycle;
 mod log;
 mod majority;
 mod operations;
 mod parents;
+mod proposals;
 mod settings;
 mod sim;
 mod stopping;

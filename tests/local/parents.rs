@@ -10,7 +10,7 @@ fn a_hangup_or_a_log_rotators_signal_is_logged_and_changes_nothing() {
     let cluster = Cluster::start("--size 1");
     let before = cluster.leader();
     for (sent, name) in
-        [(Signal::HUP, "SIGHUP"), (Signal::USR1, "SIGUSR1"), (Signal::USR2, "SIGUSR2")]
+        [(Signal::HUP, "read again"), (Signal::USR1, "SIGUSR1"), (Signal::USR2, "SIGUSR2")]
     {
         signal(cluster.pid("n6"), sent);
         cluster.wait_log("n6", name);

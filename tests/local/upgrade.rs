@@ -31,4 +31,9 @@ fn a_folder_of_0_1_0_opens_with_its_term_its_drain_and_its_job() {
     assert!(cluster.leader().1 > TERM);
     assert_eq!(cluster.node("n6")["ineligible"], "drained");
     cluster.wait_log("n5", "job started");
+
+    let before = cluster.leader();
+    cluster.ok("remove n1");
+    assert_eq!((cluster.leader(), &cluster.node("n6")["ineligible"]), (before, &"drained".into()));
+    assert!(cluster.read("topology.toml").contains("format = 2"));
 }

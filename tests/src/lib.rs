@@ -1,6 +1,7 @@
 //! What the black-box tests share: the real binaries, a cluster that cleans up after itself, and
 //! waiting for a condition.
 
+mod changes;
 mod cluster;
 mod faults;
 pub mod http;

@@ -134,9 +134,10 @@ fn the_dashboard_kills_the_leader_and_replays_the_election() {
     browser.wait_text("#timeline li:first-child", " ms");
     assert_eq!(cluster.leader().0, markup);
 
+    cluster.wait_status("a successor", |status| status["successor"] == "n52");
     browser.click("#replay");
     assert_eq!(browser.step_to_the_end(), ["1", "2", "3", "4"]);
-    browser.wait_text("#caption", &format!("{markup} is elected"));
+    browser.wait_text("#caption", "n52 is chosen as the successor");
     browser.click("#leave");
     browser.click("#start");
     browser.wait_text("#subline", "54 of 54");
@@ -162,6 +163,9 @@ fn the_dashboard_draws_a_small_cluster_with_its_bridge() {
     browser.click("#kill");
     browser.wait_text("#headline", "n2 leads");
     wait_until("the bridge to go", || browser.texts("path.bridge[d*='Q']").is_empty());
+    cluster.ok("add --count 3");
+    browser.wait_text("#subline", "5 of 6");
+    assert_eq!(browser.texts(".node").len(), 6);
     browser.assert_no_errors();
 }
 

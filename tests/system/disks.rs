@@ -54,3 +54,29 @@ fn a_node_on_a_full_or_read_only_disk_stands_aside_until_it_is_mended() {
     disk.remount("rw");
     cluster.wait_leader("n24");
 }
+
+#[test]
+fn a_disk_that_is_full_during_a_change_loses_neither_term_nor_topology() {
+    let cluster = Cluster::start("--nodes 4");
+    cluster.ok("kill --signal term n1");
+    let (disk, (_, term)) = (Mount(cluster.path("nodes/n1")), cluster.leader());
+    run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=64k", "tmpfs"]).arg(&disk.0))
+        .succeeded();
+    let start = || hm_tests::Child::spawn(cluster.hmnode("n1").stderr(std::process::Stdio::null()));
+    let node = start();
+    cluster.wait_status("n1 to remember", |status| status["nodes"][0]["empty"] == false);
+    cluster.ok("drain n1");
+    fs::write(disk.0.join("filler"), [0; 1 << 20]).unwrap_err();
+    cluster.ok("add");
+    drop(node);
+    cluster.ok("down");
+
+    let _node = start();
+    let alone =
+        hm_tests::wait_for("n1", || Some(cluster.node("n1")).filter(|it| !it["term"].is_null()));
+    assert!(alone["term"].as_u64() >= Some(term), "{alone}");
+    assert_eq!((&alone["config_version"], &alone["ineligible"]), (&1.into(), &"drained".into()));
+    fs::remove_file(disk.0.join("filler")).unwrap();
+    cluster.ok("start n2 n3 n4 n5");
+    assert_eq!(cluster.wait_whole(5)["config_version"], 2);
+}

@@ -95,10 +95,19 @@ impl Drop for Containers {
             eprintln!("{}", self.try_docker("compose logs --tail 8").stdout);
         }
         self.try_docker(&format!("rm --force {}", self.name));
+        // The volumes of removed nodes are in the file no longer.
+        let text = self.cluster.read("compose.yaml");
+        let project = text.lines().find_map(|line| line.strip_prefix("name: ")?.split(' ').next());
+        let project = project.unwrap_or(&self.name);
         // Without the file, Compose would look for one in the folders above.
         if self.cluster.path("compose.yaml").exists() {
             self.try_docker("compose down --volumes --remove-orphans --timeout 1");
         }
+        let volumes = self.try_docker(&format!("volume ls --quiet --filter name=^{project}_"));
+        volumes
+            .stdout
+            .lines()
+            .for_each(|volume| _ = self.try_docker(&format!("volume rm {volume}")));
         for tag in ["job", "prebuilt", "source", "builder"] {
             self.try_docker(&format!("image prune --force --filter label={}", self.name));
             self.try_docker(&format!("rmi {}", self.image(tag)));
@@ -223,6 +232,40 @@ fn hmctl_acts_through_docker_and_one_job_runs() {
     // The volumes refuse another cluster's node, and `up` passes that on.
     cluster.edit("cluster_id = \"", "cluster_id = \"another ");
     cluster.hmctl("up").exited(1).complained("did not start: /var/lib/hmnode/state");
+}
+
+#[test]
+fn containers_are_added_and_removed_and_their_key_changes_under_one_leader() {
+    let docker = Containers::prebuilt();
+    let cluster = &docker.cluster;
+    let flags =
+        format!("--nodes 3 --lease 2s --no-preempt --http-base-port {}", cluster.ports.http(1));
+    run(&mut docker.deploy("prebuilt", &flags)).succeeded();
+    cluster.ok("up");
+    let (before, volume) = (
+        cluster.leader(),
+        docker.inspect("n3")["Mounts"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find_map(|it| it["Name"].as_str().map(str::to_owned))
+            .unwrap(),
+    );
+    cluster.ok("add --count 4");
+    cluster.wait_whole(7);
+    assert_eq!(get(cluster.ports.http(7), "/health").unwrap().0, 200);
+    cluster.ok("remove n1 n2 n5");
+    cluster.ok("key rotate");
+    cluster.wait_whole(4);
+    assert_eq!(cluster.leader(), before);
+    assert_eq!(docker.docker("compose ps --all --quiet").lines().count(), 4);
+
+    cluster.ok("down");
+    cluster.edit("\"2s\"", "\"3s\"");
+    cluster.ok("up");
+    let status = cluster.wait_whole(4);
+    assert!(status["term"].as_u64() > Some(before.1) && status["lease_ms"] == 3000.0, "{status}");
+    assert!(docker.inspect("n3")["Mounts"].to_string().contains(&volume));
 }
 
 #[test]

@@ -101,6 +101,7 @@ fn a_leader_that_gets_too_few_replies_gives_up() {
 fn grants_that_arrive_late_make_no_leader() {
     // The long lease leaves time to step in between the nominee's claim and its majority.
     let mut network = start(24, "--lease 3s --no-preempt");
+    network.block(|from, _| from == 24);
     network.kill(24);
     network.cluster.wait_log("n23", "nominated");
     network.block(|_, to| to == 23);
@@ -151,8 +152,8 @@ fn a_name_that_fails_hangs_or_moves_costs_one_link_only() {
     let hosts = fs::read_to_string(network.cluster.path("etc-hosts")).unwrap();
     fs::write(network.cluster.path("etc-hosts"), hosts.replace("host2.test", "gone.test")).unwrap();
     network.kill(2);
-    network.start_node(2);
     wait_until("the lookup to fail", || network.cluster.ok("status n1").stdout.contains("lookup"));
+    network.start_node(2);
     network.cluster.wait_log("n1", "the lookup of host2.test failed");
     assert_eq!(network.cluster.leader(), before);
 
@@ -277,5 +278,7 @@ fn a_second_copy_gets_in_by_no_bridge() {
     wait_until("the copy to try for a while", || log().matches("election over").count() >= 4);
     assert!(!log().contains("bridge to"), "{}", log());
     network.cluster.hmctl("status").exited(1);
-    assert_eq!(hm_tests::bridge_ends(&network.cluster.status()), 0);
+    for name in ["n3", "n5", "n6"] {
+        assert!(!network.cluster.node(name)["bridges"].to_string().contains("n1"), "{name}");
+    }
 }

@@ -22,7 +22,7 @@ pub async fn run(folder: &Folder) -> Result<()> {
     let processes = Process::all(folder);
     // With a broken topology the processes must still be stopped, if less gently.
     match Cluster::open(folder) {
-        Ok(cluster) if !processes.is_empty() => retire(&cluster).await?,
+        Ok(cluster) if !processes.is_empty() => retire(&cluster.follow().await).await?,
         Ok(cluster) if cluster.topology.nodes.iter().any(|node| !node.address.is_loopback()) => {
             Launch::load(folder)?;
         }
@@ -30,6 +30,8 @@ pub async fn run(folder: &Folder) -> Result<()> {
         Err(missing) if processes.is_empty() && !folder.topology().exists() => return Err(missing),
         _ => {}
     }
+    // Otherwise those that are left would keep the machine busy with bridges round those that have gone.
+    processes.iter().try_for_each(|process| process.signal(Signal::Stop))?;
     for signal in [Signal::Term, Signal::Kill] {
         processes.iter().try_for_each(|process| process.signal(signal))?;
         let (deadline, mut left) = (Instant::now() + EXIT_LIMIT, 0);
@@ -50,7 +52,7 @@ async fn containers(folder: &Folder, compose: &Compose) -> Result<()> {
     // A frozen node can neither stand aside nor stop in order.
     compose.thaw(|_| true)?;
     if let Ok(cluster) = Cluster::open(folder) {
-        retire(&cluster).await?;
+        retire(&cluster.follow().await).await?;
     }
     compose.down()?;
     println!("Stopped {}", plural(live, "node"));

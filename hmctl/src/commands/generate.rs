@@ -6,7 +6,7 @@ use std::time::Duration;
 use anstream::{eprintln, println};
 use anyhow::{Context, Result};
 use clap::value_parser;
-use hm_client::Key;
+use hm_client::Keys;
 use hm_client::files::read_hosts;
 use hm_proto::mesh::Mesh;
 use hm_proto::policy::Preempt;
@@ -109,6 +109,11 @@ pub fn random_hex() -> Result<String> {
     Ok(format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?))
 }
 
+pub fn usual_lease(mesh: &Mesh, nodes: &[NodeEntry], hosts: Hosts) -> Duration {
+    let is_local = hosts == Hosts::Listed && nodes.iter().all(|node| node.address.is_loopback());
+    default_lease(mesh).max(LOCAL_LEASE_A_NODE * mesh.count() as u32 * u32::from(is_local))
+}
+
 fn has_ids(topology: &Topology, order: IdOrder) -> bool {
     let mut pairs = topology.nodes.iter().zip(order.ranks(&topology.settings.mesh));
     pairs.all(|(node, rank)| node.id == rank.id || node.id == 0)
@@ -142,8 +147,9 @@ impl Args {
             );
         }
         let old = self.same_cluster.then(|| Cluster::open(folder)).transpose()?;
-        let key = old.as_ref().map_or_else(Key::generate, |old| Ok(old.key.clone()))?;
-        let old = old.map(|old| old.topology);
+        let keys = old.as_ref().map_or_else(Keys::generate, |old| Ok(old.keys.clone()))?;
+        let old = old.map(|old| Topology::clone(&old.topology));
+        let last_number = old.as_ref().map_or(0, |old| old.last_number);
         let listed = self.listed_hosts(old.as_ref())?;
         let asked =
             listed.as_ref().map(|hosts| Mesh::with_nodes(hosts.len())).or(self.shape.chosen_mesh());
@@ -151,10 +157,7 @@ impl Args {
         let mesh = asked.or(kept).unwrap_or_else(|| self.shape.mesh());
         let mut nodes = self.nodes(&mesh, listed, old.as_ref(), hosts)?;
         self.make_witnesses(&mut nodes)?;
-        let is_local =
-            hosts == Hosts::Listed && nodes.iter().all(|node| node.address.is_loopback());
-        let usual = default_lease(&mesh)
-            .max(LOCAL_LEASE_A_NODE * mesh.count() as u32 * u32::from(is_local));
+        let usual = usual_lease(&mesh, &nodes, hosts);
         let settings = self.applied_to(match old {
             Some(old) => Settings { mesh: mesh.into(), ..old.settings },
             None => Settings { lease: usual, ..Settings::new(random_hex()?, mesh) },
@@ -168,7 +171,7 @@ impl Args {
                 "the lease stays {kept}, and this size's default is {usual}; see --lease"
             ));
         }
-        Ok(Cluster::new(folder, Topology { settings, nodes }, key))
+        Ok(Cluster::new(folder, Topology { settings, nodes, last_number }, keys))
     }
 
     /// The nodes of `mesh`, with all that the flags leave open taken from the `old` topology.
@@ -257,17 +260,20 @@ impl Args {
                 .context("cannot move the old cluster's state aside")?;
             eprintln!("The old cluster's state and logs are now in {}", aside.display());
         }
+        if !self.same_cluster {
+            _ = std::fs::remove_file(folder.places());
+        }
         let ignore = folder.0.join(".gitignore");
         if !ignore.exists() {
             write_file(&ignore, "/cluster.key\n/nodes/\n/nodes.old*/\n", PUBLIC)?;
         }
-        write_file(&folder.key(), &cluster.key.to_text(), PRIVATE)?;
+        write_file(&folder.key(), &cluster.keys.to_text(), PRIVATE)?;
         write_file(&folder.topology(), &cluster.topology.to_string(), PUBLIC)
     }
 
     /// Refuses flags that ask for something other than the existing topology.
     pub fn check_against(&self, cluster: &Cluster) -> Result<()> {
-        let Topology { settings, nodes } = &cluster.topology;
+        let Topology { settings, nodes, .. } = &*cluster.topology;
         let same_ids = match (self.shape.ids, self.shape.seed) {
             (None, _) => true,
             (Some(Ids::Shuffled), None) => !has_ids(&cluster.topology, IdOrder::Rows),
@@ -288,8 +294,8 @@ impl Args {
         if let Some((_, what)) = agreements.into_iter().find(|(agrees, _)| !agrees) {
             let path = cluster.folder.topology();
             refuse!(
-                "{} exists, with {what} than the flags ask for; drop the flags, choose another --dir, \
-                 or run `hmctl down` and add --force",
+                "{} exists, with {what} than the flags ask for; drop the flags and use `hmctl add`, \
+                 `remove` or `apply`, choose another --dir, or run `hmctl down` and add --force",
                 path.display()
             );
         }

@@ -28,7 +28,7 @@ const SUCCESSOR_LEASES: u32 = 6;
 pub struct Args {
     /// Each by name or position
     #[arg(required = true, value_name = "NODE")]
-    nodes: Vec<String>,
+    pub nodes: Vec<String>,
 
     /// How to end them
     #[arg(long, default_value = "kill", ignore_case = true)]

@@ -1,7 +1,6 @@
 //! `hmctl leader`.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anstream::{eprintln, println};
 use anyhow::Result;
@@ -9,9 +8,6 @@ use hm_client::control::{Request, Status};
 use serde_json::json;
 
 use crate::cluster::{Clients, Cluster};
-
-/// How long the likeliest leader has to settle it, before every node is asked.
-const GLANCE: Duration = Duration::from_millis(50);
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -25,7 +21,7 @@ pub async fn run(cluster: &Cluster, args: &Args) -> Result<ExitCode> {
     let found = find(cluster).await;
     let status = found.as_ref().ok();
     if args.json {
-        let host = status.and_then(|it| cluster.topology.index_of(it.position));
+        let host = status.and_then(|it| cluster.topology.find(&it.name).ok());
         let report = json!({
             "leader": status.map(|it| &it.name),
             "term": status.map(|it| it.term),
@@ -47,7 +43,7 @@ pub async fn run(cluster: &Cluster, args: &Args) -> Result<ExitCode> {
 
 /// The status of the node that says it leads, or why there is none. Its lease makes its word enough.
 pub async fn find(cluster: &Cluster) -> Result<Status, String> {
-    if let Ok(Some(status)) = tokio::time::timeout(GLANCE, glance(cluster)).await {
+    if let Some(status) = ask_named(cluster).await {
         return Ok(status);
     }
     let survey = cluster.survey(&mut Clients::default()).await;
@@ -55,17 +51,11 @@ pub async fn find(cluster: &Cluster) -> Result<Status, String> {
     status.cloned().ok_or_else(|| survey.trouble().unwrap_or_default())
 }
 
-/// Asks the highest node that answers, and then whom that names.
-async fn glance(cluster: &Cluster) -> Option<Status> {
-    let mut nodes: Vec<_> = cluster.topology.nodes.iter().collect();
-    nodes.sort_by_key(|node| node.rank());
-    let mut status = loop {
-        if let Ok(status) = cluster.ask(nodes.pop()?, Request::Status).await {
-            break status;
-        }
-    };
+/// Asks any node that hears a leader, and then whom that names.
+async fn ask_named(cluster: &Cluster) -> Option<Status> {
+    let (_, mut status) = cluster.glance().await?;
     if status.office.is_none() {
-        let named = cluster.topology.index_of(status.leader?.position)?;
+        let named = cluster.topology.find(&status.leader?.name).ok()?;
         status = cluster.ask(&cluster.topology.nodes[named], Request::Status).await.ok()?;
     }
     status.office.map(|_| status)

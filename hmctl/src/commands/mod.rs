@@ -1,12 +1,14 @@
 //! One module for each command.
 
 mod bootstrap;
+pub mod change;
 mod check;
 pub mod dashboard;
 pub mod deploy;
 mod down;
 mod drain;
 pub mod generate;
+pub mod key;
 pub mod kill;
 pub mod leader;
 pub mod sim;
@@ -38,23 +40,28 @@ pub fn run(Args { dir, command }: Args) -> Result<ExitCode> {
 }
 
 async fn dispatch(folder: &Folder, command: Command) -> Result<ExitCode> {
-    let open = || Cluster::open(folder);
+    let open = async || anyhow::Ok(Cluster::open(folder)?.follow().await);
     match command {
         Command::Generate(args) => generate::run(folder, &args)?,
-        Command::Check => check::run(&open()?)?,
+        Command::Check => check::run(&Cluster::open(folder)?)?,
         Command::Up(args) => up::run(folder, args).await?,
         Command::Down => down::run(folder).await?,
-        Command::Status(args) => return status::run(&open()?, &args).await,
-        Command::Leader(args) => return leader::run(&open()?, &args).await,
-        Command::Transfer { node } => transfer::run(&open()?, &node).await?,
-        Command::KillLeader(args) => kill::leader(&open()?, &args).await?,
-        Command::Kill(args) => kill::nodes(&open()?, &args).await?,
-        Command::Start { nodes } => start::run(&open()?, &nodes).await?,
-        Command::Drain { nodes } => drain::run(&open()?, &nodes, true).await?,
-        Command::Undrain { nodes } => drain::run(&open()?, &nodes, false).await?,
-        Command::Bootstrap => bootstrap::run(&open()?).await?,
-        Command::Watch(args) => watch::run(&open()?, &args).await?,
-        Command::Dashboard(args) => dashboard::run(open()?, &args).await?,
+        Command::Status(args) => return status::run(&open().await?, &args).await,
+        Command::Leader(args) => return leader::run(&open().await?, &args).await,
+        Command::Transfer { node } => transfer::run(&open().await?, &node).await?,
+        Command::KillLeader(args) => kill::leader(&open().await?, &args).await?,
+        Command::Kill(args) => kill::nodes(&open().await?.naming(&args.nodes), &args).await?,
+        Command::Start { nodes } => start::run(&open().await?.naming(&nodes), &nodes).await?,
+        Command::Drain { nodes } => drain::run(&open().await?, &nodes, true).await?,
+        Command::Undrain { nodes } => drain::run(&open().await?, &nodes, false).await?,
+        Command::Add(args) => change::add(folder, &args).await?,
+        Command::Remove { nodes } => change::remove(folder, &nodes).await?,
+        Command::Apply { dry_run } => change::apply(folder, dry_run).await?,
+        Command::Pull => change::pull(folder).await?,
+        Command::Key(step) => key::run(folder, step).await?,
+        Command::Bootstrap => bootstrap::run(&open().await?).await?,
+        Command::Watch(args) => watch::run(open().await?, &args).await?,
+        Command::Dashboard(args) => dashboard::run(open().await?, &args).await?,
         Command::Sim(args) => sim::run(&args)?,
         Command::Deploy(target) => deploy::run(folder, &target)?,
         Command::Manual(manual) => manual.write(Args::command())?,

@@ -9,6 +9,7 @@ use hm_proto::mesh::Edge;
 use crate::cluster::{Clients, Cluster};
 use crate::compose::Compose;
 use crate::local::{Launch, Launcher, check_ports};
+use crate::places::Places;
 use crate::survey::Survey;
 use crate::view::warn;
 
@@ -38,9 +39,10 @@ pub async fn revive<'a>(cluster: &'a Cluster, indices: &[usize]) -> Result<Surve
         return joined(cluster, indices, || compose.check(cluster, indices)).await;
     }
     let launch = Launch::load(&cluster.folder)?;
-    let mut launcher = Launcher::new(cluster, &launch)?;
+    let places = Places::of(&cluster.folder, &cluster.topology)?;
+    let mut launcher = Launcher::new(cluster, &launch, &places)?;
     let absent = launcher.absent(indices.iter().copied());
-    check_ports(&cluster.topology, &launch, &absent)?;
+    check_ports(&cluster.topology, &launch, &places, &absent)?;
     launcher.thaw()?;
     absent.into_iter().try_for_each(|index| launcher.start(index, false))?;
     launcher.open_gate();

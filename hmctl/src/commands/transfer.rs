@@ -35,7 +35,7 @@ pub async fn run(cluster: &Cluster, query: &str) -> Result<()> {
 
     let (mut waiting, mut since) =
         (cluster.connect(node).await.with_context(unreachable)?, Instant::now());
-    let stays = old.position == node.position && old.office.is_some_and(|it| !it.leaving);
+    let stays = old.name == node.name && old.office.is_some_and(|it| !it.leaving);
     waiting
         .request(Request::AwaitLeadership { above: Term(old.term.0 - u64::from(stays)) })
         .await?;

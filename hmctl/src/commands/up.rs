@@ -1,15 +1,18 @@
 //! `hmctl up`.
 
 use std::cmp::Reverse;
-use std::time::Duration;
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
 
 use anstream::{eprintln, println};
 use anyhow::{Result, anyhow, bail};
-use hm_client::control::Status;
+use hm_client::control::Request;
 use hm_proto::policy::Ineligibility;
+use hm_proto::topology::{Configuration, Settings, Topology};
 use indicatif::ProgressBar;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::change::{Mode, make_live};
 use super::generate::{self, Hosts};
 use crate::agreement::{agreement, heir, holdout};
 use crate::cluster::{Clients, Cluster};
@@ -17,13 +20,17 @@ use crate::compose::Compose;
 use crate::duties::Duties;
 use crate::failure::refuse;
 use crate::folder::Folder;
+use crate::local::stored::newest_configuration;
 use crate::local::{Launch, Launcher, Process, check_ports, state};
+use crate::places::Places;
 use crate::survey::Survey;
 use crate::view::{plural, progress_bar, warn};
 
 const INTERRUPTED: &str = "interrupted; the nodes that were just started are stopped";
 /// Long enough to see a job that fails at once.
 const JOB_GLANCE: Duration = Duration::from_millis(100);
+/// How long containers have to answer at all.
+const ANSWER_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -39,7 +46,7 @@ pub struct Args {
     #[arg(long)]
     forget: bool,
 
-    /// Carry the nodes' terms over a change of positions
+    /// Force the topology file on a stopped cluster that cannot change itself; its terms carry on
     #[arg(long)]
     restamp: bool,
 
@@ -59,25 +66,46 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
     if let Some(compose) = Compose::of(folder) {
         return containers(folder, compose, &args).await;
     }
-    let (cluster, is_new) = args.generate.open_or_prepare(folder, Hosts::Listed)?;
+    let (filed, is_new) = args.generate.open_or_prepare(folder, Hosts::Listed)?;
     let running = Process::all(folder);
     if args.restamp && !running.is_empty() {
         refuse!("--restamp needs every node stopped; run `hmctl down` first");
     }
     let launch = choose_launch(folder, &args, is_new, !running.is_empty())?;
-    let nodes = &cluster.topology.nodes;
-    let mut launcher = Launcher::new(&cluster, &launch)?;
-    let mut absent = launcher.absent(0..nodes.len());
     // A new cluster's old state is moved aside, unless it is the same cluster.
-    if !args.restamp && (!is_new || args.generate.same_cluster) {
-        state::check_none_stranded(&cluster)?;
+    let is_fresh = is_new && !args.generate.same_cluster;
+    let Settings { cluster_id, version, .. } = &filed.file.settings;
+    let is_ours = |held: &Configuration| !is_fresh && held.parameters.cluster_id == *cluster_id;
+    let mut stored = newest_configuration(folder).filter(|(_, held)| is_ours(held));
+    if let Some((_, held)) = stored.take_if(|_| args.restamp).filter(|it| it.1.version() > *version)
+    {
+        refuse!(
+            "the nodes have version {} of the topology, and the file has {version}; drop --restamp or, \
+             to force that file on them, raise its version",
+            held.version()
+        );
     }
-    check_ports(&cluster.topology, &launch, &absent)?;
+    if !is_fresh && !args.restamp && stored.is_none() {
+        state::check_none_stranded(&filed)?;
+    }
+    // The cluster starts as it stopped, and only then takes what has been edited.
+    let cluster =
+        stored.as_ref().map_or(filed.clone(), |(stamp, it)| filed.under(*stamp, it.current()));
+    let is_changing = stored.as_ref().is_some_and(|(_, held)| !held.phase().is_settled());
+    let members = with_all_members(&cluster, stored.as_ref().map(|(_, held)| &**held));
+    let places = match is_fresh {
+        true => Places::first(&members.topology),
+        false => Places::of(folder, &cluster.topology)?.with(&members.topology),
+    };
+    let nodes = &members.topology.nodes;
+    let mut launcher = Launcher::new(&members, &launch, &places)?;
+    let mut absent = launcher.absent(0..nodes.len());
+    check_ports(&members.topology, &launch, &places, &absent)?;
     if is_new {
-        args.generate.write(&cluster)?;
+        args.generate.write(&filed)?;
     }
     if args.restamp {
-        state::carry_over(&cluster)?;
+        state::carry_over(&filed)?;
     }
     // A job that turns out not to start must not replace the one that is remembered.
     let last = Launch::load(folder).unwrap_or_default();
@@ -94,8 +122,16 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let bar = progress_bar(nodes.len() as u64);
+    let mut ended = None;
+    let start = async {
+        let clients = start_all(&cluster, &mut launcher, &absent, args.restamp, &bar).await?;
+        let check = || launcher.check();
+        let started: Vec<&str> = absent.iter().map(|&index| nodes[index].name.as_str()).collect();
+        let logs = format!("in {}", folder.nodes().display());
+        agree(&cluster, &mut ended, is_changing, clients, check, &started, &logs, &bar).await
+    };
     let survey = tokio::select! {
-        survey = start_and_wait(&cluster, &mut launcher, &absent, args.restamp, &bar) => survey,
+        survey = start => survey,
         _ = interrupt.recv() => Err(anyhow!(INTERRUPTED)),
         _ = terminate.recv() => Err(anyhow!(INTERRUPTED)),
     };
@@ -105,9 +141,59 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
     conclude(&survey)?;
     if survey.statuses().any(|(_, status)| status.job.is_some()) {
         tokio::time::sleep(JOB_GLANCE).await;
-        warn_of_failed_job(&cluster.survey(&mut Clients::default()).await);
+        warn_of_failed_job(
+            &ended.as_ref().unwrap_or(&cluster).survey(&mut Clients::default()).await,
+        );
     }
     Ok(())
+}
+
+/// For starting them only: the cluster's nodes, then any others of a change that is under way. Each
+/// has the address that it will listen on first.
+fn with_all_members(cluster: &Cluster, held: Option<&Configuration>) -> Cluster {
+    let mut topology = Topology::clone(&cluster.topology);
+    let others = held.and_then(|held| held.rosters().nth(1)).map(|it| it.topology().nodes);
+    let is_other = |name: &str| cluster.topology.nodes.iter().all(|it| it.name != name);
+    topology.nodes.extend(others.into_iter().flatten().filter(|it| is_other(&it.name)));
+    if cluster.difference.as_ref().is_some_and(|file| file.version >= topology.settings.version) {
+        let filed: HashMap<&String, _> =
+            cluster.file.nodes.iter().map(|it| (&it.name, it)).collect();
+        for node in &mut topology.nodes {
+            node.address = filed.get(&node.name).unwrap_or(&&*node).address.clone();
+        }
+    }
+    let mut members = cluster.clone();
+    members.topology = topology.into();
+    members
+}
+
+/// Makes any edit live, and waits for agreement. If that changes the cluster, it is put in `ended`.
+#[allow(clippy::too_many_arguments, reason = "all but one are passed on")]
+async fn agree<'a>(
+    cluster: &'a Cluster,
+    ended: &'a mut Option<Cluster>,
+    is_changing: bool,
+    mut clients: Clients,
+    mut check: impl FnMut() -> Result<()>,
+    started: &[&str],
+    logs: &str,
+    bar: &ProgressBar,
+) -> Result<Survey<'a>> {
+    let is_stale = cluster.file.settings.version < cluster.topology.settings.version;
+    let mut last = cluster;
+    if !is_stale && (is_changing || cluster.difference.is_some()) {
+        bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
+        let (_lock, wanted) = (cluster.folder.lock()?, Topology::clone(&cluster.file));
+        make_live(cluster.clone(), wanted, Mode::Start, &mut check).await?;
+        (last, clients) = (ended.insert(Cluster::open(&cluster.folder)?), Clients::default());
+    }
+    let was_running: BTreeSet<&str> =
+        cluster.topology.nodes.iter().map(|it| it.name.as_str()).collect();
+    let was_running = &was_running - &started.iter().copied().collect();
+    let nodes = last.topology.nodes.iter().zip(0..);
+    let is_started = |name: &str| !started.is_empty() && !was_running.contains(name);
+    let started: Vec<usize> = nodes.filter(|(it, _)| is_started(&it.name)).map(|it| it.1).collect();
+    agreement(last, clients, check, &started, logs, bar).await
 }
 
 fn warn_of_failed_job(survey: &Survey) {
@@ -136,21 +222,29 @@ async fn containers(folder: &Folder, mut compose: Compose, args: &Args) -> Resul
     }
     let cluster = Cluster::open(folder)?;
     args.generate.check_against(&cluster)?;
-    let all: Vec<usize> = (0..cluster.topology.nodes.len()).collect();
-    eprintln!("Bringing up {} in {}", plural(all.len(), "container"), folder.0.display());
     let absent = compose.absent(&cluster)?;
+    let started: Vec<&str> =
+        absent.iter().map(|&at| cluster.file.nodes[at].name.as_str()).collect();
+    eprintln!(
+        "Bringing up {} in {}",
+        plural(cluster.file.nodes.len(), "container"),
+        folder.0.display()
+    );
     compose.up(&cluster)?;
-    let bar = progress_bar(all.len() as u64);
-    let logs = "with `docker compose logs`";
-    let survey = agreement(
-        &cluster,
-        Clients::default(),
-        || compose.check(&cluster, &all),
-        &absent,
-        logs,
-        &bar,
-    )
-    .await?;
+    let made = compose.made(&cluster)?;
+    let mut check = || compose.check(&cluster, &made);
+    // Only the nodes know what they have stored.
+    let give_up = Instant::now() + ANSWER_WAIT;
+    let answer = |it: &Survey| {
+        check().map(|()| made.iter().all(|&at| it.status(at).is_some()) || Instant::now() > give_up)
+    };
+    let held = cluster.survey_until(&mut Clients::default(), answer).await?.configuration();
+    let (running, mut ended) = (cluster.clone().follow().await, None);
+    let is_changing = held.is_some_and(|held| held.next_version.is_some());
+    let (bar, logs) = (progress_bar(made.len() as u64), "with `docker compose logs`");
+    let survey =
+        agree(&running, &mut ended, is_changing, Clients::default(), check, &started, logs, &bar)
+            .await?;
     bar.finish_and_clear();
     conclude(&survey)
 }
@@ -181,13 +275,17 @@ fn choose_launch(folder: &Folder, args: &Args, is_new: bool, is_running: bool) -
     Ok(launch)
 }
 
-async fn start_and_wait<'a>(
-    cluster: &'a Cluster,
+async fn start_all(
+    cluster: &Cluster,
     launcher: &mut Launcher<'_>,
     absent: &[usize],
     restamp: bool,
     bar: &ProgressBar,
-) -> Result<Survey<'a>> {
+) -> Result<Clients> {
+    // Nodes with a changed topology found no cluster by themselves. But all of these are here.
+    let founds = cluster.topology.settings.version > 1
+        && absent.len() == cluster.topology.nodes.len()
+        && state::has_none(cluster);
     bar.set_message("started");
     for &index in absent {
         launcher.start(index, restamp)?;
@@ -197,20 +295,24 @@ async fn start_and_wait<'a>(
     // Its own handshakes would otherwise compete with the first lease.
     let mut clients = Clients::default();
     cluster.survey(&mut clients).await;
+    if founds {
+        cluster
+            .survey_until(&mut clients, |it| launcher.check().map(|()| it.missing().is_empty()))
+            .await?;
+        cluster.survey_with(Request::Bootstrap, &mut clients).await;
+    }
     launcher.open_gate();
-    let logs = format!("in {}", cluster.folder.nodes().display());
-    agreement(cluster, clients, || launcher.check(), absent, &logs, bar).await
+    Ok(clients)
 }
 
 fn conclude(survey: &Survey) -> Result<()> {
     let Some(leader) = survey.agreed_leader() else {
         bail!("every node runs, but {}", holdout(survey));
     };
-    survey.outdated().into_iter().chain(survey.idle_leader()).for_each(warn);
-    let renumbered = survey.statuses().find(|(index, status)| status.id != survey.node(*index).id);
-    if let Some((_, Status { name, id, .. })) = renumbered {
-        warn(format!("{name} still runs with ID {id}; restart it to give it the topology's"));
-    }
+    [survey.outdated(), survey.idle_leader(), survey.difference()]
+        .into_iter()
+        .flatten()
+        .for_each(warn);
     if let Some(heir) = heir(survey) {
         warn(format!("{} has yet to take over; see `hmctl status`", heir.name));
     }

@@ -1,7 +1,7 @@
 //! `hmctl watch`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -39,7 +39,27 @@ struct Watcher<'a> {
     lines: Vec<Line>,
 }
 
-pub async fn run(cluster: &Cluster, args: &Args) -> Result<()> {
+pub async fn run(mut cluster: Cluster, args: &Args) -> Result<()> {
+    let (mut lines, mut leader) = (Vec::new(), None);
+    while follow(&cluster, args, lines, &mut leader).await.is_ok() {
+        let (next, old) = (feed::renew(&cluster).await, cluster);
+        let (version, changes) =
+            (next.topology.settings.version, old.topology.differences(&next.topology));
+        let text = format!("topology version {version}: {}", changes.join("; "));
+        let object = json!({ "event": "topology", "config_version": version, "changes": changes });
+        lines = (!changes.is_empty()).then_some((text, object)).into_iter().collect();
+        cluster = next;
+    }
+    Ok(())
+}
+
+/// Prints until the feed ends. It fails if whoever was reading has gone. `leader` is as last printed.
+async fn follow(
+    cluster: &Cluster,
+    args: &Args,
+    lines: Vec<Line>,
+    leader: &mut Option<Value>,
+) -> io::Result<()> {
     let (topology, survey) = (&cluster.topology, cluster.survey(&mut Clients::default()).await);
     let mut watcher = Watcher {
         topology,
@@ -47,22 +67,24 @@ pub async fn run(cluster: &Cluster, args: &Args) -> Result<()> {
         leader: survey.leader.map(|leader| (leader, survey.term)),
         down: topology.settings.mesh.edges().map(|edge| (edge, !survey.is_up(edge))).collect(),
         bridges: survey.bridges().into_iter().collect(),
-        lines: Vec::new(),
+        lines,
     };
-    survey.trouble().into_iter().for_each(crate::view::warn);
+    survey.trouble().filter(|_| leader.is_none()).into_iter().for_each(crate::view::warn);
     watcher.report_leader();
     let mut feed = feed::follow(cluster);
     loop {
         for (text, mut object) in watcher.lines.drain(..) {
+            if object["event"] == "leader"
+                && leader.replace(object.clone()).as_ref() == Some(&object)
+            {
+                continue;
+            }
             let time = humantime::format_rfc3339_millis(SystemTime::now());
             object["time"] = time.to_string().into();
             let line = if args.json { object.to_string() } else { format!("{time} {text}") };
-            // Whoever was reading has gone.
-            if writeln!(anstream::stdout(), "{line}").is_err() {
-                return Ok(());
-            }
+            writeln!(anstream::stdout(), "{line}")?;
         }
-        let (index, reply) = feed.next().await.expect("the feed never ends");
+        let Some((index, reply)) = feed.next().await else { return Ok(()) };
         watcher.update(index, reply.status.ok());
     }
 }

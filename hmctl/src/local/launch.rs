@@ -19,6 +19,7 @@ use crate::cluster::Cluster;
 use crate::duties::Duties;
 use crate::failure::{Usage, refuse};
 use crate::folder::{Folder, PRIVATE, write_file};
+use crate::places::{Place, Places};
 
 const LOG_FILE: &str = "log";
 /// These are about one process, so one set in the caller's shell must not reach every node.
@@ -57,8 +58,8 @@ impl Launch {
         write_file(&folder.launch(), &serde_json::to_string_pretty(self)?, PRIVATE)
     }
 
-    fn http(&self, index: usize) -> Option<SocketAddr> {
-        self.http_base_port.map(|base| (Ipv4Addr::LOCALHOST, base + index as u16).into())
+    fn http(&self, place: &Place) -> Option<SocketAddr> {
+        self.http_base_port.map(|base| (Ipv4Addr::LOCALHOST, base + place.offset as u16).into())
     }
 }
 
@@ -75,18 +76,13 @@ fn not_local(folder: &Folder) -> Usage {
 }
 
 /// Refuses to start nodes that could not listen.
-pub fn check_ports(topology: &Topology, launch: &Launch, indices: &[usize]) -> Result<()> {
-    let count = topology.nodes.len();
-    if let Some(base) = launch.http_base_port {
-        let ports = usize::from(base)..usize::from(base) + count;
-        let problem = match topology.nodes.iter().find(|n| ports.contains(&n.address.port.into())) {
-            Some(node) => Some(format!("include {}'s own, {}", node.name, node.address.port)),
-            None => (ports.end > 65_536).then(|| "run past 65535".into()),
-        };
-        if let Some(problem) = problem {
-            refuse!("{count} HTTP ports from {base} {problem}; choose another --http-base-port");
-        }
-    }
+pub fn check_ports(
+    topology: &Topology,
+    launch: &Launch,
+    places: &Places,
+    indices: &[usize],
+) -> Result<()> {
+    places.check_http(topology, launch.http_base_port)?;
     for &index in indices {
         let (name, address) = (&topology.nodes[index].name, &topology.nodes[index].address);
         let loopback = address.is_loopback().then_some(IpAddr::from(Ipv4Addr::LOCALHOST));
@@ -103,7 +99,7 @@ pub fn check_ports(topology: &Topology, launch: &Launch, indices: &[usize]) -> R
             ),
         }
         if let Some((http, Err(error))) =
-            launch.http(index).map(|http| (http, TcpListener::bind(http)))
+            launch.http(places.get(name)).map(|http| (http, TcpListener::bind(http)))
         {
             bail!(
                 "{name} cannot have HTTP port {}: {error}; choose another --http-base-port",
@@ -118,6 +114,7 @@ pub fn check_ports(topology: &Topology, launch: &Launch, indices: &[usize]) -> R
 pub struct Launcher<'a> {
     cluster: &'a Cluster,
     launch: &'a Launch,
+    places: &'a Places,
     program: PathBuf,
     /// The topology, packed, in memory.
     parsed: File,
@@ -129,7 +126,7 @@ pub struct Launcher<'a> {
 }
 
 impl<'a> Launcher<'a> {
-    pub fn new(cluster: &'a Cluster, launch: &'a Launch) -> Result<Self> {
+    pub fn new(cluster: &'a Cluster, launch: &'a Launch, places: &'a Places) -> Result<Self> {
         let program = find_hmnode()?;
         if let Some(gone) = launch.directory.as_ref().filter(|directory| !directory.is_dir()) {
             refuse!(
@@ -138,13 +135,14 @@ impl<'a> Launcher<'a> {
             );
         }
         let mut parsed = File::from(memfd_create("topology", MemfdFlags::CLOEXEC)?);
-        parsed.write_all(&cluster.topology.pack())?;
+        parsed.write_all(cluster.filed.bytes())?;
         // The nodes share `parsed`, so a lock on that would outlive this program.
         let gate = File::open(format!("/proc/self/fd/{}", parsed.as_raw_fd()))?;
         gate.lock()?;
         Ok(Self {
             cluster,
             launch,
+            places,
             program,
             parsed,
             gate: Some(gate),
@@ -181,7 +179,7 @@ impl<'a> Launcher<'a> {
         command.arg("--topology").arg(absolute(folder.topology())?).arg(format!("--node={name}"));
         command.arg("--state-dir").arg(&own).args(restamp.then_some("--restamp"));
         command.arg("--log-file").arg(own.join(LOG_FILE));
-        command.args(self.launch.http(index).map(|http| format!("--http={http}")));
+        command.args(self.launch.http(self.places.get(name)).map(|http| format!("--http={http}")));
         command
             .args(&self.launch.arguments)
             .current_dir(self.launch.directory.as_deref().unwrap_or(&own));
@@ -201,14 +199,18 @@ impl<'a> Launcher<'a> {
         self.gate = None;
     }
 
-    /// Fails, in the node's own words, if one that was started here has exited.
+    /// Fails, in the node's own words, if one that was started here has exited. One that has been removed may.
     pub fn check(&mut self) -> Result<()> {
+        let Cluster { topology, filed, .. } = self.cluster;
+        let stays = |index: usize| filed.find(topology.nodes[index].member()).is_some();
         let gone = self.found.extract_if(.., |(_, process)| process.life() == Life::Gone);
-        for (index, _) in gone.collect::<Vec<_>>() {
+        for (index, _) in gone.filter(|&(index, _)| stays(index)).collect::<Vec<_>>() {
             self.start(index, false)?;
         }
         for (index, child) in &mut self.children {
-            let Some(status) = child.try_wait()? else { continue };
+            let Some(status) = child.try_wait()?.filter(|it| stays(*index) || !it.success()) else {
+                continue;
+            };
             let name = &self.cluster.topology.nodes[*index].name;
             let log = self.cluster.folder.node(name).join(LOG_FILE);
             let said = last_error(&log).unwrap_or(format!("{status}; see {}", log.display()));

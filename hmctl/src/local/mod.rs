@@ -3,6 +3,7 @@
 mod launch;
 pub mod process;
 pub mod state;
+pub mod stored;
 
 pub use launch::{Launch, Launcher, check_ports};
 pub use process::{Process, Signal};

@@ -1,8 +1,9 @@
 //! Finding, and signalling, a process that `up` started.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use hm_cli::tree;
@@ -60,8 +61,14 @@ impl Process {
 
     /// Every process of the folder, whatever the topology now says.
     pub fn all(folder: &Folder) -> Vec<Self> {
-        let entries = fs::read_dir(folder.nodes()).into_iter().flatten().flatten();
-        entries.filter_map(|entry| Self::find(&entry.path())).collect()
+        Self::others(folder, &BTreeSet::new())
+    }
+
+    /// The same, but for those of these nodes' folders.
+    pub fn others(folder: &Folder, kept: &BTreeSet<PathBuf>) -> Vec<Self> {
+        let folders =
+            fs::read_dir(folder.nodes()).into_iter().flatten().flatten().map(|it| it.path());
+        folders.filter(|own| !kept.contains(own)).filter_map(|own| Self::find(&own)).collect()
     }
 
     pub fn pid(self) -> i32 {
@@ -85,6 +92,11 @@ impl Process {
 
     pub fn thaw(self) -> io::Result<()> {
         self.send(os::Signal::CONT)
+    }
+
+    /// Has it read its files again, once it runs.
+    pub fn hang_up(self) -> io::Result<()> {
+        self.send(os::Signal::HUP)
     }
 
     /// Waits until `signal` has had its effect, and says whether it did in time.

@@ -5,12 +5,13 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hm_client::state::{STATE_FILE, stored_term};
+use hm_client::state::{self, STATE_FILE};
 
 use crate::cluster::Cluster;
 use crate::failure::refuse;
 
-/// State folders are named after their nodes, so a change of names must not pass for a fresh start.
+/// State folders are named after their nodes. If they hold no configuration that could be changed,
+/// other names must not pass for a fresh start.
 pub fn check_none_stranded(cluster: &Cluster) -> Result<()> {
     let (own, strays) = folders(cluster);
     if let (Some(stray), true) =
@@ -28,7 +29,10 @@ pub fn check_none_stranded(cluster: &Cluster) -> Result<()> {
 /// Any nodes may make up a majority of a new mesh, so each is given the highest term of the old.
 pub fn carry_over(cluster: &Cluster) -> Result<()> {
     let (own, strays) = folders(cluster);
-    let terms = own.iter().chain(&strays).map(|folder| Ok((stored_term(folder)?, folder)));
+    let terms = own
+        .iter()
+        .chain(&strays)
+        .map(|folder| Ok((state::read(folder)?.map(|it| it.term()), folder)));
     let terms = terms.collect::<Result<Vec<_>>>()?;
     let (highest, source) = terms.iter().max().expect("a topology has nodes");
     for (_, behind) in terms.iter().filter(|(term, folder)| term < highest && own.contains(*folder))
@@ -42,6 +46,11 @@ pub fn carry_over(cluster: &Cluster) -> Result<()> {
         fs::rename(&stray, archive.join(stray.file_name().unwrap_or_default()))?;
     }
     Ok(())
+}
+
+pub fn has_none(cluster: &Cluster) -> bool {
+    let (own, strays) = folders(cluster);
+    strays.is_empty() && own.iter().all(|own| !own.join(STATE_FILE).exists())
 }
 
 /// The folders of the topology's nodes, and any others that hold state.

@@ -31,6 +31,9 @@ pub fn cluster<'a>(survey: &'a Survey, only: Option<usize>) -> ClusterJson<'a> {
         problem: survey.trouble(),
         algorithm: settings.algorithm.name(),
         lease_ms: millis(settings.lease),
+        config_version: survey.configuration().map_or(settings.version, |it| it.version),
+        next_config_version: survey.configuration().and_then(|it| it.next_version),
+        file_differences: survey.file.map_or(&[], |file| &file.lines),
         election: survey.cost().map(|cost| ElectionJson {
             round: cost.round,
             messages: cost.phases.iter().sum(),

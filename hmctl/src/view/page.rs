@@ -65,6 +65,7 @@ pub struct Replay {
     pub absent: Vec<Position>,
     pub cut: Vec<Edge>,
     pub nominee: Option<Position>,
+    pub ahead: bool,
 }
 
 impl Replay {
@@ -82,6 +83,7 @@ impl Replay {
             "detectors": indices(&self.detectors),
             "absent": indices(&self.absent),
             "cut": self.cut.iter().map(|&edge| ends(topology, edge)).collect::<Value>(),
+            "ahead": self.ahead,
             "nominee": self.nominee.and_then(|nominee| topology.index_of(nominee)),
         })
     }

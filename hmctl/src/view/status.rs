@@ -78,7 +78,7 @@ fn overview(survey: &Survey) -> String {
 pub fn node(survey: &Survey, index: usize) -> String {
     let (node, reply) = (survey.node(index), &survey.replies[index]);
     let mut rows = vec![
-        ("node", format!("{}, ID {}, at {}", node.name, survey.id(index), node.position)),
+        ("node", format!("{}, ID {}, at {}", node.name, survey.node(index).id, node.position)),
         (
             "rings",
             format!("{:?}", table::rings(&survey.topology.settings.mesh, node.position))
@@ -93,6 +93,7 @@ pub fn node(survey: &Survey, index: usize) -> String {
         let uptime = format_duration(Duration::from_secs(status.uptime.as_secs()));
         rows.push(("leader", format!("{leader}, term {}", status.term)));
         rows.push(("version", format!("{}, up {uptime}", status.version)));
+        rows.push(("topology", format!("version {}", status.configuration.version)));
         // An ineligible node's notes give its job's last exit.
         let idle = status.job.as_ref().filter(|job| !job.running && status.bar.is_none());
         rows.extend(idle.map(|job| ("job", describe_job(job))));
@@ -118,20 +119,18 @@ fn describe_job(job: &JobStatus) -> String {
 
 fn headline(survey: &Survey) -> String {
     let (term, count) = (survey.term, survey.replies.len());
+    let warnings = survey.idle_leader().into_iter().chain(survey.difference());
+    let warnings: String = warnings.map(|why| format!("{WARN}Warning{WARN:#}: {why}.\n")).collect();
     match (survey.agreed_leader(), survey.trouble()) {
         (Some(leader), _) => format!(
-            "{GOOD}Leader {}{GOOD:#}, term {term}. {} of {count} nodes agree; a majority is {}.\n{}",
+            "{GOOD}Leader {}{GOOD:#}, term {term}. {} of {count} nodes agree; a majority is {}.\n{warnings}",
             survey.node(leader).name,
             survey.agreeing,
             survey.quorum(),
-            survey
-                .idle_leader()
-                .map(|why| format!("{WARN}Warning{WARN:#}: {why}.\n"))
-                .unwrap_or_default()
         ),
         (None, why) => {
             let what = if survey.leader.is_some() { "No agreed leader" } else { "No leader" };
-            format!("{BAD}{what}{BAD:#}: {}.\n", why.unwrap_or_default())
+            format!("{BAD}{what}{BAD:#}: {}.\n{warnings}", why.unwrap_or_default())
         }
     }
 }

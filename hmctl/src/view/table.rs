@@ -32,7 +32,7 @@ pub fn nodes(survey: &Survey, indices: impl Iterator<Item = usize>) -> String {
             .collect();
         vec![
             node.name.clone(),
-            survey.id(index).to_string(),
+            survey.node(index).id.to_string(),
             node.position.to_string(),
             rings.join(","),
             state(status).into(),
@@ -70,7 +70,9 @@ pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
         Ok(status) => status,
         Err(why) => return vec![why.clone()],
     };
-    let (job, filed_id) = (status.job.as_ref(), survey.node(index).id);
+    let (job, control) = (status.job.as_ref(), &survey.node(index).control_address);
+    // A local process or a container has this folder's file, whatever it has read.
+    let has_own_file = reply.pid.is_none() && !control.as_ref().is_some_and(|it| it.is_loopback());
     let own = [
         job.filter(|job| job.running).map(|_| "job running".into()),
         survey.lacks_job(index).map(|others| format!("has no job, unlike {others} other nodes")),
@@ -81,7 +83,7 @@ pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
         status.preempts_in.map(|wait| format!("takes over in {:.1} s", wait.as_secs_f64())),
         job.filter(|_| status.bar.is_some())
             .and_then(|job| Some(format!("job: {}", job.last_exit.as_ref()?))),
-        (status.id != filed_id).then(|| format!("a restart will give it ID {filed_id}")),
+        status.file_problem.clone().filter(|_| has_own_file),
         reply.difference.as_ref().map(|difference| format!("its topology differs: {difference}")),
     ];
     let refusals = status.links.iter().filter_map(|link| {

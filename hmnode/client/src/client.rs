@@ -1,10 +1,12 @@
 //! `hmctl`'s end of the control port.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use hm_proto::config::Parameters;
-use hm_proto::topology::NodeEntry;
+use hm_proto::config::{Parameters, Stamp};
+use hm_proto::node::Rejection;
+use hm_proto::topology::{Configuration, NodeEntry, Roster};
 use hm_proto::wire::{Body, Hello, Intent};
 
 use crate::connection::{Connection, NetError, within};
@@ -13,7 +15,7 @@ use crate::key::Key;
 
 pub struct Client {
     connection: Connection,
-    /// How the node's topology differs from ours, if it does.
+    /// How the node's file differs from ours, if it does and no leader has chosen between them.
     pub difference: Option<String>,
 }
 
@@ -28,20 +30,46 @@ impl Client {
     ) -> Result<Self, NetError> {
         let mut connection = Connection::dial(found, key, limit, || ()).await?;
         let greeted = within(limit, async {
-            let ours = Hello {
-                name: "hmctl".into(),
-                body: Body { parameters: parameters.clone(), node: None, intent: Intent::Stay },
-            };
-            connection.send_bytes(&ours.encode()).await?;
+            let cluster_id = parameters.cluster_id.clone();
+            let body = Body { cluster_id, node: None, intent: Intent::Stay };
+            connection.send_bytes(&Hello { name: "hmctl".into(), body }.encode()).await?;
             Ok((Hello::decode(&connection.receive_bytes().await?)?, connection))
         });
         let (Hello { name, body }, connection) = greeted.await?;
-        let difference = parameters.difference(&body.parameters);
-        let is_it = body.node.is_some_and(|(member, _)| member == node.member());
-        if is_it && body.parameters.cluster_id == parameters.cluster_id {
-            return Ok(Self { connection, difference });
-        }
-        Err(NetError::Refused(difference.unwrap_or(format!("{name} answers at its address"))))
+        body.check_cluster(&parameters.cluster_id).map_err(NetError::Refused)?;
+        let Some(greeting) = body.node.filter(|it| it.life.member == node.member()) else {
+            return Err(NetError::Refused(format!("{name} answers at its address")));
+        };
+        let difference = parameters.difference(&greeting.parameters);
+        Ok(Self { connection, difference: difference.filter(|_| greeting.stamp.is_seed()) })
+    }
+
+    /// For a connection on which both ends have said hello.
+    pub fn over(connection: Connection) -> Self {
+        Self { connection, difference: None }
+    }
+
+    pub async fn configuration(
+        &mut self,
+        limit: Duration,
+    ) -> Result<(Stamp, Arc<Configuration>), NetError> {
+        self.request(Request::Configuration).await?;
+        let (stamp, bytes): (Stamp, Vec<u8>) = within(limit, self.connection.receive()).await?;
+        Ok((stamp, Configuration::unpack(&bytes, stamp.edition)?))
+    }
+
+    pub async fn propose(
+        &mut self,
+        roster: &Roster,
+        may_forward: bool,
+        limit: Duration,
+    ) -> Result<Result<(), Rejection>, NetError> {
+        within(limit, async {
+            self.request(Request::Propose { may_forward }).await?;
+            self.connection.send_bytes(roster.bytes()).await?;
+            self.connection.receive().await
+        })
+        .await
     }
 
     pub async fn ask(&mut self, request: Request, limit: Duration) -> Result<Status, NetError> {

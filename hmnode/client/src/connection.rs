@@ -7,6 +7,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures_util::{Sink, Stream};
+use hm_proto::types::Invalid;
 use hm_proto::wire::BadHello;
 use hm_proto::wire::codec::{self, MAX_MESSAGE, Malformed};
 use serde::Serialize;
@@ -16,7 +17,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-use crate::key::Key;
+use crate::key::{Fingerprint, Key, Keys};
 
 const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
 const PROLOGUE: &[u8] = b"hmnode";
@@ -24,10 +25,10 @@ const PROLOGUE: &[u8] = b"hmnode";
 /// make a node hold no more than this.
 const HANDSHAKE_BYTES: usize = 48;
 const TAG_BYTES: usize = 16;
+/// The most that Noise seals at once. A piece of this length says that another follows.
+const PIECE_BYTES: usize = 65_535 - TAG_BYTES;
 /// Enough for several waves. The buffers grow for the rare larger message.
 const BUFFER_BYTES: usize = 1024;
-/// A peer that lets this much pile up unread has stopped reading.
-const MAX_BACKLOG_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NetError {
@@ -41,6 +42,8 @@ pub enum NetError {
     Timeout,
     #[error("the handshake failed: it has another key, or is not an hmnode")]
     Handshake,
+    #[error("its key has been taken out of the file")]
+    Revoked,
     #[error("a message failed to decrypt")]
     Corrupt,
     #[error(transparent)]
@@ -57,6 +60,12 @@ impl NetError {
     }
 }
 
+impl From<Invalid> for NetError {
+    fn from(error: Invalid) -> Self {
+        Self::Refused(error.to_string())
+    }
+}
+
 impl From<BadHello> for NetError {
     fn from(error: BadHello) -> Self {
         Self::Refused(error.to_string())
@@ -68,6 +77,10 @@ impl From<BadHello> for NetError {
 pub struct Connection {
     frames: Framed<TcpStream, LengthDelimitedCodec>,
     noise: TransportState,
+    /// The pieces of the next message that have come so far.
+    pieces: Vec<u8>,
+    /// Of the key that it was made with.
+    pub key: Fingerprint,
 }
 
 impl Connection {
@@ -99,41 +112,48 @@ impl Connection {
         let mut noise = builder(key).build_initiator().expect("the pattern is complete");
         write_handshake(&mut stream, &mut noise).await?;
         check_handshake(&read_first(&mut stream).await?, &mut noise)?;
-        Self::new(stream, noise)
+        Self::new(stream, noise, key)
     }
 
     /// Answers a connection that another has dialled, and has begun with `first`.
     pub(crate) async fn accept(
         mut stream: TcpStream,
         first: &[u8],
-        key: &Key,
+        keys: &Keys,
     ) -> Result<Self, NetError> {
-        let mut noise = builder(key).build_responder().expect("the pattern is complete");
-        if let Err(error) = check_handshake(first, &mut noise) {
-            // Zeros fail the other end's handshake too, which tells a wrong key from a dying node.
-            _ = stream.try_write(&[0; HANDSHAKE_BYTES]);
-            return Err(error);
+        for key in keys.all() {
+            let mut noise = builder(key).build_responder().expect("the pattern is complete");
+            if check_handshake(first, &mut noise).is_ok() {
+                write_handshake(&mut stream, &mut noise).await?;
+                return Self::new(stream, noise, key);
+            }
         }
-        write_handshake(&mut stream, &mut noise).await?;
-        Self::new(stream, noise)
+        // Zeros fail the other end's handshake too, which tells a wrong key from a dying node.
+        _ = stream.try_write(&[0; HANDSHAKE_BYTES]);
+        Err(NetError::Handshake)
     }
 
-    fn new(stream: TcpStream, noise: HandshakeState) -> Result<Self, NetError> {
+    fn new(stream: TcpStream, noise: HandshakeState, key: &Key) -> Result<Self, NetError> {
         stream.set_nodelay(true)?;
         let codec = LengthDelimitedCodec::builder().length_field_type::<u16>().new_codec();
         let noise = noise.into_transport_mode().expect("the handshake is over");
-        Ok(Self { frames: Framed::with_capacity(stream, codec, BUFFER_BYTES), noise })
+        let frames = Framed::with_capacity(stream, codec, BUFFER_BYTES);
+        Ok(Self { frames, noise, pieces: Vec::new(), key: key.fingerprint() })
     }
 
     /// Adds a message to what the next flush sends.
     pub fn queue(&mut self, plain: &[u8]) -> Result<(), NetError> {
-        assert!(plain.len() <= MAX_MESSAGE, "every message is bounded to fit a frame");
-        if self.frames.write_buffer().len() > MAX_BACKLOG_BYTES {
+        // A peer that lets this much pile up has stopped reading.
+        if self.frames.write_buffer().len() > MAX_MESSAGE {
             return Err(NetError::Timeout);
         }
-        let mut sealed = vec![0; plain.len() + TAG_BYTES];
-        self.noise.write_message(plain, &mut sealed).map_err(|_| NetError::Corrupt)?;
-        Ok(Pin::new(&mut self.frames).start_send(bytes::Bytes::from(sealed))?)
+        let end = plain.len().is_multiple_of(PIECE_BYTES).then_some(&[][..]);
+        for piece in plain.chunks(PIECE_BYTES).chain(end) {
+            let mut sealed = vec![0; piece.len() + TAG_BYTES];
+            self.noise.write_message(piece, &mut sealed).map_err(|_| NetError::Corrupt)?;
+            Pin::new(&mut self.frames).start_send(bytes::Bytes::from(sealed))?;
+        }
+        Ok(())
     }
 
     pub fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), NetError>> {
@@ -141,10 +161,18 @@ impl Connection {
     }
 
     pub fn poll_receive(&mut self, cx: &mut Context) -> Poll<Result<Vec<u8>, NetError>> {
-        let sealed = ready!(Pin::new(&mut self.frames).poll_next(cx)).ok_or(NetError::Closed)??;
-        let mut plain = vec![0; sealed.len().saturating_sub(TAG_BYTES)];
-        self.noise.read_message(&sealed, &mut plain).map_err(|_| NetError::Corrupt)?;
-        Poll::Ready(Ok(plain))
+        while self.pieces.len() <= MAX_MESSAGE {
+            let sealed =
+                ready!(Pin::new(&mut self.frames).poll_next(cx)).ok_or(NetError::Closed)??;
+            let (start, length) = (self.pieces.len(), sealed.len().saturating_sub(TAG_BYTES));
+            self.pieces.resize(start + length, 0);
+            let plain = &mut self.pieces[start..];
+            self.noise.read_message(&sealed, plain).map_err(|_| NetError::Corrupt)?;
+            if length < PIECE_BYTES {
+                return Poll::Ready(Ok(std::mem::take(&mut self.pieces)));
+            }
+        }
+        Poll::Ready(Err(NetError::Refused("it has sent a message that is too long".into())))
     }
 
     pub async fn send_bytes(&mut self, plain: &[u8]) -> Result<(), NetError> {
@@ -203,4 +231,35 @@ pub(crate) async fn read_first(stream: &mut TcpStream) -> Result<[u8; HANDSHAKE_
 
 fn check_handshake(message: &[u8], noise: &mut HandshakeState) -> Result<(), NetError> {
     noise.read_message(message, &mut []).map(drop).map_err(|_| NetError::Handshake)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn messages_of_any_length_arrive_whole_under_any_accepted_key() {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (found, key) = ([listener.local_addr().unwrap()], Key::generate().unwrap());
+        let keys = Keys { next: Some(key.clone()), ..Keys::generate().unwrap() };
+        let messages = [0, 1, PIECE_BYTES - 1, PIECE_BYTES, PIECE_BYTES + 1, 3 * PIECE_BYTES, 5]
+            .map(|length| (0..length).map(|at| at as u8).collect::<Vec<u8>>());
+        let send = async {
+            let limit = std::time::Duration::from_secs(60);
+            let mut connection = Connection::dial(&found, &key, limit, || ()).await.unwrap();
+            for message in &messages {
+                connection.send_bytes(message).await.unwrap();
+            }
+        };
+        let receive = async {
+            let mut stream = listener.accept().await.unwrap().0;
+            let first = read_first(&mut stream).await.unwrap();
+            let mut connection = Connection::accept(stream, &first, &keys).await.unwrap();
+            assert_eq!(connection.key, key.fingerprint());
+            for message in &messages {
+                assert_eq!(connection.receive_bytes().await.unwrap(), *message);
+            }
+        };
+        tokio::join!(send, receive);
+    }
 }

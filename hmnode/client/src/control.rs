@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hm_proto::config::{Algorithm, Stamp};
 use hm_proto::election::RoundSummary;
 use hm_proto::mesh::{Link, Position};
 use hm_proto::node::State;
@@ -10,8 +11,9 @@ use hm_proto::types::Term;
 use serde::{Deserialize, Serialize};
 
 use crate::connection::NetError;
+use crate::key::Fingerprint;
 
-/// Every request is answered with a [`Status`].
+/// A request is answered with a [`Status`], unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     Status,
@@ -32,6 +34,14 @@ pub enum Request {
     Bootstrap,
     /// Have the leader hand over to this node, which then keeps its place.
     TakeOver,
+    /// Read the key file again.
+    RereadKeys,
+    /// Answered with the node's stamp, and its packed configuration.
+    Configuration,
+    /// A roster's bytes follow. It is answered with whether the leader has begun the change.
+    Propose {
+        may_forward: bool,
+    },
 }
 
 /// A watcher that hears nothing for a few of these knows that the node is frozen or cut off.
@@ -68,6 +78,22 @@ pub struct Status {
     pub job: Option<JobStatus>,
     pub election: Option<RoundSummary>,
     pub uptime: Duration,
+    pub configuration: ConfigurationStatus,
+    /// Those that it accepts, the one that it dials with first.
+    pub keys: Vec<Fingerprint>,
+    /// Why it could not read a file again, or how the topology that it has read is not the cluster's.
+    pub file_problem: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConfigurationStatus {
+    pub stamp: Stamp,
+    /// That of the last topology whose change is complete, and that of one under way.
+    pub version: u64,
+    pub next_version: Option<u64>,
+    /// Of the topology that elections run on.
+    pub digest: u64,
+    pub algorithm: Algorithm,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

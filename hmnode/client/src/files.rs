@@ -28,7 +28,7 @@ pub fn read_hosts(path: &Path, default_port: u16) -> Result<Vec<Address>, BadFil
 }
 
 /// The file's text, with every line ending in LF.
-pub(crate) fn read_text(path: &Path, limit: u64, if_missing: &str) -> Result<String, BadFile> {
+pub fn read_text(path: &Path, limit: u64, if_missing: &str) -> Result<String, BadFile> {
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)) {
         Ok(length) if length as u64 > limit => {

@@ -16,5 +16,5 @@ pub mod state;
 pub use bad_file::BadFile;
 pub use client::Client;
 pub use connection::{Connection, NetError, within};
-pub use key::Key;
+pub use key::{Fingerprint, Key, Keys};
 pub use lookup::look_up;

@@ -11,7 +11,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
 use crate::connection::{Connection, NetError, read_first};
-use crate::key::Key;
+use crate::key::{Key, Keys};
 
 const MAGIC: &[u8; 15] = b"hmnode's notice";
 
@@ -27,18 +27,17 @@ pub enum Call {
     Notice(Notice),
 }
 
-pub async fn accept(mut stream: TcpStream, key: &Key) -> Result<Call, NetError> {
+pub async fn accept(mut stream: TcpStream, keys: &Keys) -> Result<Call, NetError> {
     let first = read_first(&mut stream).await?;
     let Some([length, tag @ ..]) = first.strip_prefix(MAGIC) else {
-        return Ok(Call::Connection(Box::new(Connection::accept(stream, &first, key).await?)));
+        return Ok(Call::Connection(Box::new(Connection::accept(stream, &first, keys).await?)));
     };
     let mut body = vec![0; (*length).into()];
     stream.read_exact(&mut body).await?;
-    mac(&body, key).verify_slice(tag).map_err(|_| NetError::Handshake)?;
+    keys.all().find(|key| mac(&body, key).verify_slice(tag).is_ok()).ok_or(NetError::Handshake)?;
     Ok(Call::Notice(codec::decode(&body)?))
 }
 
 fn mac(body: &[u8], key: &Key) -> Blake2sMac256 {
-    let mac = Blake2sMac256::new_with_salt_and_personal(Some(&key.0), &[], b"notice");
-    mac.expect("the key fits").chain_update(WIRE_VERSION.to_be_bytes()).chain_update(body)
+    key.mac(b"notice").chain_update(WIRE_VERSION.to_be_bytes()).chain_update(body)
 }

@@ -1,113 +1,199 @@
-//! The format of a node's state file.
+//! The format of a node's state: a record, and the configuration that its stamp names.
 //!
-//! The record is a line of JSON padded with spaces, then its CRC-32 on a line: 512 bytes in all. It
-//! is overwritten in place. A disk writes one sector whole or not at all, a sync needs no journal
-//! commit, and a full disk is no obstacle. Anything else that happens to it fails the checksum.
+//! A copy of the record is a line of JSON padded with spaces, then its CRC-32 on a line. The file
+//! has two slots, which are overwritten in place by turns: a sync needs no journal commit, a full
+//! disk is no obstacle, and a torn write leaves the other slot whole. Each slot holds two copies,
+//! so that a damaged byte does not pass for a torn write and bring back an older promise.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use hm_proto::config::{Edition, MemberId, Stamp};
 use hm_proto::lease::{HardState, Promisee};
 use hm_proto::mesh::Position;
 use hm_proto::node::DiskState;
 use hm_proto::policy::PolicyState;
-use hm_proto::types::Term;
+use hm_proto::topology::Configuration;
+use hm_proto::types::{BootId, Term};
 use hm_proto::wire::Claimant;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::bad_file::BadFile;
 
 /// The record's name in a state folder.
 pub const STATE_FILE: &str = "state";
+/// The start of a configuration's name there.
+pub const CONFIGURATION_PREFIX: &str = "configuration-";
+/// A page, so that writing one slot never touches the other.
+pub const SLOT_BYTES: usize = 4096;
+const COPY_BYTES: usize = SLOT_BYTES / 2;
 const FORMAT: u64 = 2;
-const RECORD_BYTES: usize = 512;
 /// Eight hexadecimal digits and a newline.
 const CHECKSUM_BYTES: usize = 9;
+const DELETE: &str = "delete it; the node then rejoins empty, and learns the term from a leader";
 
-/// Whose state it is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
-    pub cluster_id: String,
-    /// The checksum of the mesh, which fixes what a majority is.
-    pub positions: u32,
-    pub node: Position,
-    /// The checksum of the node's name. It matters only to a restamp, when positions tell nothing.
-    pub name: u32,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Record {
+pub struct Record {
     format: u64,
-    stamp: Stamp,
-    term: Term,
+    /// Counts the writes. Its lowest bit is the slot.
+    pub serial: u64,
+    pub cluster_id: String,
+    pub node: String,
+    pub term: Term,
     owner: Option<Claimant>,
     /// With the length of its lease in nanoseconds.
     promisee: Option<(Claimant, u64)>,
+    pub stamp: Stamp,
+    empty: bool,
     drained: bool,
-    #[serde(rename = "short_spells")]
     failures: u8,
-    /// Since format 2.
-    empty: Option<bool>,
 }
 
-pub fn encode(stamp: &Stamp, state: &DiskState) -> Vec<u8> {
-    let (HardState { term, owner, promisee, remembers }, PolicyState { drained, failures }) =
-        (state.hard, state.policy);
-    let promisee = promisee.map(|promisee| (promisee.claimant, promisee.lease.as_nanos() as u64));
-    let stamp = stamp.clone();
-    let empty = Some(!remembers);
-    let record = Record { format: FORMAT, stamp, term, owner, promisee, drained, failures, empty };
-    let mut bytes = serde_json::to_vec(&record).expect("a record is plain data");
-    let room = RECORD_BYTES - CHECKSUM_BYTES - 1;
-    assert!(bytes.len() <= room, "a record fits one sector");
-    bytes.resize(room, b' ');
-    bytes.push(b'\n');
-    bytes.extend(checksum(&bytes).bytes());
-    bytes
+impl Record {
+    pub fn new(serial: u64, node: &str, state: &DiskState) -> Self {
+        let HardState { term, owner, promisee, remembers, stamp } = state.hard;
+        Self {
+            format: FORMAT,
+            serial,
+            cluster_id: state.configuration.parameters.cluster_id.clone(),
+            node: node.into(),
+            term,
+            owner,
+            promisee: promisee.map(|it| (it.claimant, it.lease.as_nanos() as u64)),
+            stamp,
+            empty: !remembers,
+            drained: state.policy.drained,
+            failures: state.policy.failures,
+        }
+    }
+
+    pub fn parts(&self) -> (HardState, PolicyState) {
+        let Self { term, owner, stamp, drained, failures, .. } = *self;
+        let promisee = self.promisee.map(|(claimant, lease)| promisee(claimant, lease));
+        let hard = HardState { term, owner, promisee, remembers: !self.empty, stamp };
+        (hard, PolicyState { drained, failures })
+    }
+
+    pub fn to_slot(&self) -> Vec<u8> {
+        let mut bytes = serde_json::to_vec(self).expect("a record is plain data");
+        let room = COPY_BYTES - CHECKSUM_BYTES - 1;
+        assert!(bytes.len() <= room, "a record fits");
+        bytes.resize(room, b' ');
+        bytes.push(b'\n');
+        bytes.extend(checksum(&bytes).bytes());
+        bytes.repeat(2)
+    }
 }
 
-/// The term in a state folder, or `None` if nothing is stored there yet.
-pub fn stored_term(folder: &Path) -> Result<Option<Term>, BadFile> {
-    Ok(read(&folder.join(STATE_FILE))?.map(|(_, state)| state.hard.term))
+/// Format 1 is one copy, of 512 bytes. It knows nodes by their positions, and has no configuration.
+#[derive(Deserialize)]
+pub struct FirstRecord {
+    #[serde(rename = "stamp")]
+    pub whose: Whose,
+    term: Term,
+    owner: Option<Life>,
+    promisee: Option<(Life, u64)>,
+    drained: bool,
+    short_spells: u8,
+}
+
+#[derive(Deserialize)]
+pub struct Whose {
+    pub cluster_id: String,
+    /// The checksums of the mesh, and of the node's name.
+    pub positions: u32,
+    pub name: u32,
+    pub node: Position,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+struct Life {
+    position: Position,
+    boot: BootId,
+}
+
+impl FirstRecord {
+    /// `seed` is from the topology file, which was all the configuration that there was.
+    pub fn parts(&self, seed: &Configuration) -> (HardState, PolicyState) {
+        let claimant = |Life { position, boot }| Claimant {
+            member: seed.new.member_at(position).unwrap_or(MemberId::named("")),
+            boot,
+        };
+        // A node that had stored a term counted in full. Its seed outranks an empty node's.
+        let remembers = self.term > Term::default();
+        let hard = HardState {
+            term: self.term,
+            owner: self.owner.map(claimant),
+            promisee: self.promisee.map(|(life, lease)| promisee(claimant(life), lease)),
+            remembers,
+            stamp: Stamp { term: Term(remembers.into()), step: 0, edition: seed.edition },
+        };
+        (hard, PolicyState { drained: self.drained, failures: self.short_spells })
+    }
+}
+
+pub enum Stored {
+    First(FirstRecord),
+    Second(Record),
+}
+
+impl Stored {
+    pub fn term(&self) -> Term {
+        match self {
+            Self::First(record) => record.term,
+            Self::Second(record) => record.term,
+        }
+    }
+}
+
+/// `None` if nothing is stored in the folder yet.
+pub fn read(folder: &Path) -> Result<Option<Stored>, BadFile> {
+    let (path, mut bytes) = (folder.join(STATE_FILE), Vec::new());
+    match File::open(&path).and_then(|it| it.take(4 * SLOT_BYTES as u64).read_to_end(&mut bytes)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(BadFile::new(&path, error, "let this user read it")),
+        Ok(_) => {}
+    }
+    let length = if bytes.len() == 2 * SLOT_BYTES { COPY_BYTES } else { bytes.len().max(1) };
+    let whole = bytes.chunks(length).filter_map(|copy| {
+        let (json, sum) = copy.split_at(copy.len().saturating_sub(CHECKSUM_BYTES));
+        (sum == checksum(json).as_bytes()).then(|| serde_json::from_slice::<Value>(json).ok())?
+    });
+    let newest = whole.max_by_key(|record| record["serial"].as_u64()).unwrap_or_default();
+    let stored = match newest["format"].as_u64() {
+        Some(later) if later > FORMAT => {
+            let problem = format!("it has format {later}, and this release reads up to {FORMAT}");
+            return Err(BadFile::new(&path, problem, "use a later release"));
+        }
+        Some(1) => serde_json::from_value(newest).map(Stored::First),
+        _ => serde_json::from_value(newest).map(Stored::Second),
+    };
+    stored.map(Some).map_err(|_| BadFile::new(&path, "the state file is damaged", DELETE))
+}
+
+pub fn configuration_path(folder: &Path, edition: Edition) -> PathBuf {
+    folder.join(format!("{CONFIGURATION_PREFIX}{:016x}", edition.digest))
+}
+
+/// The file is checked against the edition's digest.
+pub fn read_configuration(folder: &Path, edition: Edition) -> Result<Arc<Configuration>, BadFile> {
+    let path = configuration_path(folder, edition);
+    let found = fs::read(&path).ok().and_then(|bytes| Configuration::unpack(&bytes, edition).ok());
+    found.ok_or_else(|| {
+        let problem = format!("it needs {}, which is missing or damaged", path.display());
+        let remedy = format!("copy that from another node, or else {DELETE}");
+        BadFile::new(&folder.join(STATE_FILE), problem, remedy)
+    })
+}
+
+fn promisee(claimant: Claimant, nanoseconds: u64) -> Promisee {
+    Promisee { claimant, lease: Duration::from_nanos(nanoseconds) }
 }
 
 fn checksum(bytes: &[u8]) -> String {
     format!("{:08x}\n", crc32fast::hash(bytes))
-}
-
-/// `None` if there is no such file.
-pub fn read(path: &Path) -> Result<Option<(Stamp, DiskState)>, BadFile> {
-    let mut bytes = Vec::new();
-    match File::open(path)
-        .and_then(|file| file.take(4 * RECORD_BYTES as u64).read_to_end(&mut bytes))
-    {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        Err(error) => return Err(BadFile::new(path, error, "let this user read it")),
-        Ok(_) => {}
-    }
-    let damaged = || {
-        let remedy = "delete it; the node then rejoins empty, and learns the term from a leader";
-        BadFile::new(path, "the state file is damaged", remedy)
-    };
-    let (json, sum) = bytes.split_at(bytes.len().saturating_sub(CHECKSUM_BYTES));
-    if sum != checksum(json).as_bytes() {
-        return Err(damaged());
-    }
-    let record: serde_json::Value = serde_json::from_slice(json).map_err(|_| damaged())?;
-    if !record["format"].as_u64().is_some_and(|format| (1..=FORMAT).contains(&format)) {
-        let problem =
-            format!("it has format {}, and this release reads up to {FORMAT}", record["format"]);
-        return Err(BadFile::new(path, problem, "use a later release"));
-    }
-    let Record { stamp, term, owner, promisee, drained, failures, empty, .. } =
-        serde_json::from_value(record).map_err(|_| damaged())?;
-    let promisee =
-        promisee.map(|(claimant, lease)| Promisee { claimant, lease: Duration::from_nanos(lease) });
-    // In format 1, a node that has stored a term counted in full.
-    let remembers = empty.map_or(term > Term::default(), |empty| !empty);
-    let (hard, policy) =
-        (HardState { term, owner, promisee, remembers }, PolicyState { drained, failures });
-    Ok(Some((stamp, DiskState { hard, policy })))
 }

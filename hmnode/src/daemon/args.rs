@@ -22,7 +22,8 @@ use hm_client::files::read_topology;
 /// Run one node of a leader-election cluster, in the foreground
 ///
 /// The node links to its neighbours in the topology, and together the nodes keep exactly one
-/// leader. SIGTERM and SIGINT hand over in order before the node exits.
+/// leader. SIGTERM and SIGINT hand over in order before the node exits, and SIGHUP rereads the
+/// topology and the key.
 #[derive(Debug, Parser)]
 #[command(name = "hmnode", version, subcommand_negates_reqs = true, disable_help_subcommand = true)]
 pub struct Args {
@@ -76,7 +77,7 @@ pub struct Args {
     #[arg(long, env = "HM_STOP_GRACE", value_name = "D", default_value = "10s", value_parser = parse_duration)]
     pub stop_grace: Duration,
 
-    /// Take over state from before the cluster's positions changed. Stop every node first
+    /// Force the topology file on a cluster that cannot change itself. Stop every node first
     #[arg(long, env = "HM_RESTAMP", value_parser = BoolishValueParser::new())]
     pub restamp: bool,
 

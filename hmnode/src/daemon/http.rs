@@ -25,9 +25,9 @@ use crate::node::Node;
 const MAX_STREAMS: usize = 64;
 
 pub(super) fn router(node: &Node, metrics: Arc<Metrics>) -> Router {
-    let (streams, algorithm) = (Arc::new(Semaphore::new(MAX_STREAMS)), node.algorithm);
+    let streams = Arc::new(Semaphore::new(MAX_STREAMS));
     let metrics = async move |State(engine): State<Handle>| -> Result<Response, StatusCode> {
-        let text = metrics.render(&ask(&engine).await?, algorithm, dropped_lines());
+        let text = metrics.render(&ask(&engine).await?, dropped_lines());
         Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response())
     };
     // HAProxy's checks use OPTIONS unless they are told otherwise.
@@ -56,8 +56,7 @@ async fn leader(State(engine): State<Handle>) -> Result<Response, StatusCode> {
     // The clock is read last, so a pause while the status was on its way cannot leave it stale.
     let own = engine.leadership.current().filter(|own| own.term == status.term);
     let left = own.map_or(Duration::ZERO, |own| own.until - crate::clock::now());
-    let leader =
-        status.leader.as_ref().filter(|it| it.position != status.position || own.is_some());
+    let leader = status.leader.as_ref().filter(|it| it.name != status.name || own.is_some());
     let body = LeaderJson {
         node: &status.name,
         leader: leader.map(|leader| leader.name.as_str()),

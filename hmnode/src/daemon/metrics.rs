@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hm_client::control::Status;
-use hm_proto::config::Algorithm;
 use hm_proto::node::State;
 use hm_proto::wire::{LeaseMessage, Message};
 use prometheus::core::Collector;
@@ -14,13 +13,14 @@ use prometheus::{
 
 use crate::engine::Measurement;
 
-const OTHER_PHASES: [&str; 6] = ["claim", "tally", "release", "beat", "poll", "summon"];
+const OTHER_PHASES: [&str; 7] =
+    ["claim", "tally", "release", "beat", "poll", "summon", "configuration"];
 const SECONDS: [f64; 9] = [0.0005, 0.002, 0.005, 0.02, 0.05, 0.2, 0.5, 2.0, 5.0];
 
 /// What is counted as it happens. The rest is read from the status at each scrape.
 pub(crate) struct Metrics {
     /// The election's four phases, then the others.
-    sent: [AtomicU64; 10],
+    sent: [AtomicU64; 11],
     leader_changes: IntCounter,
     election_time: Histogram,
     disk_time: Histogram,
@@ -70,7 +70,7 @@ impl Metrics {
         }
     }
 
-    pub fn render(&self, status: &Status, algorithm: Algorithm, dropped_lines: u64) -> String {
+    pub fn render(&self, status: &Status, dropped_lines: u64) -> String {
         let gauge = |name: &str, help: &str, value: f64| -> Box<dyn Collector> {
             let gauge = valid(Gauge::new(name, help));
             gauge.set(value);
@@ -93,14 +93,20 @@ impl Metrics {
         let job_runs = status.job.as_ref().is_some_and(|job| job.running);
         let messages = Opts::new("hm_messages_sent_total", "Messages sent to peers.");
         let messages = valid(IntCounterVec::new(messages, &["phase"]));
-        let phases = algorithm.phases().into_iter().chain(OTHER_PHASES).zip(&self.sent);
+        let phases =
+            status.configuration.algorithm.phases().into_iter().chain(OTHER_PHASES).zip(&self.sent);
         for (phase, sent) in phases.filter(|(phase, _)| !phase.is_empty()) {
             messages.with_label_values(&[phase]).inc_by(sent.load(Relaxed));
         }
         let help = "Lines that the log could not take.";
         let dropped = valid(IntCounter::new("hm_log_lines_dropped_total", help));
         dropped.inc_by(dropped_lines);
-        let collectors: [Box<dyn Collector>; 16] = [
+        let collectors: [Box<dyn Collector>; 17] = [
+            gauge(
+                "hm_config_version",
+                "The version of the topology that is in force at this node.",
+                status.configuration.version as f64,
+            ),
             gauge(
                 "hm_has_successor",
                 "1 while the leader has sealed a handover.",
@@ -145,6 +151,7 @@ fn phase_of(message: &Message) -> usize {
         Message::Beat => 7,
         Message::Poll(_) => 8,
         Message::Summon { .. } => 9,
+        Message::Configuration(_) => 10,
     }
 }
 

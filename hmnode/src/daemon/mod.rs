@@ -23,7 +23,7 @@ use tracing::warn;
 use hm_cli::{Manual, inherited};
 use hm_client::BadFile;
 use hm_client::files::PARSED_VARIABLE;
-use hm_proto::topology::Topology;
+use hm_proto::topology::Roster;
 
 use crate::engine::Meter;
 use crate::error::Error;
@@ -73,14 +73,16 @@ fn raise_file_limit() -> Result<(), Error> {
 
 fn report(error: Error) -> ExitCode {
     _ = writeln!(io::stderr(), "error: {error}");
-    ExitCode::from(if matches!(error, Error::File { .. } | Error::UnknownNode(_)) { 2 } else { 1 })
+    let is_bad_file =
+        matches!(error, Error::File { .. } | Error::UnknownNode(_) | Error::Removed { .. });
+    ExitCode::from(if is_bad_file { 2 } else { 1 })
 }
 
 async fn run(args: Args) -> Result<ExitCode, Error> {
     if args.probe {
         return probe::run(args.config()?).await;
     }
-    let (mut signals, children) = (Signals::install()?, Children::start_reaping()?);
+    let ((mut signals, mut hangups), children) = (Signals::install()?, Children::start_reaping()?);
     let check = args.check();
     args.job.first().map(|program| find("the job", program)).transpose()?;
     check.as_ref().map(|_| find("the health check's shell", check::SHELL.as_ref())).transpose()?;
@@ -104,18 +106,7 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     };
     let node = Node::start_with(config, extras)?;
     return_free_memory();
-    if realtime::is_short(node.timing.lease) {
-        if let Err(error) = realtime::raise_priority() {
-            warn!(
-                "a busy machine may cost so short a lease, without real-time priority ({error}); grant CAP_SYS_NICE"
-            );
-        }
-        if let Err(error) = realtime::lock_memory() {
-            warn!(
-                "paging may cost so short a lease, without locked memory ({error}); grant CAP_IPC_LOCK"
-            );
-        }
-    }
+    tokio::spawn(realtime::await_short_lease(node.engine.clone()));
     let supervisor = tokio::select! {
         supervisor = Supervisor::new(&node, &state_dir, children, testament) => supervisor?,
         () = signals.stop() => return Ok(ExitCode::SUCCESS),
@@ -137,6 +128,13 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
             None => pending().await,
         }
     };
+    let reloading = async {
+        while hangups.recv().await.is_some() {
+            // The engine logs a bad file.
+            _ = node.reload().await;
+            return_free_memory();
+        }
+    };
     let signals = async {
         signals.stop().await;
         tokio::select! {
@@ -148,17 +146,22 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     tokio::select! {
         () = work => {}
         () = checking => {}
+        () = reloading => {}
         () = signals => {}
     }
     node.stop().await;
-    Ok(ExitCode::SUCCESS)
+    // If only another node has said so, nothing is stored that would refuse the next start.
+    match node.engine.removed_by.get().filter(|_| node.engine.view().removal().is_none()) {
+        Some(&version) => Err(Error::Removed { node: node.name().into(), version }),
+        None => Ok(ExitCode::SUCCESS),
+    }
 }
 
-fn parsed_topology() -> Option<(Topology, File)> {
+fn parsed_topology() -> Option<(Arc<Roster>, File)> {
     std::env::var_os(PARSED_VARIABLE).filter(|version| version == env!("CARGO_PKG_VERSION"))?;
     let (mut file, mut bytes) = (File::open("/proc/self/fd/0").ok()?, Vec::new());
     file.read_to_end(&mut bytes).ok()?;
-    Some((Topology::unpack(&bytes).ok()?, file))
+    Some((Roster::unpack(bytes).ok()?, file))
 }
 
 fn find(what: &str, program: &OsStr) -> Result<(), BadFile> {

@@ -6,12 +6,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use hm_client::control::Request;
-use hm_client::{Client, Key};
-use hm_proto::topology::Address;
+use hm_client::{Client, Keys};
+use hm_proto::topology::{Address, Roster};
 
 use crate::error::Error;
 use crate::node::Config;
-use hm_client::files::{KEY_FILE, read_topology};
+use hm_client::files::read_topology;
 
 /// For each of two steps, within the five seconds that the image gives its check.
 const STEP_LIMIT: Duration = Duration::from_secs(2);
@@ -20,7 +20,7 @@ const STEP_LIMIT: Duration = Duration::from_secs(2);
 pub async fn run(config: Config) -> Result<ExitCode, Error> {
     let topology = read_topology(&config.topology)?;
     let me = &topology.nodes[topology.find(&config.node)?];
-    let key = Key::read(&config.key_file.unwrap_or(config.topology.with_file_name(KEY_FILE)))?;
+    let key = Keys::read(&config.key_path())?.first;
     // A node that is known by a DNS name listens on loopback too, so the probe needs no resolver.
     let (ip, port) = match config.listen {
         Some(listen) => (Some(listen.ip()), listen.port()),
@@ -33,7 +33,7 @@ pub async fn run(config: Config) -> Result<ExitCode, Error> {
     };
     let here = Address { host: ip.to_string(), port };
     let answer = async {
-        let parameters = topology.settings.parameters();
+        let parameters = Roster::new(&topology).parameters();
         let found = [(ip, port).into()];
         Client::connect(me, &found, &parameters, &key, STEP_LIMIT)
             .await?

@@ -4,6 +4,9 @@ use std::io;
 use std::time::Duration;
 
 use rustix::mm::{MlockAllFlags, mlockall};
+use tracing::warn;
+
+use crate::handle::Handle;
 
 /// An ordinary process can wait tens of milliseconds for a processor or for a page. A lease this
 /// long bears that.
@@ -11,6 +14,21 @@ const LONG_LEASE: Duration = Duration::from_millis(200);
 
 pub fn is_short(lease: Duration) -> bool {
     lease < LONG_LEASE
+}
+
+/// Prepares the daemon's main thread and its memory, as soon as the lease is short.
+pub async fn await_short_lease(engine: Handle) {
+    _ = engine.view.subscribe().wait_for(|view| is_short(view.timing().lease)).await;
+    if let Err(error) = raise_priority() {
+        warn!(
+            "a busy machine may cost so short a lease, without real-time priority ({error}); grant CAP_SYS_NICE"
+        );
+    }
+    if let Err(error) = lock_memory() {
+        warn!(
+            "paging may cost so short a lease, without locked memory ({error}); grant CAP_IPC_LOCK"
+        );
+    }
 }
 
 /// Gives the calling thread the lowest real-time priority. No thread or process inherits it.

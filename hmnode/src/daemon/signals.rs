@@ -5,9 +5,8 @@ use std::io;
 use futures_util::future::select_all;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// Terminals and log rotators send these, and by default each would end the node.
-const NOTED: [(i32, &str); 3] =
-    [(libc::SIGHUP, "SIGHUP"), (libc::SIGUSR1, "SIGUSR1"), (libc::SIGUSR2, "SIGUSR2")];
+/// Log rotators send these, and by default each would end the node.
+const NOTED: [(i32, &str); 2] = [(libc::SIGUSR1, "SIGUSR1"), (libc::SIGUSR2, "SIGUSR2")];
 
 pub struct Signals {
     terminate: Signal,
@@ -15,8 +14,8 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// Handlers, unlike an ignored signal, are not passed on to the job.
-    pub fn install() -> io::Result<Self> {
+    /// Handlers, unlike an ignored signal, are not passed on to the job. SIGHUP is returned apart.
+    pub fn install() -> io::Result<(Self, Signal)> {
         let handle = |number: i32| signal(SignalKind::from_raw(number));
         // A write past `ulimit -f` then fails like any other. The handler outlives its stream.
         drop(handle(libc::SIGXFSZ)?);
@@ -28,7 +27,8 @@ impl Signals {
                 tracing::info!("ignoring {}; SIGTERM stops the node", NOTED[which].1);
             }
         });
-        Ok(Self { terminate: handle(libc::SIGTERM)?, interrupt: handle(libc::SIGINT)? })
+        let signals = Self { terminate: handle(libc::SIGTERM)?, interrupt: handle(libc::SIGINT)? };
+        Ok((signals, handle(libc::SIGHUP)?))
     }
 
     /// Waits for SIGTERM or SIGINT.

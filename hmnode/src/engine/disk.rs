@@ -1,6 +1,7 @@
 //! The thread that writes the state file, so that a slow disk holds up nothing else.
 
 use std::io;
+use std::time::Duration;
 
 use hm_proto::node::DiskState;
 use tokio::sync::{mpsc, oneshot};
@@ -19,13 +20,13 @@ impl Disk {
     pub fn start(
         mut file: StateFile,
         engine: Handle,
-        prepare_thread: impl FnOnce() + Send + 'static,
+        prepare_thread: fn(Duration),
     ) -> io::Result<Self> {
         let (writes, mut queue) = mpsc::channel::<DiskState>(1);
         let (alive, ended) = oneshot::channel();
         std::thread::Builder::new().name("disk".into()).spawn(move || {
-            prepare_thread();
             while let Some(stored) = queue.blocking_recv() {
+                prepare_thread(stored.configuration.timing.lease);
                 let began = clock::now();
                 let written = file.write(&stored).map(|()| clock::now() - began);
                 let named =

@@ -1,9 +1,8 @@
 //! The node's log: what happened, in words, and once only.
 
 use hm_client::NetError;
-use hm_proto::config::MemberId;
+use hm_proto::config::{MemberId, Phase};
 use hm_proto::election::Aggregate;
-use hm_proto::mesh::Mesh;
 use hm_proto::node::StateMachine;
 use hm_proto::policy::{Cause, Ending, Event, Ineligibility, Motive, Withdrawal};
 use tracing::{debug, info, warn};
@@ -43,17 +42,27 @@ impl Journal<'_> {
     /// Says whom a leader is waiting for, unless that has been said. It returns the line.
     pub fn too_few(&self) -> String {
         let ((reached, empty), members) =
-            (self.node.policy().last_poll(), &self.node.options().members);
-        let mut missing = self.facts.directory.others(reached);
-        let names: Vec<&str> = missing.by_ref().take(NAMES_LOGGED).collect();
+            (self.node.policy().last_poll(), &self.node.configuration().members);
+        let missing = members.list().iter().enumerate().filter(|&(at, _)| !reached.contains(at));
+        let mut missing = missing.map(|(_, &member)| member);
+        let names: Vec<&str> =
+            missing.by_ref().take(NAMES_LOGGED).map(|it| self.name(it)).collect();
         let more =
             Some(missing.count()).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
         let (names, count, quorum) =
-            (names.join(" ") + &more.unwrap_or_default(), reached.count(), members.quorum());
+            (names.join(" ") + &more.unwrap_or_default(), reached.count(), self.quorum());
         let line = match members.is_quorum(reached) {
+            false if self.node.configuration().phase() == Phase::Joint => format!(
+                "no leader: a change is under way, which needs a majority of the old members and one \
+                 of the new; waiting for {names}"
+            ),
             false => format!(
                 "no leader: {count} nodes are in reach, and a majority is {quorum}; waiting for {names}"
             ),
+            true if empty.count() == count && !members.may_found => "no leader: every node in reach is \
+                 empty, and their topology has been changed; start the nodes that remember or, if the \
+                 cluster is new, run `hmctl bootstrap`"
+                .into(),
             true if empty.count() == count => format!(
                 "no leader: every node in reach is empty, as in a new cluster; waiting for {names}. \
                  Start them or, if it is new and they will not come, run `hmctl bootstrap`"
@@ -85,6 +94,8 @@ impl Journal<'_> {
                 if up { "up" } else { "closed" }
             ),
             Event::TooFew => {}
+            Event::Unlinked(peer) => info!("{} is a peer no longer", self.name(peer)),
+            Event::Configured(stamp) => self.configured(stamp.edition.phase),
             Event::Remembers => info!("no longer empty: its grants now count in full"),
             Event::Detected { round, attempt, cause } => {
                 of_round!(attempt, round = round.0, "starting an election: {}", self.cause(cause));
@@ -135,7 +146,28 @@ impl Journal<'_> {
     }
 
     fn name(&self, member: MemberId) -> &str {
-        self.facts.directory.name(member)
+        self.facts.view.name(member)
+    }
+
+    fn quorum(&self) -> usize {
+        self.node.configuration().current().settings.mesh.quorum()
+    }
+
+    fn configured(&self, phase: Phase) {
+        let [old, new] = [&self.node.configuration().old, &self.node.configuration().new];
+        let (version, nodes) = (new.settings.version, new.members().len());
+        match phase {
+            Phase::Preparing => info!(nodes, "changing to version {version} of the topology"),
+            Phase::Announced | Phase::Joint | Phase::Retiring => {
+                debug!(?phase, "version {version}")
+            }
+            Phase::Done => info!(nodes, "version {version} of the topology is in force"),
+            Phase::Abandoned => warn!(
+                "the change to version {version} is given up, because too few of its nodes came; \
+                 version {} stays",
+                old.settings.version
+            ),
+        }
     }
 
     fn concerns(&self, successor: MemberId) -> bool {
@@ -155,17 +187,18 @@ impl Journal<'_> {
 
     fn best(&self, aggregate: Aggregate) -> String {
         let Some(best) = aggregate.best else { return "no node is eligible".into() };
-        let member = Mesh::member_at(best.position);
-        format!("{} has the highest ID, {}", self.name(member), best.id)
+        let member = self.node.configuration().current().member_at(best.position);
+        format!("{} has the highest ID, {}", member.map_or("a node", |it| self.name(it)), best.id)
     }
 
     fn verdict(&self, aggregate: Aggregate) -> String {
-        let (Aggregate { voters, empty, .. }, members) = (aggregate, &self.node.options().members);
+        let (Aggregate { voters, empty, .. }, members) =
+            (aggregate, &self.node.configuration().members);
         let best = self.best(aggregate);
-        match aggregate.suffices(members.count()) {
+        match members.are_enough(voters as usize, empty as usize) {
             _ if aggregate.ahead => format!("for successor, of {voters} nodes, {best}"),
             true => format!("of {voters} nodes, {best}"),
-            false if voters as usize >= members.quorum() => format!(
+            false if empty > 0 && voters as usize >= self.quorum() => format!(
                 "{empty} of the {voters} nodes that it met are empty, so a leader needs all {}; see `hmctl status`",
                 members.count()
             ),

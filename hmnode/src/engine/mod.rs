@@ -11,25 +11,27 @@ use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use futures_util::future::join_all;
 use hm_client::control::LinkProblem;
 use hm_client::{Connection, NetError};
 use hm_proto::config::MemberId;
 use hm_proto::node::{Effect, StateMachine};
 use hm_proto::policy::{Event, Order};
-use hm_proto::wire::codec;
+use hm_proto::wire::{Intent, codec};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tracing::{info, warn};
 
 pub(crate) use executor::Executor;
 pub(crate) use meter::{Measurement, Meter};
 
 use crate::clock::{self, Alarm};
-use crate::directory::Directory;
+use crate::files::Reading;
 use crate::handle::{Command, Handle};
 use crate::state_file::StateFile;
+use crate::view::View;
 use disk::Disk;
 use journal::Journal;
 use status::Facts;
@@ -45,26 +47,29 @@ pub(crate) struct Engine {
     handle: Handle,
     commands: mpsc::UnboundedReceiver<Command>,
     /// Its reader never waits, so it does not fill.
-    knocks: mpsc::UnboundedSender<MemberId>,
+    knocks: mpsc::UnboundedSender<(MemberId, Intent)>,
     alarm: Alarm,
     disk: Disk,
     executor: Executor,
     wires: Vec<Wire>,
+    /// Connections that are sending their last.
+    closing: JoinSet<()>,
     facts: Facts,
     meter: Meter,
+    prepare_thread: fn(Duration),
 }
 
 impl Engine {
     pub fn new(
         node: StateMachine,
         state_file: StateFile,
-        directory: Arc<Directory>,
-        knocks: mpsc::UnboundedSender<MemberId>,
+        view: View,
+        knocks: mpsc::UnboundedSender<(MemberId, Intent)>,
         executor: Executor,
         meter: Meter,
-        prepare_thread: impl FnOnce() + Send + 'static,
+        prepare_thread: fn(Duration),
     ) -> io::Result<(Self, Handle)> {
-        let (handle, commands) = Handle::new();
+        let (handle, commands) = Handle::new(view);
         let engine = Self {
             node,
             handle: handle.clone(),
@@ -74,8 +79,10 @@ impl Engine {
             disk: Disk::start(state_file, handle.clone(), prepare_thread)?,
             executor,
             wires: Vec::new(),
-            facts: Facts::new(directory, clock::now()),
+            closing: JoinSet::new(),
+            facts: Facts::new(handle.view(), clock::now()),
             meter,
+            prepare_thread,
         };
         Ok((engine, handle))
     }
@@ -85,6 +92,7 @@ impl Engine {
     pub async fn run(mut self, mut tasks: JoinSet<()>, mut gate: Option<File>) {
         // A panic drops this too, so a program never waits on an engine that has gone.
         let closing = self.handle.leadership.close_on_drop();
+        (self.prepare_thread)(self.facts.view.timing().lease);
         poll_fn(|cx| {
             gate.take_if(|gate| !matches!(gate.try_lock_shared(), Err(TryLockError::WouldBlock)));
             if gate.is_some() {
@@ -94,15 +102,12 @@ impl Engine {
         })
         .await;
         drop(closing);
+        std::mem::take(&mut self.wires).into_iter().for_each(|wire| self.close(wire));
         self.executor.finish().await;
         tasks.shutdown().await;
-        let timing = self.node.options().timing;
-        let closing = self.wires.into_iter().map(|wire| wire.connection.close());
         let last = (!self.node.is_saved()).then(|| self.node.disk_state());
-        _ = tokio::join!(
-            timeout(timing.renew, join_all(closing)),
-            timeout(timing.lease, self.disk.finish(last))
-        );
+        let limit = self.facts.view.timing().lease;
+        _ = tokio::join!(self.closing.join_all(), timeout(limit, self.disk.finish(last)));
     }
 
     fn poll(&mut self, cx: &mut Context) -> Poll<()> {
@@ -150,7 +155,9 @@ impl Engine {
             Command::Knocked(peer, reply) => _ = reply.send(self.node.knocked(now, peer)),
             Command::KnockAnswered(member, answer) => self.node.knock_answered(now, member, answer),
             Command::Connected { peer, origin, connection, guard } => {
-                if self.node.admits(now, peer, origin).is_ok() {
+                if self.node.admits(now, peer, origin).is_ok()
+                    && self.facts.view.accepts(connection.key)
+                {
                     // The old connection's last effects must not reach the new one.
                     self.wires.retain(|wire| wire.peer != peer.member);
                     self.node.disconnect(now, peer.member);
@@ -163,6 +170,14 @@ impl Engine {
             }
             Command::Notice(notice) => _ = self.node.receive_notice(now, notice),
             Command::Found(successor, found) => self.executor.note_found(successor, &found),
+            Command::Heard(stamp, configuration, reply) => {
+                self.node.hear_of(now, stamp, configuration);
+                self.carry_out_effects();
+                _ = reply.send(());
+            }
+            Command::Removed(version) => self.leave_for_good(version),
+            Command::Propose(roster, reply) => _ = reply.send(self.node.propose(now, &roster)),
+            Command::Read(reading) => self.take_reading(*reading),
             Command::Problem(peer, error) => {
                 if error.is_refusal() || !self.node.peers().is_up(peer) {
                     self.journal().failed_dial(peer, &error);
@@ -170,6 +185,65 @@ impl Engine {
                 }
             }
         }
+    }
+
+    fn take_reading(&mut self, Reading { keys, roster, problem }: Reading) {
+        let (old, has_topology) = (self.handle.view(), roster.is_some());
+        let (keys, filed) = (keys.unwrap_or(old.keys.clone()), roster.unwrap_or(old.filed.clone()));
+        match &problem {
+            Some(problem) => warn!("keeping what was read before: {problem}"),
+            None => info!(keys = keys.all().count(), "the files have been read again"),
+        }
+        self.facts.read_error = problem;
+        self.publish(View { keys, filed, ..View::clone(&old) });
+        self.facts.file_difference.iter().filter(|_| has_topology).for_each(|it| warn!("{it}"));
+        let is_revoked = |wire: &&Wire| !self.facts.view.accepts(wire.connection.key);
+        for peer in self.wires.iter().filter(is_revoked).map(|it| it.peer).collect::<Vec<_>>() {
+            self.lose(peer, &NetError::Revoked);
+        }
+    }
+
+    /// Keeps the other tasks' view up with the state machine.
+    fn review(&mut self) {
+        if self.handle.view.borrow().greeting.stamp == self.node.stamp() {
+            return;
+        }
+        let (greeting, configuration) = (self.node.greeting(), self.node.configuration().clone());
+        let view = View { greeting, configuration, ..View::clone(&self.handle.view()) };
+        if view.configuration.edition == self.facts.view.configuration.edition {
+            self.handle.view.send_if_modified(|old| {
+                *old = Arc::new(view);
+                false
+            });
+            return;
+        }
+        (self.prepare_thread)(view.timing().lease);
+        self.facts.problems.retain(|&peer, _| self.node.peers().is_fixed(peer));
+        self.publish(view);
+    }
+
+    fn publish(&mut self, view: View) {
+        let removal = view.removal();
+        self.handle.view.send_replace(Arc::new(view));
+        self.facts.follow(self.handle.view());
+        self.executor.refresh();
+        self.handle.note_change();
+        removal.into_iter().for_each(|version| self.leave_for_good(version));
+    }
+
+    fn leave_for_good(&mut self, version: u64) {
+        if self.handle.removed_by.set(version).is_ok() {
+            let node = self.facts.view.name.clone();
+            warn!("{}", crate::Error::Removed { node, version });
+            self.node.obey(clock::now(), Order::Stop);
+        }
+    }
+
+    /// What is queued leaves once the engine has yielded.
+    fn close(&mut self, wire: Wire) {
+        while self.closing.try_join_next().is_some() {}
+        let (limit, connection) = (self.facts.view.timing().renew, wire.connection);
+        self.closing.spawn(async move { _ = timeout(limit, connection.close()).await });
     }
 
     /// Removes no wire but this one.
@@ -209,8 +283,10 @@ impl Engine {
     /// So this process and its watchdog know that a term has ended before any other can.
     fn carry_out_effects(&mut self) {
         loop {
+            self.review();
             while let Some(effect) = self.node.effect() {
                 self.carry_out(effect);
+                self.review();
             }
             self.executor.keep(&self.node, &self.handle);
             let now = clock::now();
@@ -231,10 +307,21 @@ impl Engine {
                     self.lose(peer, &error);
                 }
             }
-            Effect::Knock(member) => _ = self.knocks.send(member),
+            Effect::Knock(member) => _ = self.knocks.send((member, Intent::Knock)),
+            Effect::Greet(member) => _ = self.knocks.send((member, Intent::Consult)),
             Effect::Execute(will) => self.executor.execute(will, &self.node, &self.handle),
             Effect::Write(stored) => self.disk.write(stored),
-            Effect::Hangup(peer) => self.lose(peer, &NetError::Timeout),
+            Effect::Hangup(peer) => {
+                if let Some(at) = self.wires.iter().position(|wire| wire.peer == peer) {
+                    let wire = self.wires.remove(at);
+                    self.close(wire);
+                }
+                self.lose(peer, &NetError::Timeout);
+            }
+            Effect::Report(event @ Event::Unlinked(peer)) => {
+                self.journal().event(event);
+                self.handle.note_peer(peer, false);
+            }
             Effect::Report(Event::TooFew) => self.facts.awaited = self.journal().too_few(),
             Effect::Report(event) => {
                 if let Event::Leader(Some(_)) = event {

@@ -3,17 +3,25 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hm_client::control::{JobStatus, LeadershipStatus, LinkProblem, LinkStatus, Member, Status};
+use hm_client::Fingerprint;
+use hm_client::control::{
+    ConfigurationStatus, JobStatus, LeadershipStatus, LinkProblem, LinkStatus, Member, Status,
+};
 use hm_proto::config::MemberId;
-use hm_proto::mesh::Mesh;
+use hm_proto::mesh::Position;
 use hm_proto::node::StateMachine;
 use hm_proto::policy::Ineligibility;
 use hm_proto::types::Time;
 
-use crate::directory::Directory;
+use crate::view::View;
 
 pub(super) struct Facts {
-    pub directory: Arc<Directory>,
+    pub view: Arc<View>,
+    /// What follows from it, and is too slow to work out for each status.
+    digest: u64,
+    keys: Vec<Fingerprint>,
+    pub file_difference: Option<String>,
+    pub read_error: Option<String>,
     started: Time,
     /// Why each peer was last lost or not reached.
     pub problems: BTreeMap<MemberId, LinkProblem>,
@@ -25,34 +33,51 @@ pub(super) struct Facts {
 }
 
 impl Facts {
-    pub fn new(directory: Arc<Directory>, started: Time) -> Self {
-        let (problems, disk_error, health_error, job) = Default::default();
-        Self { directory, awaited: String::new(), started, problems, disk_error, health_error, job }
+    pub fn new(view: Arc<View>, started: Time) -> Self {
+        let (problems, awaited, read_error, disk_error, health_error, job) = Default::default();
+        let (digest, keys, file_difference) = derive(&view);
+        Self {
+            view,
+            digest,
+            keys,
+            file_difference,
+            read_error,
+            started,
+            problems,
+            awaited,
+            disk_error,
+            health_error,
+            job,
+        }
+    }
+
+    pub fn follow(&mut self, view: Arc<View>) {
+        ((self.digest, self.keys, self.file_difference), self.view) = (derive(&view), view);
     }
 
     pub fn status(&self, node: &StateMachine, now: Time) -> Status {
-        let (options, peers, leader) = (node.options(), node.peers(), node.leader(now));
+        let (view, peers, leader) = (&self.view, node.peers(), node.leader(now));
+        let (held, own) = (node.configuration(), view.find(view.me()));
         let links = peers.all().filter_map(|peer| {
             Some(LinkStatus {
                 link: peers.link(peer)?,
-                neighbour: self.directory.name(peers.member(peer)).into(),
+                neighbour: view.name(peers.member(peer)).into(),
                 up: peers.up().contains(peer),
                 problem: self.problems.get(&peers.member(peer)).cloned(),
             })
         });
-        let named = |member| Member {
-            name: self.directory.name(member).into(),
-            position: Mesh::position_of(member),
+        let named = |member| {
+            view.find(member).map(|row| Member { name: row.name.into(), position: row.position })
         };
         Status {
-            name: self.directory.name(node.me().member).into(),
-            position: options.rank.position,
-            id: options.rank.id,
+            name: view.name.clone(),
+            position: own.as_ref().map_or(Position(0, 0, 1), |row| row.position),
+            id: own.map_or(0, |row| row.id),
             version: env!("CARGO_PKG_VERSION").into(),
             state: node.state(now),
-            leader: leader.map(|(member, _)| named(member)),
-            successor: node.successor(now).map(named),
-            term: leader.map_or(node.disk_state().hard.term, |(_, term)| term),
+            leader: leader.and_then(|(member, _)| named(member)),
+            successor: node.successor(now).and_then(named),
+            term: leader.map_or(node.hard_state().term, |(_, term)| term),
             office: node.leadership(now).map(|leadership| LeadershipStatus {
                 held: now - leadership.since,
                 left: leadership.until - now,
@@ -62,12 +87,21 @@ impl Facts {
             bar_detail: node.policy().ineligibility().and_then(|why| self.detail(node, why, now)),
             preempts_in: node.challenge_at().map(|at| at - now),
             saved: node.is_saved(),
-            empty: !node.disk_state().hard.remembers,
+            empty: !node.hard_state().remembers,
             links: links.collect(),
-            bridges: peers.bridges().map(|peer| named(peers.member(peer))).collect(),
+            bridges: peers.bridges().filter_map(|peer| named(peers.member(peer))).collect(),
             job: self.job.clone(),
             election: node.last_election().cloned(),
             uptime: now - self.started,
+            configuration: ConfigurationStatus {
+                stamp: node.stamp(),
+                version: held.version(),
+                next_version: (!held.phase().is_settled()).then_some(held.new.settings.version),
+                digest: self.digest,
+                algorithm: held.current().settings.algorithm,
+            },
+            keys: self.keys.clone(),
+            file_problem: self.read_error.clone().or(self.file_difference.clone()),
         }
     }
 
@@ -82,4 +116,8 @@ impl Facts {
             _ => None,
         }
     }
+}
+
+fn derive(view: &View) -> (u64, Vec<Fingerprint>, Option<String>) {
+    (view.configuration.current().digest(), view.keys.fingerprints(), view.file_difference())
 }

@@ -1,22 +1,23 @@
 //! The one port that serves other members and `hmctl`.
 
-use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hm_proto::config::MemberId;
 use hm_proto::mesh::Origin;
 use hm_proto::types::Time;
-use hm_proto::wire::{BadHello, Body, Hello, Intent};
-use tokio::net::{TcpListener, TcpStream};
+use hm_proto::wire::{BadHello, Hello, Intent};
+use tokio::net::TcpStream;
 use tracing::warn;
 
+use super::listen::Listeners;
 use super::peer::Host;
 use super::{bridge, control};
 use crate::clock;
 use crate::handle::Command;
+use crate::view::View;
 use hm_client::notice::{self, Call};
-use hm_client::pool::{Pool, next_connection};
+use hm_client::pool::Pool;
 use hm_client::{Connection, NetError, within};
 
 /// Connections that have not yet shown the key, and `hmctl` sessions. Each costs a few KiB.
@@ -34,16 +35,22 @@ struct Port {
     next_warning: Mutex<Time>,
 }
 
-pub(crate) async fn serve(listener: TcpListener, host: Arc<Host>) {
+pub(crate) async fn serve(mut listeners: Listeners, host: Arc<Host>) {
     let port = Arc::new(Port {
         host,
         sessions: Pool::new(MAX_SESSIONS),
         calls: Pool::new(MAX_CALLS),
         next_warning: Mutex::default(),
     });
-    let handshakes = Pool::new(MAX_HANDSHAKES);
+    let (handshakes, mut views) = (Pool::new(MAX_HANDSHAKES), port.host.engine.view.subscribe());
     loop {
-        let (stream, port) = (next_connection(&listener).await, port.clone());
+        let (stream, port) = tokio::select! {
+            stream = listeners.next() => (stream, port.clone()),
+            _ = views.changed() => {
+                listeners.follow(&port.host.engine.view());
+                continue;
+            }
+        };
         handshakes.spawn(async move {
             let from = stream.peer_addr();
             if let (Err(error), Ok(from)) =
@@ -60,7 +67,7 @@ pub(crate) async fn serve(listener: TcpListener, host: Arc<Host>) {
 impl Port {
     async fn greet(&self, stream: TcpStream) -> Result<(), NetError> {
         let host = &self.host;
-        let mut connection = match notice::accept(stream, &host.key).await? {
+        let mut connection = match notice::accept(stream, &host.engine.view().keys).await? {
             Call::Connection(connection) => *connection,
             Call::Notice(notice) => {
                 host.engine.send(Command::Notice(notice));
@@ -69,66 +76,70 @@ impl Port {
         };
         let theirs = Hello::decode(&connection.receive_bytes().await?);
         // Ours goes out whatever theirs says, so that both ends can name a mismatch.
-        connection.send_bytes(&host.hello.encode()).await?;
-        let mut fixed = host.fixed.iter().map(|peer| peer.member);
-        let (peer, outcome) = match theirs {
-            Err(error) => {
-                let name =
-                    if let BadHello::Version { name, .. } = &error { name.as_str() } else { "" };
-                (fixed.find(|&peer| host.directory.name(peer) == name), Err(error.into()))
-            }
-            Ok(Hello { body: Body { node: None, parameters, .. }, .. }) => {
-                if parameters.cluster_id == host.hello.body.parameters.cluster_id {
-                    self.sessions.spawn(control::serve(connection, host.engine.clone()));
+        let view = host.engine.view();
+        connection.send_bytes(&view.hello(Intent::Stay).encode()).await?;
+        let (name, outcome) = match theirs {
+            Ok(Hello { body, .. }) if body.node.is_none() => {
+                if body.cluster_id == view.filed.settings.cluster_id {
+                    self.sessions.spawn(control::serve(connection, host.clone()));
                 }
                 return Ok(());
             }
-            Ok(ref theirs @ Hello { body: Body { node: Some((member, _)), .. }, .. }) => {
-                (fixed.find(|&peer| peer == member), self.admit(member, theirs, connection).await)
+            Ok(theirs) => (theirs.name.clone(), self.admit(&view, &theirs, connection).await),
+            Err(ref error @ BadHello::Version { ref name, .. }) => {
+                (name.clone(), Err(NetError::Refused(error.to_string())))
             }
+            Err(error) => return Err(error.into()),
         };
-        match (peer, outcome) {
-            (Some(peer), Err(error)) => {
-                host.report(peer, error);
-                Ok(())
+        match (MemberId::named(&name), outcome) {
+            (peer, Err(error)) if self.is_fixed(peer) => host.report(peer, error),
+            (_, Err(NetError::Refused(why))) => {
+                return Err(NetError::Refused(format!("{name} is no peer of this node: {why}")));
             }
-            (_, outcome) => outcome,
+            _ => {}
         }
+        Ok(())
     }
 
+    /// `view` is what our hello was made from.
     async fn admit(
         &self,
-        member: MemberId,
+        view: &View,
         theirs: &Hello,
-        connection: Connection,
+        mut connection: Connection,
     ) -> Result<(), NetError> {
-        let (host, name) = (&self.host, &theirs.name);
-        let is_fixed = host.fixed.iter().any(|peer| peer.member == member);
-        let stranger =
-            |why: &dyn Display| NetError::Refused(format!("{name} is no peer of this node: {why}"));
-        let peer = host
-            .identify(member, theirs)
-            .map_err(|why| if is_fixed { why } else { stranger(&why) })?;
-        let is_this_node = host.hello.body.node.is_some_and(|(me, _)| me == member);
+        let host = &self.host;
+        let (greeting, _) = host.compare(view, theirs, &mut connection).await?;
+        let (peer, member) = (greeting.life, greeting.life.member);
+        let is_stranger = member == view.me() || !host.engine.view().configuration.lists(member);
         match theirs.body.intent {
-            Intent::Stay if is_fixed => {
-                host.link_up(peer, Origin::Fixed, connection).await.map(drop)
+            Intent::Consult => self.sessions.spawn(control::serve(connection, host.clone())),
+            Intent::Stay if self.is_fixed(member) => {
+                _ = host.link_up(peer, Origin::Fixed, connection).await?
             }
-            intent
-                if intent == Intent::Stay || is_this_node || !host.directory.contains(member) =>
-            {
-                Err(stranger(&"it has the wrong address for somebody"))
+            _ if is_stranger && member != view.me() => {
+                return Err(NetError::Refused("the cluster's topology does not list it".into()));
+            }
+            // It dialled by an older topology, and has been told of this one.
+            Intent::Stay if greeting.stamp.edition != view.greeting.stamp.edition => {}
+            intent if intent == Intent::Stay || is_stranger => {
+                return Err(NetError::Refused("it has the wrong address for somebody".into()));
             }
             Intent::Knock => {
                 if bridge::answer(host, peer, connection).await? {
                     let host = host.clone();
                     self.calls.spawn(async move { _ = bridge::call_back(&host, member).await });
                 }
-                Ok(())
             }
             // Most calls that are refused have only come after a better one.
-            _ => host.link_up(peer, Origin::OwnKnock, connection).await.map(drop).or(Ok(())),
+            _ => _ = host.link_up(peer, Origin::OwnKnock, connection).await,
         }
+        Ok(())
+    }
+
+    fn is_fixed(&self, member: MemberId) -> bool {
+        let view = self.host.engine.view();
+        view.configuration.fixed_peers(view.me()).iter().any(|peer| peer.member == member)
     }
 
     fn may_warn(&self) -> bool {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use hm_client::{Connection, NetError, look_up, within};
+use hm_client::{Connection, NetError, within};
 use hm_proto::config::MemberId;
 use hm_proto::mesh::{Denial, Origin};
-use hm_proto::wire::{Claimant, Hello, Intent};
+use hm_proto::wire::{Claimant, Intent};
 use tokio::sync::{Semaphore, mpsc};
 
 use super::peer::Host;
@@ -14,14 +14,29 @@ use crate::handle::Command;
 /// Knocks under way. Each may hold a thread for its lookup; any more count as unanswered.
 const MAX_KNOCKS: usize = 128;
 
-/// Makes each knock that the engine asks for.
-pub(crate) async fn keep_knocking(host: Arc<Host>, mut wanted: mpsc::UnboundedReceiver<MemberId>) {
+/// Makes each knock or greeting that the engine asks for.
+pub(crate) async fn keep_knocking(
+    host: Arc<Host>,
+    mut wanted: mpsc::UnboundedReceiver<(MemberId, Intent)>,
+) {
     let turns = Arc::new(Semaphore::new(MAX_KNOCKS));
-    while let Some(member) = wanted.recv().await {
+    while let Some((member, intent)) = wanted.recv().await {
         let (host, turn) = (host.clone(), turns.clone().try_acquire_owned());
         tokio::spawn(async move {
-            let answer = if turn.is_ok() { knock(&host, member).await.ok() } else { None };
-            let answer = answer.unwrap_or(Err(Denial::Unwanted));
+            if intent != Intent::Knock {
+                if turn.is_ok() {
+                    _ = host.reach(member, intent, host.handshake_limit()).await;
+                }
+                return;
+            }
+            let answer =
+                if turn.is_ok() { knock(&host, member).await } else { Err(NetError::Closed) };
+            let answer = answer.unwrap_or_else(|error| {
+                if error.is_refusal() {
+                    host.report(member, error);
+                }
+                Err(Denial::Unwanted)
+            });
             if answer == Err(Denial::SecondCopy) {
                 host.report(member, host.refused(Denial::SecondCopy));
             }
@@ -31,13 +46,8 @@ pub(crate) async fn keep_knocking(host: Arc<Host>, mut wanted: mpsc::UnboundedRe
 }
 
 async fn knock(host: &Host, member: MemberId) -> Result<Result<(), Denial>, NetError> {
-    let found = look_up(&host.directory.address(member)).await?;
-    within(host.timing.lease, async {
-        let (theirs, mut connection) = host.greet(&found, Intent::Knock, || ()).await?;
-        host.identify(member, &theirs)?;
-        connection.receive().await
-    })
-    .await
+    let limit = host.timing().lease;
+    within(limit, host.reach(member, Intent::Knock, limit).await?.1.receive()).await
 }
 
 /// Answers a knock, and says whether to call back.
@@ -57,9 +67,8 @@ pub(super) async fn answer(
 
 /// Whoever answers at the member's address takes the call only if it has knocked.
 pub(super) async fn call_back(host: &Host, member: MemberId) -> Result<(), NetError> {
-    let found = look_up(&host.directory.address(member)).await?;
-    let (theirs, connection): (Hello, Connection) =
-        host.greet(&found, Intent::CallBack, || ()).await?;
-    let linking = host.link_up(host.identify(member, &theirs)?, Origin::TheirKnock, connection);
-    within(host.handshake_limit(), linking).await.map(drop)
+    let limit = host.handshake_limit();
+    let (theirs, connection) = host.reach(member, Intent::CallBack, limit).await?;
+    let linking = host.link_up(theirs.life, Origin::TheirKnock, connection);
+    within(limit, linking).await.map(drop)
 }

@@ -1,23 +1,44 @@
 //! A node's end of an `hmctl` session.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hm_client::control::{Request, WATCH_PULSE};
-use hm_proto::policy::Order;
-
-use crate::handle::{Command, Handle};
 use hm_client::{Connection, NetError, within};
+use hm_proto::policy::Order;
+use hm_proto::topology::Roster;
+
+use super::peer::Host;
+use super::propose::propose;
+use crate::handle::Command;
 
 /// A session that neither asks nor reads for this long is closed.
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
 
-pub(super) async fn serve(mut connection: Connection, engine: Handle) {
-    while answer(&mut connection, &engine).await.is_ok() {}
+/// It ends at once if its key is taken out of the file.
+pub(super) async fn serve(mut connection: Connection, host: Arc<Host>) {
+    let (mut views, key) = (host.engine.view.subscribe(), connection.key);
+    tokio::select! {
+        biased;
+        _ = views.wait_for(|view| !view.accepts(key)) => {}
+        () = async { while answer(&mut connection, &host).await.is_ok() {} } => {}
+    }
 }
 
-async fn answer(connection: &mut Connection, engine: &Handle) -> Result<(), NetError> {
-    let request = within(IDLE_LIMIT, connection.receive()).await?;
+async fn answer(connection: &mut Connection, host: &Host) -> Result<(), NetError> {
+    let (engine, request) = (&host.engine, within(IDLE_LIMIT, connection.receive()).await?);
     match request {
+        Request::Configuration => {
+            let view = engine.view();
+            let answer = (view.greeting.stamp, view.configuration.pack());
+            return within(IDLE_LIMIT, connection.send(&answer)).await;
+        }
+        Request::Propose { may_forward } => {
+            let roster = Roster::unpack(within(IDLE_LIMIT, connection.receive_bytes()).await?)?;
+            return connection.send(&propose(host, &roster, may_forward).await).await;
+        }
+        // The status says what went wrong.
+        Request::RereadKeys => _ = host.files.reread(engine, false).await,
         Request::Status | Request::Replay | Request::Watch => {}
         Request::Drain(drained) => engine.send(Command::Order(Order::Drain(drained))),
         Request::ResetBackOff => engine.send(Command::Order(Order::ResetBackOff)),

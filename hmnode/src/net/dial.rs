@@ -1,5 +1,6 @@
 //! The dialling end of a link, which dials whenever that is down.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,7 +11,8 @@ use futures_util::stream::FuturesUnordered;
 use hm_client::{Connection, NetError, look_up, within};
 use hm_proto::config::MemberId;
 use hm_proto::mesh::Origin;
-use hm_proto::wire::{Hello, Intent};
+use hm_proto::wire::{Greeting, Intent};
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 
 use super::peer::Host;
@@ -19,12 +21,29 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 /// However long the lease, a neighbour that returns is found this soon.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-pub(crate) async fn keep_dialling(host: Arc<Host>, peer: MemberId) {
-    let mut dialler = Dialler { host: &host, peer, found: Vec::new(), hurry_until: Instant::now() };
-    let (mut up, timing) = (host.engine.peers_up(), host.timing);
-    // A restarted neighbour is linked again well within the lease that it waits anyway.
-    let (usual_pause, mut pause) = ((timing.lease / 4).min(LONGEST_PAUSE), FIRST_PAUSE);
-    let mut dropped = None;
+/// Keeps a task for each peer that this node dials. A new topology begins them afresh, with no pause to sit out.
+pub(crate) async fn keep_links(host: Arc<Host>) {
+    let (mut views, mut tasks) = (host.engine.view.subscribe(), JoinSet::new());
+    let mut running: BTreeMap<(MemberId, u64), AbortHandle> = BTreeMap::new();
+    loop {
+        let mut before = std::mem::take(&mut running);
+        let view = views.borrow_and_update().clone();
+        for peer in view.configuration.fixed_peers(view.me()).iter().filter(|peer| peer.dials) {
+            let key = (peer.member, view.configuration.edition.digest);
+            let dial = || tasks.spawn(keep_dialling(host.clone(), peer.member));
+            running.insert(key, before.remove(&key).unwrap_or_else(dial));
+        }
+        before.values().for_each(AbortHandle::abort);
+        while tasks.try_join_next().is_some() {}
+        drop(view);
+        _ = views.changed().await;
+    }
+}
+
+async fn keep_dialling(host: Arc<Host>, peer: MemberId) {
+    let (found, hurry_until) = (Vec::new(), Instant::now());
+    let mut dialler = Dialler { host: &host, peer, found, failures: 0, hurry_until };
+    let (mut up, mut pause, mut dropped) = (host.engine.peers_up(), FIRST_PAUSE, None);
     loop {
         let greeted = tokio::select! {
             biased;
@@ -34,7 +53,7 @@ pub(crate) async fn keep_dialling(host: Arc<Host>, peer: MemberId) {
         };
         let linked = async {
             let Some((theirs, connection)) = greeted.transpose()? else { return Ok(()) };
-            let linking = host.link_up(host.identify(peer, &theirs)?, Origin::Fixed, connection);
+            let linking = host.link_up(theirs.life, Origin::Fixed, connection);
             let dropped = dropped.insert(within(host.handshake_limit(), linking).await?);
             tokio::select! {
                 _ = dropped.changed() => {}
@@ -45,6 +64,7 @@ pub(crate) async fn keep_dialling(host: Arc<Host>, peer: MemberId) {
         match linked.await {
             Ok(()) => {
                 _ = up.wait_for(|up| !up.contains(&peer)).await;
+                let timing = host.timing();
                 pause = FIRST_PAUSE;
                 if *host.engine.hurries.borrow() {
                     // After this long, any lease that depended on the link is over.
@@ -64,10 +84,12 @@ pub(crate) async fn keep_dialling(host: Arc<Host>, peer: MemberId) {
                 let longest = match error.is_refusal() {
                     // A disagreement does not mend itself, and each try costs a handshake.
                     true => LONGEST_PAUSE,
-                    false if dialler.hurries() => timing.redial,
-                    false => usual_pause,
+                    false if dialler.hurries() => host.timing().redial,
+                    // A restarted neighbour is linked again well within the lease that it waits anyway.
+                    false => (host.timing().lease / 4).min(LONGEST_PAUSE),
                 };
                 host.report(peer, error);
+                dialler.failures += 1;
                 pause = (pause * 2).min(longest);
                 sleep(pause).await;
             }
@@ -80,6 +102,8 @@ struct Dialler<'a> {
     peer: MemberId,
     /// Where the peer's name last led.
     found: Vec<SocketAddr>,
+    /// If the peer may have several addresses, each failure moves on to the next.
+    failures: usize,
     hurry_until: Instant,
 }
 
@@ -90,18 +114,21 @@ impl Dialler<'_> {
 
     /// TCP waits a second before it repeats a lost SYN, and a fifth of one for any other packet. So
     /// fresh attempts run beside the older ones, and the first to end decides.
-    async fn greet(&mut self) -> Result<(Hello, Connection), NetError> {
-        let Host { timing, directory, .. } = self.host;
+    async fn greet(&mut self) -> Result<(Greeting, Connection), NetError> {
+        let timing = self.host.timing();
         // The outage that took the link may have taken the name server too.
-        if !self.hurries() {
+        if !self.hurries() || self.found.is_empty() {
+            let addresses = self.host.engine.view().addresses(self.peer);
+            let address = addresses.iter().cycle().nth(self.failures % addresses.len().max(1));
             // The lookup is not timed, because it cannot be stopped: that would only pile up threads.
-            self.found = look_up(&directory.address(self.peer)).await?;
+            self.found = look_up(address.ok_or(NetError::Closed)?).await?;
         }
         let (connected, mut attempts) = (AtomicBool::new(false), FuturesUnordered::new());
         loop {
-            attempts.push(
-                self.host.greet(&self.found, Intent::Stay, || connected.store(true, Relaxed)),
-            );
+            attempts
+                .push(self.host.greet(self.peer, &self.found, Intent::Stay, || {
+                    connected.store(true, Relaxed)
+                }));
             let pause = async {
                 sleep(if self.hurries() { timing.redial } else { timing.lease / 4 }).await;
                 // A frozen peer's kernel takes every connection, and its queue is short.

@@ -6,3 +6,4 @@ mod control;
 pub(crate) mod dial;
 pub(crate) mod listen;
 pub(crate) mod peer;
+pub(crate) mod propose;

@@ -4,22 +4,25 @@
 //! then demands the right leader. The world checks the other promises as it goes. Each seed also
 //! runs one random schedule of the lease alone (`scramble.rs`).
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hm_proto::config::{Algorithm, Grouping};
 use hm_proto::mesh::{Mesh, slots};
-use hm_proto::policy::{Order, Preempt};
+use hm_proto::policy::{Order, Preempt, change_patience};
 use hm_proto::random::Random;
-use hm_proto::topology::IdOrder;
+use hm_proto::topology::{IdOrder, Roster};
 use hm_proto::types::Time;
 
 use crate::invariants::Violation;
-use crate::scramble;
 use crate::world::{Cluster, Disk, Setup, World};
+use crate::{operator, scramble};
 
 /// One seed in this many, if its mesh is small, has sparse faults for over a thousand leases.
 const LONG_RUNS: usize = 300;
 const LONG_RUN_NODES: usize = 24;
+/// Of a hundred seeds, how many have changes of members and settings among their faults.
+const CHANGING_RUNS: usize = 35;
 /// Of a hundred seeds, how many take each size from 1 to 4. Small meshes are quick to run, and
 /// their majorities are tight, which is where a wrong rule shows.
 pub const SIZE_MIX: [usize; 4] = [70, 22, 6, 2];
@@ -45,6 +48,7 @@ pub struct Report {
     pub faults: usize,
     pub terms: usize,
     pub handovers: u64,
+    pub steps: u64,
     pub jobs: u64,
     pub leases: u64,
     pub messages: u64,
@@ -81,6 +85,10 @@ enum Kind {
     /// Up to half of the nodes are killed, frozen or wiped at one instant.
     Massacre,
     Transfer,
+    /// An operator copies a new topology to some machines, starts those, and proposes it.
+    Change,
+    /// The same operator tries again.
+    Propose,
 }
 
 const KINDS: [Kind; 23] = {
@@ -129,6 +137,8 @@ struct Run {
     lease: Duration,
     /// Faults to begin (true) or end (false), each at its time.
     pending: Vec<(Time, Fault, bool)>,
+    /// Every topology that an operator has written, the first one included.
+    files: Vec<Arc<Roster>>,
     faults: usize,
     healed_at: Time,
     recovered_at: Time,
@@ -141,6 +151,7 @@ pub fn run(seed: u64, choices: &Choices) -> Report {
     let lease = setup.settings.lease;
     let world = World::new(setup);
     let mut run = Run {
+        files: vec![world.configuration().new.clone()],
         world,
         random,
         lease,
@@ -160,6 +171,7 @@ pub fn run(seed: u64, choices: &Choices) -> Report {
         faults: run.faults,
         terms: run.world.terms().len(),
         handovers: run.world.counts.handovers,
+        steps: run.world.counts.steps,
         jobs: run.world.counts.jobs,
         leases: simulated.div_duration_f64(lease) as u64,
         messages: run.world.counts.messages,
@@ -206,6 +218,9 @@ fn pick_setup(random: &mut Random, choices: &Choices) -> Setup {
         // Enough to make a wave's round trip a good part of the time between two.
         setup.slow_links = settings.lease / (6 * settings.mesh.diameter());
     }
+    if random.chance(CHANGING_RUNS) {
+        setup.spares = random.pick(&[1, 2, 3, 6]);
+    }
     (setup.drift, setup.trace) = (random.chance(60), choices.trace);
     setup
 }
@@ -225,14 +240,17 @@ impl Run {
         self.world.run(self.lease * warm_up / 4)?;
         let mut kinds = KINDS;
         self.random.shuffle(&mut kinds);
-        let kinds = &kinds[..1 + self.random.below(6)];
+        let mut kinds = kinds[..1 + self.random.below(6)].to_vec();
+        if self.world.setup().spares > 0 {
+            kinds.extend([Kind::Change, Kind::Change]);
+        }
         let is_long = self.random.below(LONG_RUNS) == 0 && self.world.count() <= LONG_RUN_NODES;
         let (least, gaps) =
             if is_long { (1000, [50, 200, 600, 4000]) } else { (2, [2, 5, 10, 20]) };
         let gap = self.lease * self.random.pick(&gaps) / 10;
         let end = self.world.now() + self.lease * least + self.random.span(self.lease * 4);
         while self.world.now() < end {
-            let kind = self.random.pick(kinds);
+            let kind = self.random.pick(&kinds);
             self.strike(kind);
             // A quarter of the faults follow so closely that they land in the middle of an election.
             let hops = self.world.setup().jitter * 30;
@@ -250,7 +268,8 @@ impl Run {
         let beside = leader.map(|leader| peer_of(world, leader, random));
         let others =
             (0..world.count()).filter(|&node| Some(node) != leader && world.node(node).is_some());
-        let heir = others.max_by_key(|&node| world.setup().ranks[node]);
+        let promises = world.promises();
+        let heir = others.max_by_key(|&node| promises.id(node));
         let node = random.pick(&[leader, leader, heir, beside, None, None]).unwrap_or(anyone);
         let (peer, axis) = (peer_of(world, node, random), random.below(3));
         let fault = Fault { kind, node, peer, axis, span: random.span(self.lease * 3 / 2) };
@@ -266,9 +285,11 @@ impl Run {
         }
         let longest = self.lease * random.pick(&[1, 10, 30, 80]) / 20;
         let mut at = world.now();
-        for _ in 0..if kind == Kind::Flap { 5 } else { 1 } {
+        for _ in 0..if matches!(kind, Kind::Flap | Kind::Change) { 5 } else { 1 } {
             for begins in [true, false] {
-                self.pending.push((at, fault, begins));
+                let is_retry = kind == Kind::Change && at > world.now();
+                let kind = if is_retry { Kind::Propose } else { kind };
+                self.pending.push((at, Fault { kind, ..fault }, begins));
                 at = at + random.span(longest);
             }
         }
@@ -292,7 +313,11 @@ impl Run {
             (Kind::KillBoth, true) => world.kill_both(node),
             (Kind::Transfer, true) => world.order(node, Order::TakeOver),
             (Kind::CutPower, true) => world.cut_power(node),
-            (Kind::Wipe, true) => world.wipe(node),
+            (Kind::Wipe, true) => self.wipe(node),
+            (Kind::Change, true) => self.change(),
+            (Kind::Change | Kind::Propose, _) => {
+                _ = world.propose(self.files.last().expect("there is the first"))
+            }
             (Kind::Freeze, true) => world.freeze(node),
             (Kind::Stop, true) => world.order(node, Order::Stop),
             (
@@ -312,7 +337,7 @@ impl Run {
             (Kind::Partition, _) => {
                 let ranks = world.setup().ranks.clone();
                 let height = |node: usize| {
-                    let position = ranks[node].position;
+                    let position = ranks[node % ranks.len()].position;
                     [position.0, position.1, position.2][axis]
                 };
                 world.partition(|other| height(other) >= height(node), begins);
@@ -335,9 +360,48 @@ impl Run {
             (Kind::Massacre | Kind::Transfer, _) => {}
             (Kind::Reset, _) => world.reset(node, peer),
             // A cluster of one has nobody to refuse its copy.
-            (Kind::SecondCopy, true) if world.count() > 1 => world.start_copy(node),
+            (Kind::SecondCopy, true) if self.files.iter().all(|it| it.members().len() > 1) => {
+                world.start_copy(node)
+            }
             (Kind::SecondCopy, _) => world.stop_copy(),
             (Kind::FailJob, _) => world.fail_job(node),
+        }
+    }
+
+    fn change(&mut self) {
+        let (world, random) = (&mut self.world, &mut self.random);
+        if world.terms().is_empty() {
+            return;
+        }
+        let roster = operator::some_change(world, random);
+        let (old, mut joining) = (world.configuration().clone(), Vec::new());
+        joining.extend(
+            roster.members().iter().filter(|&&it| !old.lists(it)).map(|&it| world.index_of(it)),
+        );
+        let wiped = roster.members().iter().filter(|&&it| world.has_been_wiped(world.index_of(it)));
+        if wiped.count() * 2 >= roster.members().len() {
+            return;
+        }
+        self.files.push(roster.clone());
+        // A copy could found a cluster of one, or join where nobody is linked to the node itself.
+        world.stop_copy();
+        world.copy_file(&roster, |index| joining.contains(&index) || random.chance(50));
+        joining.into_iter().filter(|_| random.chance(90)).for_each(|index| world.start(index));
+        _ = world.propose(&roster);
+    }
+
+    /// If most members of some topology are empty at once, they can bring back an old configuration.
+    fn wipe(&mut self, node: usize) {
+        let world = &mut self.world;
+        let is_minority = |file: &Arc<Roster>| {
+            let members = file.members().iter().map(|&member| world.index_of(member));
+            members.filter(|&it| it == node || world.has_been_wiped(it)).count() * 2
+                < file.members().len()
+        };
+        if world.setup().spares == 0 || self.files.iter().all(is_minority) {
+            world.wipe(node);
+        } else {
+            world.kill(node);
         }
     }
 
@@ -379,25 +443,39 @@ impl Run {
             return Ok(());
         }
         // A node that was still stopping at the healing may have gone since.
-        let has_gone = |world: &Cluster| (0..world.count()).any(|node| world.node(node).is_none());
+        let has_gone = |world: &Cluster| {
+            world
+                .configuration()
+                .members
+                .list()
+                .iter()
+                .any(|&it| world.node(world.index_of(it)).is_none())
+        };
         let is_whole = |world: &Cluster| world.bridge_ends() == 0 || has_gone(world);
-        self.world.run_until(self.lease * LEADER_BOUND, "the bridges to close", is_whole)
+        let lease = self.world.longest_lease();
+        self.world.run_until(lease * LEADER_BOUND, "the bridges to close", is_whole)
     }
 
     fn demand_progress(&mut self) -> Result<(), Violation> {
-        let (world, lease) = (&mut self.world, self.lease);
+        let (lease, world) = (self.world.longest_lease(), &mut self.world);
         // A lease that was won before the healing has run out by then.
         world.run(lease)?;
         world.run_until(lease * LEADER_BOUND, "a leader", |world| {
             world.promises().agreed_leader().is_some() || !world.promises().could_elect()
         })?;
-        let Setup { settings, job, ranks, .. } = world.setup().clone();
+        world.run_until(
+            change_patience(lease) + lease * RIGHT_LEADER_BOUND,
+            "the change to end",
+            |world| world.promises().is_settled() || world.promises().rightful_leader().is_none(),
+        )?;
+        let Setup { settings, job, .. } = world.setup().clone();
         let preempt = settings.preempt == Preempt::Always
             || (settings.preempt == Preempt::Auto && job.is_none());
         world.run_until(lease * RIGHT_LEADER_BOUND, "the right leader", |world| {
             let Some(rightful) = world.promises().rightful_leader() else { return true };
             world.promises().agreed_leader().is_some_and(|it| {
-                ranks[it] >= ranks[rightful] || !preempt || world.promises().is_chosen(it)
+                let promises = world.promises();
+                promises.id(it) >= promises.id(rightful) || !preempt || promises.is_chosen(it)
             })
         })
     }

@@ -5,9 +5,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hm_proto::config::{Members, Peer, PeerSet};
+use hm_proto::config::{Edition, MemberId, Members, Peer, PeerSet, Phase, Stamp};
 use hm_proto::lease::{Ambition, HardState, Lease, LeaseEvent};
-use hm_proto::mesh::Mesh;
 use hm_proto::policy::Pacer;
 use hm_proto::storage::Revision;
 use hm_proto::timing::Timing;
@@ -16,6 +15,7 @@ use hm_proto::wire::{Claimant, LeaseMessage, Notice, Will};
 
 use crate::clock::Clock;
 use crate::invariants::{InvariantChecker, ObservedTerm, Violation};
+use crate::world::Setup;
 
 pub const LEASE: Duration = Duration::from_secs(1);
 
@@ -25,6 +25,8 @@ type Outcome = Result<(), Violation>;
 pub struct Packet {
     pub from: usize,
     pub to: usize,
+    /// The sender's, which the receiver takes first.
+    pub stamp: Stamp,
     pub message: LeaseMessage,
 }
 
@@ -49,10 +51,28 @@ pub fn founded() -> HardState {
     HardState { remembers: true, ..HardState::default() }
 }
 
+/// All of a topology that the lease sees.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Side {
+    pub nodes: Vec<usize>,
+    pub lease: Duration,
+}
+
+impl Side {
+    pub fn of(nodes: &[usize]) -> Self {
+        Self { nodes: nodes.to_vec(), lease: LEASE }
+    }
+}
+
+fn member(node: usize) -> MemberId {
+    MemberId::named(&Setup::name(node))
+}
+
 /// Each node knows another as the [`Peer`] of that one's number.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Harness {
-    members: Arc<Members>,
+    /// The old and the new side of each change. An edition's digest is a place in this list.
+    changes: Arc<Vec<[Side; 2]>>,
     pub now: Time,
     pub nodes: Vec<Participant>,
     pub in_flight: Vec<Packet>,
@@ -65,23 +85,27 @@ impl Harness {
     /// Up to five nodes in a row, or six in a circle, each with its drift and its disk. They are
     /// past the wait that follows a start.
     pub fn new(nodes: impl IntoIterator<Item = (i32, HardState)>) -> Self {
-        let mesh = Mesh::whole(1);
-        let nodes: Vec<_> = mesh.positions().map(Mesh::member_at).zip(nodes).collect();
-        let members = Arc::new(Members::new(nodes.iter().map(|(member, _)| *member).zip(0..)));
-        let (timing, now) = (Timing::new(LEASE), Time::default());
-        let participant = |(member, (drift, disk))| {
-            let me = Claimant { member, boot: BootId(0) };
+        let nodes: Vec<(i32, HardState)> = nodes.into_iter().collect();
+        Self::among(Side::of(&(0..nodes.len()).collect::<Vec<usize>>()), nodes)
+    }
+
+    /// The same, with only some as members at first.
+    pub fn among(first: Side, nodes: impl IntoIterator<Item = (i32, HardState)>) -> Self {
+        let changes = Arc::new(vec![[first.clone(), first]]);
+        let ((members, timing), now) = (rules(&changes, Edition::default()), Time::default());
+        let participant = |(node, (drift, disk))| {
+            let me = Claimant { member: member(node), boot: BootId(0) };
             let lease = Lease::new(now, members.clone(), timing, me, disk);
             let (pacer, clock) = (Pacer::new(timing), Clock::new(now, drift));
             Participant { lease, writing: None, pacer, me, clock, disk }
         };
         let mut harness = Self {
-            nodes: nodes.into_iter().map(participant).collect(),
-            now: now + LEASE * 2,
+            nodes: nodes.into_iter().enumerate().map(participant).collect(),
+            now: now + timing.lease * 2,
             in_flight: Vec::new(),
             notices: Vec::new(),
-            checker: InvariantChecker::new(&members),
-            members,
+            checker: InvariantChecker::new(members.count()),
+            changes,
         };
         for node in 0..harness.nodes.len() {
             harness.link_up(node);
@@ -111,7 +135,52 @@ impl Harness {
     }
 
     pub fn nominate(&mut self, node: usize) -> Outcome {
-        self.call(node, |lease, now| lease.nominate(now))
+        let (members, _) = rules(&self.changes, self.nodes[node].lease.stamp().edition);
+        let is_member = members.index_of(member(node)).is_some();
+        self.call(node, |lease, now| {
+            if is_member {
+                lease.nominate(now)
+            }
+        })
+    }
+
+    /// Has the node try its next step: of the change under way, or else of one to `new`.
+    pub fn step(&mut self, node: usize, new: &Side) -> Outcome {
+        let Edition { mut digest, phase } = self.nodes[node].lease.stamp().edition;
+        if phase.is_settled() {
+            let [old, last] = &self.changes[digest as usize];
+            let change = [phase.choose(old, last).0.clone(), new.clone()];
+            if !self.changes.contains(&change) {
+                Arc::make_mut(&mut self.changes).push(change.clone());
+            }
+            digest = self.changes.iter().position(|it| *it == change).expect("it is there") as u64;
+        }
+        let [old, new] = &self.changes[digest as usize];
+        let phases = [
+            Phase::first(old.lease, new.lease),
+            Phase::Preparing,
+            Phase::Joint,
+            Phase::Retiring,
+            Phase::Done,
+        ];
+        let next =
+            phases.into_iter().find(|next| next.may_follow(phase)).expect("one follows each");
+        self.step_to(node, Edition { digest, phase: next })
+    }
+
+    pub fn step_to(&mut self, node: usize, edition: Edition) -> Outcome {
+        let (members, timing) = rules(&self.changes, edition);
+        // A leader that is removed has handed over before.
+        if members.index_of(member(node)).is_none() {
+            return Ok(());
+        }
+        let Participant { lease, pacer, clock, .. } = &mut self.nodes[node];
+        let now = clock.read(self.now);
+        if lease.step(now, edition, &members, timing) {
+            *pacer = Pacer::new(timing);
+            pacer.hurry(now);
+        }
+        self.tick(node)
     }
 
     pub fn release(&mut self, node: usize) -> Outcome {
@@ -146,7 +215,21 @@ impl Harness {
         })
     }
 
-    pub fn deliver(&mut self, Packet { from, to, message }: Packet) -> Outcome {
+    /// Two waves at once, which is enough to commit a stamp. Every disk works but the `stuck` one.
+    pub fn renew(&mut self, leader: usize, nodes: &[usize], stuck: Option<usize>) -> Outcome {
+        (0..2).try_for_each(|_| {
+            self.now = self.now + LEASE / 1000;
+            self.nodes[leader].pacer.hurry(Time::default());
+            self.exchange_now(nodes, stuck, |_| true)
+        })
+    }
+
+    pub fn deliver(&mut self, Packet { from, to, stamp, message }: Packet) -> Outcome {
+        let lease = &mut self.nodes[to].lease;
+        if stamp > lease.stamp() {
+            let (members, timing) = rules(&self.changes, stamp.edition);
+            lease.adopt(stamp, &members, timing);
+        }
         self.call(to, |lease, now| lease.receive(now, Peer(from as u8), message))
     }
 
@@ -166,9 +249,9 @@ impl Harness {
     /// Crashes the node, losing the write under way, and starts it again.
     pub fn restart(&mut self, node: usize) -> Outcome {
         let Participant { lease, writing, pacer, me, clock, disk } = &mut self.nodes[node];
-        let timing = Timing::new(LEASE);
+        let (members, timing) = rules(&self.changes, disk.stamp.edition);
         me.boot.0 += 1;
-        *lease = Lease::new(clock.read(self.now), self.members.clone(), timing, *me, *disk);
+        *lease = Lease::new(clock.read(self.now), members, timing, *me, *disk);
         (*writing, *pacer) = (None, Pacer::new(timing));
         self.link_up(node);
         self.tick(node)
@@ -246,11 +329,23 @@ impl Harness {
         }
         let state = lease.state();
         *writing = writing.or((!state.is_saved()).then(|| (state.revision(), state.value())));
-        let sends = lease.take_sends().into_iter();
-        self.in_flight.extend(sends.map(|(to, message)| Packet { from, to: to.0.into(), message }));
+        let (sends, stamp) = (lease.take_sends().into_iter(), lease.stamp());
+        self.in_flight.extend(sends.map(|(to, message)| Packet {
+            from,
+            to: to.0.into(),
+            stamp,
+            message,
+        }));
         let leads = lease.leadership(now).map(|it| (*me, it.term, clock.when(it.until)));
         self.checker.observe(self.now, from, leads)
     }
+}
+
+fn rules(changes: &[[Side; 2]], Edition { digest, phase }: Edition) -> (Arc<Members>, Timing) {
+    let [old, new] = &changes[digest as usize];
+    let [before, after]: [Vec<MemberId>; 2] =
+        [old, new].map(|side| side.nodes.iter().copied().map(member).collect());
+    (Arc::new(Members::new(phase, &before, &after)), Timing::in_phase(phase, old.lease, new.lease))
 }
 
 fn first_choice(will: Will) -> Notice {

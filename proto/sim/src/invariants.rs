@@ -45,8 +45,8 @@ pub(crate) struct InvariantChecker {
 }
 
 impl InvariantChecker {
-    pub fn new(members: &Members) -> Self {
-        Self { terms: Vec::new(), quorum: members.quorum(), losses: BTreeMap::new() }
+    pub fn new(members: usize) -> Self {
+        Self { terms: Vec::new(), quorum: Members::quorum_of(members), losses: BTreeMap::new() }
     }
 
     pub fn leader(&self, now: Time) -> Option<ObservedTerm> {
@@ -56,6 +56,11 @@ impl InvariantChecker {
     pub fn note_wipe(&mut self, node: usize, lost: HardState) {
         let loss = self.losses.entry(node).or_default();
         *loss = lost.term.max(*loss);
+    }
+
+    /// Whether the node has been wiped, and is still empty.
+    pub fn has_lost(&self, node: usize) -> bool {
+        self.losses.contains_key(&node)
     }
 
     pub fn note_write(&mut self, node: usize, stored: HardState) {

@@ -9,6 +9,7 @@ mod clock;
 pub mod fuzz;
 mod harness;
 mod invariants;
+mod operator;
 pub mod papers;
 mod scramble;
 #[cfg(test)]

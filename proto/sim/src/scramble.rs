@@ -7,7 +7,7 @@
 use hm_proto::random::Random;
 
 use crate::clock::Clock;
-use crate::harness::{Harness, LEASE, Packet, founded};
+use crate::harness::{Harness, LEASE, Packet, Side, founded};
 use crate::invariants::Violation;
 
 const STEPS: usize = 40;
@@ -34,6 +34,8 @@ enum Step {
     Crash,
     /// A notice arrives, perhaps not for the first time. What it sets off is held back, or not.
     Notify,
+    /// The last leader takes a step of a change, and talks to some, or to nobody.
+    Change,
 }
 
 /// Each step is added to `trace`, if there is one.
@@ -49,6 +51,12 @@ pub fn run(random: &mut Random, mut trace: Option<&mut Vec<String>>) -> Result<(
     if random.chance(50) {
         pauses = &[0, 0, 0, 0, 0, 0, 0, 1, 1, 4];
         steps.extend([Seal, Seal, HandOver, Crash, Notify, Notify, Notify]);
+    }
+    if random.chance(40) {
+        // Wipes are left to the world: among so few members, each would be one of a majority.
+        steps.retain(|step| !matches!(step, Wipe));
+        steps.extend([Change; 8]);
+        pauses = &[0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 4];
     }
     let mut held: Vec<Vec<Packet>> = Vec::new();
     for _ in 0..STEPS {
@@ -95,6 +103,18 @@ pub fn run(random: &mut Random, mut trace: Option<&mut Vec<String>>) -> Result<(
                 }
                 if random.chance(70) {
                     notify(&mut harness, 0)?;
+                }
+            }
+            Change => {
+                let leader = harness.terms().last().map_or(end, |last| last.node);
+                let sets = [&[leader][..], &[leader], &[leader, MIDDLE], &[0, 1, 2], &[0, 2]];
+                let mut side = Side::of(random.pick(&sets));
+                side.nodes.dedup();
+                side.lease = LEASE * random.pick(&[1, 1, 1, 4]);
+                for _ in 0..=random.below(5) {
+                    let hearers = random.pick(&sets);
+                    harness.step(leader, &side)?;
+                    harness.renew(leader, hearers, random.chance(15).then_some(MIDDLE))?;
                 }
             }
             Notify => {

@@ -7,6 +7,7 @@
 //! picked is lost, and a node that is never picked is frozen.
 //!
 //! A search of handovers begins later: A leads, and has sealed one for B. Any node may be nominated.
+//! One of changes begins there too, once for each phase of a change that leaves A as the only member.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -15,7 +16,7 @@ use hm_proto::types::Term;
 use hm_proto::wire::Notice;
 
 use crate::clock::Clock;
-use crate::harness::{Harness, LEASE, founded};
+use crate::harness::{Harness, LEASE, Side, founded};
 use crate::invariants::Violation;
 
 const NODES: usize = 3;
@@ -38,85 +39,37 @@ pub struct Bounds {
     pub relay: bool,
     /// Notices delivered. With any, the search is one of handovers, and a handover counts as a release.
     pub notices: u8,
+    /// Steps of configuration. With any, the search is one of changes.
+    pub steps: u8,
 }
 
 /// The searches that are run, smallest first. Each spends its bounds on one kind of trouble.
-pub const SEARCHES: [Bounds; 8] = [
-    Bounds {
-        nominations: 2,
-        waits: 0,
-        crashes: 1,
-        releases: 1,
-        deliveries: 6,
-        relay: false,
-        notices: 0,
-    },
-    Bounds {
-        nominations: 2,
-        waits: 0,
-        crashes: 0,
-        releases: 1,
-        deliveries: 8,
-        relay: true,
-        notices: 0,
-    },
-    Bounds {
-        nominations: 2,
-        waits: 2,
-        crashes: 0,
-        releases: 0,
-        deliveries: 4,
-        relay: false,
-        notices: 0,
-    },
-    Bounds {
-        nominations: 1,
-        waits: 0,
-        crashes: 1,
-        releases: 1,
-        deliveries: 4,
-        relay: true,
-        notices: 2,
-    },
-    Bounds {
-        nominations: 1,
-        waits: 2,
-        crashes: 0,
-        releases: 1,
-        deliveries: 2,
-        relay: true,
-        notices: 1,
-    },
-    Bounds {
-        nominations: 2,
-        waits: 0,
-        crashes: 1,
-        releases: 2,
-        deliveries: 5,
-        relay: true,
-        notices: 2,
-    },
-    Bounds {
-        nominations: 3,
-        waits: 0,
-        crashes: 1,
-        releases: 1,
-        deliveries: 7,
-        relay: false,
-        notices: 0,
-    },
-    Bounds {
-        nominations: 2,
-        waits: 2,
-        crashes: 1,
-        releases: 0,
-        deliveries: 4,
-        relay: false,
-        notices: 0,
-    },
+pub const SEARCHES: [Bounds; 11] = [
+    Bounds { nominations: 2, crashes: 1, releases: 1, deliveries: 6, ..NONE },
+    Bounds { nominations: 2, releases: 1, deliveries: 8, relay: true, ..NONE },
+    Bounds { nominations: 2, waits: 2, deliveries: 4, ..NONE },
+    Bounds { crashes: 1, releases: 1, deliveries: 4, notices: 2, ..RELAYED },
+    Bounds { waits: 2, releases: 1, deliveries: 2, notices: 1, ..RELAYED },
+    Bounds { releases: 1, deliveries: 5, notices: 1, steps: 2, ..RELAYED },
+    Bounds { crashes: 1, releases: 1, deliveries: 5, notices: 1, steps: 2, ..RELAYED },
+    Bounds { waits: 2, deliveries: 4, steps: 2, ..RELAYED },
+    Bounds { nominations: 2, crashes: 1, releases: 2, deliveries: 5, notices: 2, ..RELAYED },
+    Bounds { nominations: 3, crashes: 1, releases: 1, deliveries: 7, ..NONE },
+    Bounds { nominations: 2, waits: 2, crashes: 1, deliveries: 4, ..NONE },
 ];
+const NONE: Bounds = Bounds {
+    nominations: 0,
+    waits: 0,
+    crashes: 0,
+    releases: 0,
+    deliveries: 0,
+    relay: false,
+    notices: 0,
+    steps: 0,
+};
+const RELAYED: Bounds = Bounds { nominations: 1, relay: true, ..NONE };
 /// How many of them take only seconds, and run with the tests.
-pub const QUICK_SEARCHES: usize = 5;
+pub const QUICK_SEARCHES: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Move {
@@ -128,6 +81,7 @@ pub enum Move {
     Nominate(usize),
     Release(usize),
     HandOver(usize),
+    Step(usize),
     /// The node is given the notice at this place among those sent.
     Notify(usize, usize),
     Restart(usize),
@@ -151,7 +105,7 @@ pub fn search(bounds: Bounds) -> Findings {
     let (limit, fresh) = (Clock::DRIFT_LIMIT, founded());
     let ahead = HardState { term: Term(1), ..fresh };
     let mut harness = Harness::new([(-limit, fresh), (limit, fresh), (limit, ahead)]);
-    if bounds.notices > 0 {
+    if bounds.notices + bounds.steps > 0 {
         harness = Harness::new([(limit, fresh), (-limit, fresh), (limit, fresh)]);
         harness.volunteer(1, 1);
         let sealed = harness.nominate(0).and_then(|()| harness.seal(&[0, 1, 2]));
@@ -161,8 +115,14 @@ pub fn search(bounds: Bounds) -> Findings {
         );
     }
     let (mut findings, mut path) = (Findings::default(), Vec::new());
-    if let Err(violation) = explore(&harness, bounds, &mut Seen::new(), &mut path, &mut findings) {
-        findings.violation = Some((violation, path));
+    let mut seen = Seen::new();
+    for _ in 0..if bounds.steps > 0 { 3 } else { 1 } {
+        if let Err(violation) = explore(&harness, bounds, &mut seen, &mut path, &mut findings) {
+            findings.violation = Some((violation, path));
+            break;
+        }
+        let stepped = harness.step(0, &Side::of(&[0])).and_then(|()| harness.seal(&[0, 1, 2]));
+        stepped.expect("nothing is amiss yet");
     }
     findings
 }
@@ -181,7 +141,12 @@ fn explore(
     }
     findings.states += 1;
     findings.successions += usize::from(harness.terms().len() > 1);
-    for step in moves(harness, !harness.notices.is_empty()) {
+    for step in moves(
+        harness,
+        !harness.notices.is_empty()
+            || left.steps > 0
+            || path.iter().any(|it| matches!(it, Move::Step(_))),
+    ) {
         let Some(left) = spend(left, step) else { continue };
         let mut next = harness.clone();
         path.push(step);
@@ -200,6 +165,7 @@ fn moves(harness: &Harness, all_stand: bool) -> Vec<Move> {
     }
     for node in (0..NODES).filter(|node| all_stand || NOMINEES.contains(node)) {
         moves.extend(harness.nodes[node].lease.seal().map(|_| Move::HandOver(node)));
+        moves.extend(harness.nodes[node].lease.will().map(|_| Move::Step(node)));
         for (nth, notice) in harness.notices.iter().enumerate() {
             let is_for_it = matches!(notice, Notice::Release(_)) || node == 1;
             moves.extend(is_for_it.then_some(Move::Notify(node, nth)));
@@ -219,6 +185,7 @@ fn spend(mut left: Bounds, step: Move) -> Option<Bounds> {
         Move::Wait => &mut left.waits,
         Move::Nominate(_) => &mut left.nominations,
         Move::Release(_) | Move::HandOver(_) => &mut left.releases,
+        Move::Step(_) => &mut left.steps,
         Move::Notify(..) => &mut left.notices,
         Move::Restart(_) | Move::Wipe(_) => &mut left.crashes,
     };
@@ -241,6 +208,7 @@ fn make(harness: &mut Harness, step: Move, left: Bounds) -> Result<(), Violation
         Move::Nominate(node) => harness.nominate(node)?,
         Move::Release(node) => harness.release(node)?,
         Move::HandOver(node) => harness.hand_over(node)?,
+        Move::Step(node) => harness.step(node, &Side::of(&[node]))?,
         Move::Notify(node, nth) => harness.notify(node, harness.notices[nth])?,
         Move::Restart(node) if left.notices > 0 => harness.crash(node)?,
         Move::Restart(node) => harness.restart(node)?,

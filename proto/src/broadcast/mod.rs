@@ -41,6 +41,13 @@ impl Broadcast {
         Self { timing, me, up, suspects, waves: Vec::new(), idle: 0, seen, sends: Vec::new() }
     }
 
+    /// Ends every wave: their tallies count members in a way that no longer holds.
+    pub fn start_afresh(&mut self, timing: Timing) {
+        self.waves.drain(..).for_each(|wave| self.seen.forget(wave.claim.wave));
+        self.sends.retain(|(_, message)| matches!(message, LeaseMessage::Release(_)));
+        (self.timing, self.idle) = (timing, 0);
+    }
+
     pub fn set_peers(&mut self, up: PeerSet) {
         self.up = up;
         self.suspects = self.suspects.intersection(up);

@@ -38,6 +38,26 @@ impl MemberSet {
         self.words.iter().map(|word| word.count_ones() as usize).sum()
     }
 
+    /// How many members both sets have.
+    pub fn shared(&self, other: &Self) -> usize {
+        let both = other.indexed_words().map(|(index, word)| word & self.word(index));
+        both.map(|word| word.count_ones() as usize).sum()
+    }
+
+    /// Whether more than half of this set is in `other`.
+    pub fn has_majority_in(&self, other: &Self) -> bool {
+        self.shared(other) > self.count() / 2
+    }
+
+    pub fn without(&self, other: &Self) -> Self {
+        let words = (usize::from(self.first_word)..).zip(&self.words);
+        Self { words: words.map(|(at, word)| word & !other.word(at)).collect(), ..*self }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.indexed_words().next().is_none()
+    }
+
     fn indexed_words(&self) -> impl Iterator<Item = (usize, u64)> {
         let indices = usize::from(self.first_word)..;
         indices.zip(self.words.iter().copied()).filter(|&(_, word)| word != 0)
@@ -61,5 +81,13 @@ impl MemberSet {
             self.words.resize(offset + 1, 0);
         }
         &mut self.words[offset]
+    }
+}
+
+impl FromIterator<usize> for MemberSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(members: I) -> Self {
+        let mut set = Self::default();
+        members.into_iter().for_each(|member| set.insert(member));
+        set
     }
 }

@@ -5,9 +5,11 @@ mod member_set;
 mod members;
 mod parameters;
 mod peer;
+mod stamp;
 
 pub use algorithm::{Algorithm, Grouping};
 pub use member_set::MemberSet;
 pub use members::{MemberId, Members};
 pub use parameters::Parameters;
 pub use peer::{Peer, PeerSet};
+pub use stamp::{Edition, Phase, Stamp};

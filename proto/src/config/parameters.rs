@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::algorithm::{Algorithm, Grouping};
 
-/// What safety and progress rest on. Addresses, IDs and the other settings are left out, so that
-/// they can be changed one node at a time.
+/// What two nodes' files must agree on, as long as no leader has stamped a configuration.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Parameters {
     pub cluster_id: String,
     pub size: u16,
     pub nodes: u32,
     pub positions: u32,
+    pub names: u32,
     pub lease: Duration,
     pub algorithm: Algorithm,
     pub grouping: Option<Grouping>,
@@ -29,6 +29,7 @@ impl Parameters {
                 ("size", parameters.size.to_string()),
                 ("number of nodes", parameters.nodes.to_string()),
                 ("checksum of positions", format!("{:08x}", parameters.positions)),
+                ("checksum of names", format!("{:08x}", parameters.names)),
                 ("lease", format_duration(parameters.lease).to_string()),
                 ("algorithm", parameters.algorithm.to_string()),
                 ("groups setting", parameters.grouping.unwrap_or_default().to_string()),

@@ -150,6 +150,12 @@ impl Elector {
         Self { mesh, plan, rank, round: Round::default(), underway: None, previous: None }
     }
 
+    /// Goes on with the same round's number on another mesh, where that round has not been.
+    pub fn move_to(&mut self, mesh: Arc<Mesh>, plan: Plan, rank: Rank) {
+        let previous = self.summary().filter(|_| mesh == self.mesh).cloned();
+        *self = Self { round: self.round, previous, ..Self::new(mesh, plan, rank) };
+    }
+
     pub fn round(&self) -> Round {
         self.round
     }

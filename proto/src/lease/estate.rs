@@ -1,7 +1,7 @@
 //! A leader's side of a handover: reserving a term, and sealing what is left of its promises.
 
 use crate::broadcast::Votes;
-use crate::config::Members;
+use crate::config::{Edition, Members};
 use crate::timing::Timing;
 use crate::types::{Term, Time};
 use crate::wire::{Claimant, Handover, Offer, Purpose, Release, Succession};
@@ -66,6 +66,11 @@ impl Estate {
         }
     }
 
+    /// A seal rests on one configuration's quorum.
+    pub(super) fn void(&mut self) {
+        (self.pending, self.seal, self.spare_lasts) = Default::default();
+    }
+
     pub(super) fn forget_offer(&mut self) {
         self.pending = None;
     }
@@ -74,21 +79,21 @@ impl Estate {
     pub(super) fn review(
         &mut self,
         ended: Release,
+        edition: Edition,
         newest: &Votes,
         members: &Members,
         timing: &Timing,
     ) {
-        let granted = newest.granted.count();
-        let reservers = granted.saturating_sub(newest.answers.unreserved.count());
-        if granted > members.quorum() {
+        let reservers = newest.granted.without(&newest.answers.unreserved);
+        if members.has_spare(&newest.granted) {
             self.spare_lasts = newest.heard + timing.beat;
         }
         if let (Some(offer), Some(reserved)) = (self.pending, self.reserved)
-            && reservers >= members.quorum()
+            && members.is_quorum(&reservers)
         {
             let so_far = !newest.settled && self.seal.is_some_and(|seal| seal.outlives);
             self.seal = Some(Seal {
-                handover: Handover { ended, offer, reserved },
+                handover: Handover { ended, offer, reserved, edition },
                 spent_at: newest.heard + timing.lease,
                 outlives: newest.heard < self.spare_lasts || so_far,
             });

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::config::Stamp;
 use crate::types::Term;
 use crate::wire::Claimant;
 
@@ -21,4 +22,6 @@ pub struct HardState {
     pub promisee: Option<Promisee>,
     /// False for an *empty* node: one that began with no state, and so may have forgotten a term.
     pub remembers: bool,
+    /// The newest configuration that it has heard of.
+    pub stamp: Stamp,
 }

@@ -45,7 +45,7 @@ impl Heir {
         &mut self,
         now: Time,
         me: Claimant,
-        is_follower: bool,
+        is_free: bool,
         handover: &Handover,
         timing: &Timing,
     ) -> Answer {
@@ -54,12 +54,12 @@ impl Heir {
             return Answer::Ignore;
         }
         self.answered = term;
-        let until = offer.reading + timing.leadership;
+        let leadership = Leadership::new(term, now, offer.reading, timing);
         // With less time left than this, its first renewal might come too late for the job.
-        let is_in_time = now + timing.renew * 2 < until;
-        if is_follower && term > self.used && self.ambition != Ambition::None && is_in_time {
+        let is_in_time = now + timing.renew * 2 < leadership.until;
+        if is_free && term > self.used && self.ambition != Ambition::None && is_in_time {
             self.used = term;
-            return Answer::Lead(Leadership { term, since: now, until, leaving: false });
+            return Answer::Lead(leadership);
         }
         Answer::Decline
     }

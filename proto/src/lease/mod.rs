@@ -7,7 +7,8 @@
 //! that it makes can break this.
 //!
 //! A leader may instead pass its promises on to a successor (`estate.rs`), which takes them over
-//! with no vote (`heir.rs`).
+//! with no vote (`heir.rs`). And it may step to another configuration, once a quorum has stored
+//! the present one under its term.
 
 mod estate;
 mod hard_state;
@@ -24,13 +25,13 @@ pub use heir::Ambition;
 pub use role::{Leadership, Role};
 
 use crate::broadcast::{Broadcast, Grant, Votes};
-use crate::config::{Members, Peer, PeerSet};
+use crate::config::{Edition, Members, Peer, PeerSet, Stamp};
 use crate::storage::{Durable, Revision};
 use crate::timing::Timing;
 use crate::types::{Term, Time};
 use crate::wire::{
-    Answers, Claim, Claimant, Learners, LeaseMessage, Notice, Purpose, Release, Succession, WaveId,
-    Will,
+    Answers, Claim, Claimant, Learners, LeaseMessage, Notice, Purpose, Refusal, Release,
+    Succession, WaveId, Will,
 };
 use estate::Estate;
 use heir::{Answer, Heir};
@@ -77,6 +78,8 @@ pub struct Lease {
     role: Role,
     estate: Estate,
     heir: Heir,
+    /// As leader: whether the present stamp is committed, so that a step may follow.
+    committed: bool,
     /// Until then a successor may be leading on this node's promises, so it must not claim.
     silent_until: Time,
     /// The term that it handed over.
@@ -100,7 +103,8 @@ impl Lease {
             members,
             timing,
             me,
-            voter: Voter::new(now, stored, timing.lease),
+            voter: Voter::new(now, stored),
+            committed: false,
             role: Role::Follower,
             estate: Estate::default(),
             heir: Heir::default(),
@@ -126,16 +130,19 @@ impl Lease {
     }
 
     pub fn obstacle(&self) -> Option<Obstacle> {
-        let newest = self.broadcast.own_waves(self.role.term()?).next()?;
+        let newest = self.newest_wave()?;
         let own_promise =
             self.voter.promise_to_another(self.me).filter(|&ends| ends > newest.heard);
         Some(Obstacle { sent: newest.heard, own_promise, wait: newest.refusal.wait })
     }
 
-    /// This node's newest wave, while it has no quorum.
+    pub fn newest_wave(&self) -> Option<&Votes> {
+        self.broadcast.own_waves(self.role.term()?).next()
+    }
+
+    /// The same, while it has no quorum.
     pub fn gathering(&self) -> Option<&Votes> {
-        let newest = self.broadcast.own_waves(self.role.term()?).next();
-        newest.filter(|votes| !self.members.is_quorum(&votes.granted))
+        self.newest_wave().filter(|votes| !self.members.is_quorum(&votes.granted))
     }
 
     pub fn seal(&self) -> Option<Seal> {
@@ -154,6 +161,44 @@ impl Lease {
         let Role::Leader(leadership) = self.role else { return None };
         let newest = self.broadcast.own_waves(leadership.term).next();
         newest.filter(|votes| votes.settled && votes.heard >= leadership.since)
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        self.state().value().stamp
+    }
+
+    /// Whether this node leads, and may take a step.
+    pub fn is_committed(&self, now: Time) -> bool {
+        self.committed && self.leadership(now).is_some()
+    }
+
+    /// Takes a configuration that another node has, if it is newer, and says whether it was.
+    pub fn adopt(&mut self, stamp: Stamp, members: &Arc<Members>, timing: Timing) -> bool {
+        let is_newer = stamp > self.stamp();
+        if is_newer {
+            // Only another leader can have made it.
+            self.events.extend(self.role.expire(Time::NEVER).map(LeaseEvent::Expired));
+            self.reconfigure(stamp, members, timing);
+        }
+        is_newer
+    }
+
+    /// Moves the cluster on to its next edition if that is safe now, and says whether it did.
+    pub fn step(
+        &mut self,
+        now: Time,
+        edition: Edition,
+        members: &Arc<Members>,
+        timing: Timing,
+    ) -> bool {
+        let last = self.stamp();
+        let is_safe = self.is_committed(now) && edition.phase.may_follow(last.edition.phase)
+            // A node that is wiped must wait long enough under any edition that can still elect.
+            && timing.lease <= self.timing.longest_lease;
+        if is_safe {
+            self.reconfigure(Stamp { step: last.step + 1, edition, ..last }, members, timing);
+        }
+        is_safe
     }
 
     pub fn silent_until(&self) -> Time {
@@ -221,7 +266,9 @@ impl Lease {
             );
             self.heir.used = self.heir.used.max(succession.reserved.unwrap_or_default());
         }
-        if !self.hear_claim(now, None, Claim { wave, priority, purpose, succession }, &named) {
+        let (stamp, commits) = (self.stamp(), purpose.is_renewal() && !self.committed);
+        let claim = Claim { wave, priority, purpose, succession, stamp, commits };
+        if !self.hear_claim(now, None, claim, &named) {
             // An older wave would pass for the newest.
             self.estate.forget_offer();
         }
@@ -258,11 +305,14 @@ impl Lease {
             Notice::Handover(handover) => handover,
             Notice::Release(release) => return self.hear_release(None, release),
         };
-        match self.heir.answer(now, self.me, self.role == Role::Follower, &handover, &self.timing) {
+        // Under a later edition the lease may be longer than the promises that are handed over.
+        let is_free = self.role == Role::Follower && handover.edition == self.stamp().edition;
+        match self.heir.answer(now, self.me, is_free, &handover, &self.timing) {
             Answer::Lead(leadership) => {
                 let from = handover.ended.claimant;
                 self.role = Role::Leader(leadership);
-                self.estate = Estate::inherited(from, now + self.timing.lease);
+                self.estate = Estate::inherited(from, now + self.timing.longest_lease);
+                self.restamp(leadership.term);
                 self.events.push(LeaseEvent::Elected(leadership.term, Some(from)));
             }
             Answer::Decline => self.hear_release(None, handover.ended),
@@ -273,6 +323,8 @@ impl Lease {
     /// Handles a valid message.
     pub fn receive(&mut self, now: Time, from: Peer, message: LeaseMessage) {
         match message {
+            // No vote is given under a configuration that this node has left behind.
+            LeaseMessage::Claim(claim, _) if claim.stamp.edition != self.stamp().edition => {}
             LeaseMessage::Claim(claim, named) => {
                 _ = self.hear_claim(now, Some(from), claim, &named)
             }
@@ -296,7 +348,7 @@ impl Lease {
         if let Some(Will { release, .. }) = self.will()
             && let Some(newest) = self.broadcast.own_waves(release.term).next()
         {
-            self.estate.review(release, newest, &self.members, &self.timing);
+            self.estate.review(release, self.stamp().edition, newest, &self.members, &self.timing);
         }
     }
 
@@ -308,6 +360,23 @@ impl Lease {
         });
         let expiry = self.leadership(Time::default()).map(|leadership| leadership.until);
         held.chain(expiry).fold(self.broadcast.deadline(), Time::min)
+    }
+
+    fn reconfigure(&mut self, stamp: Stamp, members: &Arc<Members>, timing: Timing) {
+        if stamp.edition != self.stamp().edition {
+            (self.members, self.timing) = (members.clone(), timing);
+            self.broadcast.start_afresh(timing);
+            self.votes.clear();
+            self.estate.void();
+        }
+        self.voter.adopt(stamp);
+        self.committed = false;
+    }
+
+    /// A new leader's stamp outranks every step that an earlier one took and did not commit.
+    fn restamp(&mut self, term: Term) {
+        let stamp = Stamp { term, step: 1, ..self.stamp() };
+        self.reconfigure(stamp.max(self.stamp()), &self.members.clone(), self.timing);
     }
 
     fn choose_term(&mut self, above: Term) {
@@ -357,9 +426,15 @@ impl Lease {
             }
             let ready = match *vote {
                 Vote::Grant { revision, empty } if self.voter.state.has_saved(revision) => {
-                    let index =
-                        self.members.index_of(self.me.member).expect("this node is a member");
+                    // A node that has been removed has no vote.
+                    let Some(index) = self.members.index_of(self.me.member) else {
+                        self.broadcast.vote(claim.wave, Err(Refusal::default()));
+                        return false;
+                    };
                     let (asked, mut answers) = (&claim.succession, Answers::default());
+                    if claim.commits && self.voter.has_stored(claim.stamp) {
+                        answers.stored.insert(index);
+                    }
                     if let Some(term) = asked.reserved {
                         let reserved = self.voter.has_reserved(term, claim.wave.claimant);
                         if reserved != Ok(true) {
@@ -400,11 +475,20 @@ impl Lease {
             && self.role.win(now, sent, &self.timing)
         {
             let event = if was_candidate {
+                self.restamp(term);
                 LeaseEvent::Elected(term, None)
             } else {
                 LeaseEvent::Renewed(sent)
             };
             self.events.push(event);
+        }
+        // The leadership must rest on this wave alone. Promises of a longer lease may still back
+        // it, and members two steps on would know nothing of those.
+        if let (Role::Leader(leadership), false) = (self.role, self.committed) {
+            self.committed = self.broadcast.own_waves(term).any(|votes| {
+                self.members.is_quorum(&votes.answers.stored)
+                    && votes.heard + self.timing.leadership >= leadership.until
+            });
         }
     }
 }

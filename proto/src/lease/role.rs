@@ -10,8 +10,21 @@ pub struct Leadership {
     pub term: Term,
     pub since: Time,
     pub until: Time,
+    /// When its work must be stopped by force, so as to have ended by `until`.
+    pub kill_at: Time,
+    /// When the newest wave that has won was sent.
+    renewed: Time,
     /// The leader is handing over: its work should stop, though the lease is still renewed.
     pub leaving: bool,
+}
+
+impl Leadership {
+    /// It rests on promises that were all made after `sent`.
+    pub(super) fn new(term: Term, now: Time, sent: Time, timing: &Timing) -> Self {
+        let until = sent + timing.leadership;
+        let kill_at = until.earlier_by(timing.kill_margin);
+        Self { term, since: now, until, kill_at, renewed: sent, leaving: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,13 +61,15 @@ impl Role {
     /// Every granter heard the wave after `sent`, and keeps its promise for a lease from then. So
     /// leadership is counted from `sent`, however long the tally took.
     pub(super) fn win(&mut self, now: Time, sent: Time, timing: &Timing) -> bool {
-        let until = sent + timing.leadership;
+        let won = Leadership::new(self.term().unwrap_or_default(), now, sent, timing);
         match self {
             // With less time left than this, the job would be started only to be killed.
-            Self::Candidate(term) if now + timing.renew < until => {
-                *self = Self::Leader(Leadership { term: *term, since: now, until, leaving: false });
+            Self::Candidate(_) if now + timing.renew < won.until => *self = Self::Leader(won),
+            // What a longer lease has won is not taken back: the work has been told of it.
+            Self::Leader(it) if sent > it.renewed => {
+                (it.until, it.kill_at) = (it.until.max(won.until), it.kill_at.max(won.kill_at));
+                it.renewed = sent;
             }
-            Self::Leader(leadership) if until > leadership.until => leadership.until = until,
             _ => return false,
         }
         true

@@ -1,8 +1,7 @@
 //! When a node grants a claim.
 
-use std::time::Duration;
-
 use super::hard_state::{HardState, Promisee};
+use crate::config::Stamp;
 use crate::storage::{Durable, Revision};
 use crate::timing::Timing;
 use crate::types::{Term, Time};
@@ -36,19 +35,24 @@ pub(super) struct Voter {
     /// only to be at most the stored one, so no release ends it.
     inherited: Option<(Claimant, Term)>,
     inherited_until: Time,
-    /// The revision that last changed the stored term, and the one that the promise rests on.
+    /// With nothing stored: when this life began. Its wait depends on the configuration.
+    blank_since: Option<Time>,
+    /// The revisions that last changed the stored stamp and term, and the one that the promise rests on.
+    stamp_revision: Revision,
     term_revision: Revision,
     promise_revision: Revision,
 }
 
 impl Voter {
-    pub(super) fn new(now: Time, stored: HardState, lease: Duration) -> Self {
-        let wait = stored.promisee.map_or(lease, |promisee| promisee.lease);
+    pub(super) fn new(now: Time, stored: HardState) -> Self {
+        let wait = stored.promisee.map(|promisee| promisee.lease);
         Self {
             state: Durable::new(stored),
             promise: None,
             inherited: stored.promisee.map(|promisee| (promisee.claimant, stored.term)),
-            inherited_until: now + wait,
+            inherited_until: now + wait.unwrap_or_default(),
+            blank_since: wait.is_none().then_some(now),
+            stamp_revision: Revision::AT_START,
             term_revision: Revision::AT_START,
             promise_revision: Revision::AT_START,
         }
@@ -61,6 +65,19 @@ impl Voter {
                 self.state.edit(|state| (state.term, state.owner) = (term, Some(owner)));
         }
         self.term_revision
+    }
+
+    /// Its term has been used, so nobody gets a first grant for that one or a lower.
+    pub(super) fn adopt(&mut self, stamp: Stamp) {
+        if stamp.term >= self.state.value().term {
+            self.term_revision =
+                self.state.edit(|state| (state.term, state.owner) = (stamp.term, None));
+        }
+        self.stamp_revision = self.state.edit(|state| state.stamp = stamp);
+    }
+
+    pub(super) fn has_stored(&self, stamp: Stamp) -> bool {
+        self.state.value().stamp == stamp && self.state.has_saved(self.stamp_revision)
     }
 
     pub(super) fn vote(&mut self, now: Time, claim: &Claim, timing: &Timing) -> Vote {
@@ -76,7 +93,7 @@ impl Voter {
             return Vote::Refuse(Refusal { term: Some(stored.term), wait: None });
         }
 
-        let free_at = self.free_for(claim);
+        let free_at = self.free_for(claim, timing);
         if now < free_at {
             return match free_at - now {
                 wait if first && wait <= timing.tally_wait => Vote::Held(free_at),
@@ -87,16 +104,25 @@ impl Voter {
         // A live promise's term never falls, or a late release of an old term could end it.
         let live = self.promise.filter(|old| now < old.until);
         let term = live.map_or(term, |old| old.term.max(term));
-        let old = self.promise.replace(Promise { claimant, term, until: now + timing.lease });
+        // Nor does its end come nearer, though the lease may have been shortened.
+        let outstanding = live.map_or(now, |old| old.until).max(self.inherited_until);
+        let until = outstanding.max(now + timing.lease);
+        let old = self.promise.replace(Promise { claimant, term, until });
         // An inherited promise that has moved is part of this one now.
-        if self.inherited.take_if(|(holder, _)| *holder != claimant).is_some() {
-            self.inherited_until = now;
-        }
+        (self.inherited, self.inherited_until, self.blank_since) = match self.inherited {
+            Some((holder, _)) if holder == claimant => (self.inherited, self.inherited_until, None),
+            _ => (None, now, None),
+        };
         // Unlike the term, this cannot be stored during the wait: a silent leader may only have
         // paused, and a restart would then turn this node against it.
-        let promisee = Some(Promisee { claimant, lease: timing.lease });
-        if old.is_none_or(|old| (old.claimant, old.term) != (claimant, term)) {
-            self.promise_revision = self.state.edit(|state| state.promisee = promisee);
+        let (lease, filed) = (until - now, stored.promisee.map(|promisee| promisee.lease));
+        let is_new = old.is_none_or(|old| (old.claimant, old.term) != (claimant, term));
+        if is_new || Some(lease) > filed || lease == timing.lease {
+            let revision =
+                self.state.edit(|state| state.promisee = Some(Promisee { claimant, lease }));
+            if is_new || Some(lease) > filed {
+                self.promise_revision = revision;
+            }
         }
         // A renewal does not wait for a later term to be written, so a bad disk costs it nothing.
         let term_revision = if first { self.term_revision } else { Revision::AT_START };
@@ -134,14 +160,15 @@ impl Voter {
     }
 
     /// When every promise has ended that is neither to the claimant nor handed over to it.
-    fn free_for(&self, claim: &Claim) -> Time {
+    fn free_for(&self, claim: &Claim, timing: &Timing) -> Time {
         let is_theirs = |(holder, term): (Claimant, Term)| {
             let moves = claim.succession.predecessor == Some(holder) && term <= claim.wave.term;
             holder == claim.wave.claimant || moves
         };
         let inherited = (!self.inherited.is_some_and(is_theirs)).then_some(self.inherited_until);
         let own = self.promise.filter(|promise| !is_theirs((promise.claimant, promise.term)));
-        own.map(|promise| promise.until).max(inherited).unwrap_or_default()
+        let forgotten = self.blank_since.map(|since| since + timing.longest_lease);
+        own.map(|promise| promise.until).max(inherited).max(forgotten).unwrap_or_default()
     }
 }
 

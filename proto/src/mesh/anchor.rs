@@ -14,7 +14,7 @@ use crate::wire::Mark;
 const KEPT_LEASES: u32 = 4;
 
 pub struct Anchor {
-    lease: Duration,
+    pub(crate) lease: Duration,
     newest: Option<(Mark, Time)>,
 }
 

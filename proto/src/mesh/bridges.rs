@@ -6,11 +6,9 @@
 
 use std::sync::Arc;
 
-use super::grid::Mesh;
 use super::peers::{Denial, Peers, Route};
-use super::position::Position;
 use super::scout::{Scout, Ticket};
-use crate::config::MemberId;
+use crate::config::{MemberId, Members};
 use crate::timing::Timing;
 use crate::types::{BootId, Time};
 use crate::wire::Purpose;
@@ -77,12 +75,17 @@ pub struct Bridges {
 }
 
 impl Bridges {
-    pub fn new(now: Time, mesh: Arc<Mesh>, timing: Timing, here: Position, boot: BootId) -> Self {
-        let slot = mesh.slot(here);
+    pub fn new(
+        now: Time,
+        members: Arc<Members>,
+        timing: Timing,
+        me: MemberId,
+        boot: BootId,
+    ) -> Self {
         Self {
             timing,
-            me: Mesh::member_at(here),
-            scout: Scout::new(mesh, timing, slot, boot),
+            me,
+            scout: Scout::new(members, timing, me, boot),
             // Time for its links and a first election, so a mesh that starts whole builds none.
             starves_at: now + timing.lease * 3 / 4,
             vetting: Vetting::Due,
@@ -94,7 +97,33 @@ impl Bridges {
         }
     }
 
-    /// A wave has passed. For the leader: one of its own has won its quorum.
+    /// `peers` have been rewired already.
+    pub(crate) fn reconfigure(
+        &mut self,
+        now: Time,
+        members: Arc<Members>,
+        timing: Timing,
+        peers: &Peers,
+    ) {
+        let is_gone = |member| peers.is_fixed(member) || members.index_of(member).is_none();
+        self.own.take_if(|own| is_gone(own.member));
+        self.knocks.retain(|knock| !is_gone(knock.member));
+        (self.timing, self.starves_at) = (timing, now + timing.missed);
+        if peers.fixed().any(|member| peers.is_up(member)) {
+            self.next_vetting = None;
+        } else {
+            self.next_vetting.get_or_insert(now + timing.lease * VETTING_LEASES);
+        }
+        self.scout.reconfigure(members, timing);
+    }
+
+    /// A quorum takes this process for the member, even if it has never had a link.
+    pub(crate) fn won_wave(&mut self, now: Time) {
+        self.vetting = Vetting::Passed;
+        self.heard_wave(now, Purpose::Renew);
+    }
+
+    /// Another node's wave has passed.
     pub(crate) fn heard_wave(&mut self, now: Time, purpose: Purpose) {
         // A candidate may leave twice as long between two waves as a leader does.
         let more = if purpose.is_renewal() { Default::default() } else { self.timing.renew };
@@ -225,9 +254,9 @@ impl Bridges {
     }
 
     /// Does all that is due at `now`.
-    pub(crate) fn advance(&mut self, now: Time, peers: &Peers) {
+    pub(crate) fn advance(&mut self, now: Time, peers: &Peers, leader: Option<MemberId>) {
         self.knocks.retain(|knock| now < knock.at + self.timing.lease);
-        self.thin_out(now, peers);
+        self.thin_out(now, peers, leader);
         if now < self.deadline() {
             return;
         }
@@ -272,7 +301,8 @@ impl Bridges {
     }
 
     /// Of too many bridges, those from the furthest members go. Somebody nearer is alive.
-    fn thin_out(&mut self, now: Time, peers: &Peers) {
+    /// The leader's goes last, since it may be the only one that it has.
+    fn thin_out(&mut self, now: Time, peers: &Peers, leader: Option<MemberId>) {
         let excess = peers.bridges().count().saturating_sub(MAX_BRIDGES);
         self.crowded_since = (excess > 0).then(|| self.crowded_since.unwrap_or(now));
         if self.crowded_since.take_if(|since| now >= *since + self.timing.lease / 2).is_some() {
@@ -280,7 +310,7 @@ impl Bridges {
             let built = peers.bridges().filter(|&peer| peers.route(peer) == Route::Bridge);
             let mut theirs: Vec<MemberId> =
                 built.map(|peer| peers.member(peer)).filter(|&it| Some(it) != own).collect();
-            theirs.sort_by_key(|&member| self.scout.distance_behind(member));
+            theirs.sort_by_key(|&it| (Some(it) != leader, self.scout.distance_behind(it)));
             self.steps.extend(theirs.into_iter().rev().take(excess).map(Step::Close));
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::position::{Edge, Link, LinkSet, Position};
 use super::rings::Rings;
-use crate::config::{MemberId, MemberSet, Members};
+use crate::config::{MemberSet, Members};
 
 /// The largest mesh. A tally of all its nodes still fits one frame with room to spare.
 pub const MAX_SIZE: u16 = 100;
@@ -42,24 +42,26 @@ impl Mesh {
         Self::new(size, (0..slots(size)).map(|slot| empty.position(slot)))
     }
 
-    /// The smallest mesh that holds `count` nodes, filled from the centre a hexagon at a time.
+    /// The smallest mesh that holds `count` nodes, filled from the centre.
     pub fn with_nodes(count: usize) -> Self {
-        let size = (1..MAX_SIZE).find(|&size| slots(size) >= count).unwrap_or(MAX_SIZE);
+        Self::around(&Self::outwards().take(count).collect::<Vec<Position>>())
+    }
+
+    /// The smallest mesh that has these positions.
+    pub fn around(positions: &[Position]) -> Self {
+        let reach = |&Position(x, y, z): &Position| [x, y, z].map(|it| it.max(1 - it) as u16);
+        Self::new(positions.iter().flat_map(reach).max().unwrap_or(1), positions.iter().copied())
+    }
+
+    /// Every position of the largest mesh, from the centre, a hexagon at a time.
+    pub fn outwards() -> impl Iterator<Item = Position> {
         let mut taken: BTreeSet<Position> = BTreeSet::new();
-        if size > 1 {
-            taken.extend(Self::whole(size - 1).positions());
-        }
-        for mut corners in rim_hexagons(size as i16) {
+        (1..=MAX_SIZE as i16).flat_map(rim_hexagons).flat_map(move |mut corners| {
             // Starting from a corner that is there already keeps every prefix connected.
             let start = corners.iter().position(|corner| taken.contains(corner));
             corners.rotate_left(start.unwrap_or(0));
-            for corner in corners {
-                if taken.len() < count {
-                    taken.insert(corner);
-                }
-            }
-        }
-        Self::new(size, taken)
+            corners.into_iter().filter(|&corner| taken.insert(corner)).collect::<Vec<Position>>()
+        })
     }
 
     pub fn size(&self) -> u16 {
@@ -75,23 +77,8 @@ impl Mesh {
         Members::quorum_of(self.count)
     }
 
-    /// Its members. Each one's index is its slot.
-    pub fn members(&self) -> Members {
-        Members::new(self.positions().map(|at| (Self::member_at(at), self.slot(at) as u16)))
-    }
-
-    /// No member ever moves, so each is named after its position. Only this and
-    /// [`Mesh::position_of`] know that.
-    pub fn member_at(Position(x, y, z): Position) -> MemberId {
-        MemberId([x, y, z])
-    }
-
-    pub fn position_of(MemberId([x, y, z]): MemberId) -> Position {
-        Position(x, y, z)
-    }
-
-    pub fn neighbours(&self, position: Position) -> impl Iterator<Item = (Link, MemberId)> {
-        self.links(position).iter().map(move |link| (link, Self::member_at(position.across(link))))
+    pub fn neighbours(&self, position: Position) -> impl Iterator<Item = (Link, Position)> {
+        self.links(position).iter().map(move |link| (link, position.across(link)))
     }
 
     pub fn diameter(&self) -> u32 {
@@ -183,7 +170,7 @@ impl Mesh {
         groups
     }
 
-    /// A checksum of the size and positions, by which two nodes see that they count one quorum.
+    /// A checksum of the size and positions, which a state of format 1 has in place of a configuration.
     pub fn digest(&self) -> u32 {
         let mut sum = crc32fast::Hasher::new();
         sum.update(&self.size.to_le_bytes());

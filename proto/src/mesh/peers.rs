@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::grid::Mesh;
 use super::position::{Link, LinkSet, Position};
-use crate::config::{MemberId, Peer, PeerSet};
+use crate::config::{MemberId, Peer, PeerSet, Stamp};
 use crate::timing::Timing;
 use crate::types::{BootId, Time};
 
@@ -19,6 +19,8 @@ struct Connection {
     hearing: bool,
     /// What the peer last said of its own hearing.
     heard_back: bool,
+    /// The stamp under which it was last sent the configuration.
+    told: Option<Stamp>,
 }
 
 /// A mesh with fewer nodes has no hexagon, so one failure could cut it.
@@ -29,11 +31,13 @@ pub enum Route {
     Link(Link),
     /// A bridge between the two ends of a mesh with no hexagon, which is always there.
     Standing,
+    /// During a change: a link of the mesh that elections do not run on.
+    OtherMesh,
     Bridge,
 }
 
 /// A peer that a node always wants: a neighbour, or the other end of its standing bridge.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FixedPeer {
     pub member: MemberId,
     pub route: Route,
@@ -41,9 +45,16 @@ pub struct FixedPeer {
     pub dials: bool,
 }
 
-pub fn fixed_peers(mesh: &Mesh, here: Position) -> Vec<FixedPeer> {
-    let link =
-        |(link, member)| FixedPeer { member, route: Route::Link(link), dials: here.is_black() };
+pub fn fixed_peers(
+    mesh: &Mesh,
+    here: Position,
+    member_at: impl Fn(Position) -> MemberId,
+) -> Vec<FixedPeer> {
+    let link = |(link, there)| FixedPeer {
+        member: member_at(there),
+        route: Route::Link(link),
+        dials: here.is_black(),
+    };
     let mut peers: Vec<FixedPeer> = mesh.neighbours(here).map(link).collect();
     if (3..HEXAGON).contains(&mesh.count()) {
         let ends: Vec<Position> =
@@ -51,7 +62,7 @@ pub fn fixed_peers(mesh: &Mesh, here: Position) -> Vec<FixedPeer> {
         let (first, last) = (ends[0], ends[ends.len() - 1]);
         let other = [(first, last), (last, first)].into_iter().find(|&(end, _)| end == here);
         peers.extend(other.map(|(_, other)| FixedPeer {
-            member: Mesh::member_at(other),
+            member: member_at(other),
             route: Route::Standing,
             dials: here == first,
         }));
@@ -85,6 +96,26 @@ impl Peers {
     pub fn new(fixed: &[FixedPeer], timing: Timing) -> Self {
         let entry = |&FixedPeer { member, route, .. }| Entry { member, route, connection: None };
         Self { timing, entries: fixed.iter().map(entry).collect() }
+    }
+
+    /// Takes the fixed peers of a new configuration. Every connection keeps its place.
+    pub(crate) fn rewire(&mut self, now: Time, fixed: &[FixedPeer], timing: Timing) {
+        self.timing = timing;
+        self.entries.iter_mut().for_each(|entry| entry.route = Route::Bridge);
+        // Those that have a place keep it, before any is given away.
+        let (known, new): (Vec<&FixedPeer>, _) =
+            fixed.iter().partition(|peer| self.find(peer.member).is_some());
+        for &FixedPeer { member, route, .. } in known.into_iter().chain(new) {
+            let peer = self.place(member);
+            self.entries[usize::from(peer.0)].route = route;
+        }
+        // A shorter lease must not make silence of the last pause between two waves.
+        self.excuse(now, now - Time::default());
+    }
+
+    /// Says whether the peer has yet to be sent the configuration with this stamp, and takes it as sent.
+    pub(crate) fn tell(&mut self, peer: Peer, stamp: Stamp) -> bool {
+        self.connection(peer).as_mut().is_some_and(|it| it.told.replace(stamp) != Some(stamp))
     }
 
     pub fn all(&self) -> impl Iterator<Item = Peer> + use<> {
@@ -122,6 +153,11 @@ impl Peers {
 
     /// The bridges that are up, standing or built.
     pub fn bridges(&self) -> impl Iterator<Item = Peer> {
+        self.detours().filter(|&peer| self.route(peer) != Route::OtherMesh)
+    }
+
+    /// The peers that are up, and that an election does not reach by itself.
+    pub(crate) fn detours(&self) -> impl Iterator<Item = Peer> {
         self.up().iter().filter(|&peer| self.link(peer).is_none())
     }
 
@@ -157,15 +193,20 @@ impl Peers {
 
     /// The handshake has just shown that both directions work.
     pub(crate) fn connect(&mut self, now: Time, member: MemberId, boot: BootId) {
+        let (peer, hearing, heard_back) = (self.place(member), true, true);
+        *self.connection(peer) =
+            Some(Connection { boot, heard: now, beat_at: now, hearing, heard_back, told: None });
+    }
+
+    /// The member's entry, which is made if it has none.
+    fn place(&mut self, member: MemberId) -> Peer {
         let is_free = |entry: &Entry| entry.route == Route::Bridge && entry.connection.is_none();
-        let peer = self.find(member).unwrap_or_else(|| {
+        self.find(member).unwrap_or_else(|| {
             let place = self.entries.iter().position(is_free).unwrap_or(self.entries.len());
             let entry = Entry { member, route: Route::Bridge, connection: None };
             self.entries.splice(place..self.entries.len().min(place + 1), [entry]);
             Peer(place as u8)
-        });
-        *self.connection(peer) =
-            Some(Connection { boot, heard: now, beat_at: now, hearing: true, heard_back: true });
+        })
     }
 
     pub(crate) fn disconnect(&mut self, peer: Peer) {

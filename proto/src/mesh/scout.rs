@@ -8,8 +8,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::grid::{Mesh, slots};
-use crate::config::MemberId;
+use crate::config::{MemberId, Members};
 use crate::random::Random;
 use crate::timing::Timing;
 use crate::types::{BootId, Time};
@@ -32,7 +31,7 @@ pub(super) struct Ticket {
 }
 
 struct Search {
-    /// The slot that it starts after, and how many it has passed.
+    /// The member that it starts after, and how many it has passed.
     start: usize,
     passed: usize,
     knocks_left: usize,
@@ -41,9 +40,9 @@ struct Search {
 }
 
 pub(super) struct Scout {
-    mesh: Arc<Mesh>,
+    members: Arc<Members>,
     timing: Timing,
-    slot: usize,
+    me: MemberId,
     random: Random,
     search: Option<Search>,
     /// Searches in all, and since the last reason to begin afresh.
@@ -57,12 +56,12 @@ pub(super) struct Scout {
 }
 
 impl Scout {
-    pub(super) fn new(mesh: Arc<Mesh>, timing: Timing, slot: usize, boot: BootId) -> Self {
+    pub(super) fn new(members: Arc<Members>, timing: Timing, me: MemberId, boot: BootId) -> Self {
         let (random, next_search) = (Random::new(boot.0), Time::default());
         Self {
-            mesh,
+            members,
             timing,
-            slot,
+            me,
             random,
             search: None,
             searches: 0,
@@ -71,6 +70,11 @@ impl Scout {
             paused_until: Time::default(),
             company: 1,
         }
+    }
+
+    pub(super) fn reconfigure(&mut self, members: Arc<Members>, timing: Timing) {
+        (self.members, self.timing, self.search) = (members, timing, None);
+        self.begin_afresh();
     }
 
     /// The next search is a first one, and may begin at once. One that is under way goes on.
@@ -102,7 +106,7 @@ impl Scout {
             && self.random.chance(if has_bridge { 25 } else { 75 })
             && self.random.below(self.company.max(1)) < FAR_SEARCHERS;
         self.search = Some(Search {
-            start: if is_far { self.random.below(slots(self.mesh.size())) } else { self.slot },
+            start: if is_far { self.random.below(self.members.count()) } else { self.place() },
             passed: 0,
             knocks_left: if is_early { usize::MAX } else { LATER_KNOCKS },
             step: 1,
@@ -138,20 +142,18 @@ impl Scout {
         else {
             return knocks;
         };
-        let total = slots(self.mesh.size());
+        let total = self.members.count();
         while knocks.len() < search.step {
             if search.passed == total || search.knocks_left == 0 {
                 return knocks;
             }
             search.passed += 1;
-            let slot = (search.start + search.passed) % total;
-            let position = self.mesh.position(slot);
-            if slot == self.slot || !self.mesh.contains(position) {
+            let member = self.members.list()[(search.start + search.passed) % total];
+            if member == self.me {
                 continue;
             }
-            let member = Mesh::member_at(position);
             let wanted = judge(member);
-            if wanted.is_none() && search.start == self.slot {
+            if wanted.is_none() && search.start == self.place() {
                 return knocks;
             }
             if wanted == Some(true) {
@@ -168,9 +170,15 @@ impl Scout {
         knocks
     }
 
-    /// How many slots before this node `member` stands, wrapping round.
+    /// How many members before this node `member` stands, wrapping round.
     pub(super) fn distance_behind(&self, member: MemberId) -> usize {
-        let total = slots(self.mesh.size());
-        (self.slot + total - self.mesh.slot(Mesh::position_of(member))) % total
+        let total = self.members.count();
+        self.members
+            .index_of(member)
+            .map_or(total, |theirs| (self.place() + total - theirs) % total)
+    }
+
+    fn place(&self) -> usize {
+        self.members.index_of(self.me).unwrap_or_default()
     }
 }

@@ -4,34 +4,59 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{MemberId, Members};
-use crate::election::{Plan, Rank};
+use crate::config::{MemberId, Stamp};
 use crate::lease::HardState;
-use crate::mesh::Mesh;
-use crate::policy::{Event, PolicySettings, PolicyState};
-use crate::timing::Timing;
+use crate::policy::{Event, PolicyState};
+use crate::topology::Configuration;
 use crate::wire::{Frame, Will};
 
-#[derive(Clone, Debug)]
-pub struct NodeOptions {
-    pub members: Arc<Members>,
-    pub mesh: Arc<Mesh>,
-    pub plan: Plan,
-    pub timing: Timing,
-    pub rank: Rank,
-    pub policy: PolicySettings,
-}
-
 /// All that a node keeps on disk.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct DiskState {
+    /// The one that the hard state's stamp names.
+    pub configuration: Arc<Configuration>,
     pub hard: HardState,
     pub policy: PolicyState,
 }
 
+impl DiskState {
+    /// What to start with, if this is what is stored and the file says `seed`. Until a leader has
+    /// stamped a configuration, an operator may still correct the file.
+    pub fn under(mut self, seed: Arc<Configuration>) -> Self {
+        let (stored, filed) = (&self.configuration.members, &seed.members);
+        let is_same =
+            stored.count() == filed.count() && stored.list().iter().all(|&it| seed.lists(it));
+        if self.hard.stamp.is_seed() && (is_same || !self.hard.remembers) {
+            (self.hard.stamp.edition, self.configuration) = (seed.edition, seed);
+        }
+        self
+    }
+
+    /// That of an empty node, whose file says `seed`.
+    pub fn empty(seed: Arc<Configuration>) -> Self {
+        let stamp = Stamp { edition: seed.edition, ..Stamp::default() };
+        let hard = HardState { stamp, ..HardState::default() };
+        Self { configuration: seed, hard, policy: PolicyState::default() }
+    }
+}
+
+/// Why a node does not begin a change that is proposed to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+pub enum Rejection {
+    /// It does not lead, or has only just begun to.
+    #[error("no leader is ready")]
+    NotNow,
+    #[error("a change to version {0} is under way")]
+    Busy(u64),
+    #[error("the cluster has moved on to version {0}")]
+    Stale(u64),
+    #[error("the topology is another cluster's")]
+    Foreign,
+}
+
 /// What the driver must do, in order. Nothing here waits for the disk: a grant that needs a write
 /// is not produced until that write has been reported as synced.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[allow(clippy::large_enum_variant, reason = "the largest is by far the commonest")]
 pub enum Effect {
     Send(MemberId, Frame),
@@ -39,7 +64,9 @@ pub enum Effect {
     Write(DiskState),
     /// Ask this member for a bridge, and report its answer.
     Knock(MemberId),
-    /// Close the connection to this peer. The node has already written it off.
+    /// Say hello to this member, so that it hears of the configuration.
+    Greet(MemberId),
+    /// Close the connection to this peer, after what has been sent. The node has written it off.
     Hangup(MemberId),
     /// Send this will now, as a watchdog would. The node has stepped down, and its work has stopped.
     Execute(Will),

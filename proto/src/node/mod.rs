@@ -1,24 +1,26 @@
 //! One node's whole state machine. It decides nothing: it passes things between its parts.
 
 mod io;
+mod seat;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
-pub use io::{DiskState, Effect, NodeOptions, State};
+pub use io::{DiskState, Effect, Rejection, State};
 
-use crate::config::{MemberId, Peer, PeerSet};
+use crate::config::{MemberId, Peer, PeerSet, Phase, Stamp};
 use crate::election::{
-    Aggregate, ElectionMessage, Elector, LocalInput, Occasion, Progress, Rank, RoundSummary,
+    Aggregate, ElectionMessage, Elector, LocalInput, Occasion, Progress, RoundSummary,
 };
-use crate::lease::{Leadership, Lease, LeaseEvent, Role};
-use crate::mesh::{
-    Anchor, Bridges, Denial, Link, Mesh, Origin, Peers, Position, Route, Step, fixed_peers,
-};
-use crate::policy::{Cause, Event, Order, Policy, PolicyState};
+use crate::lease::{HardState, Leadership, Lease, LeaseEvent, Role};
+use crate::mesh::{Anchor, Bridges, Denial, Link, Origin, Peers, Position, Route, Step};
+use crate::policy::{Cause, Event, Order, Policy, PolicyState, Reminder, newcomer_to_greet};
 use crate::storage::{Durable, Revision, Writer};
-use crate::types::{BootId, Invalid, MAX_COUNTER, Term, Time};
-use crate::wire::{Claim, Claimant, Frame, Mark, Message, Notice, Purpose, Will};
+use crate::topology::{Configuration, Roster};
+use crate::types::{Invalid, MAX_COUNTER, Term, Time};
+use crate::wire::{Claim, Claimant, Frame, Greeting, LeaseMessage, Mark, Message, Notice, Will};
+use seat::Seat;
 
 /// No timer is this late on a machine with a processor to spare.
 const LATE: Duration = Duration::from_millis(15);
@@ -29,11 +31,13 @@ const LATE: Duration = Duration::from_millis(15);
 /// every [`effect`](Self::effect). `now` never goes back.
 pub struct StateMachine {
     // What the node has once, whatever it leads.
-    options: NodeOptions,
+    configuration: Arc<Configuration>,
+    seat: Seat,
     me: Claimant,
     peers: Peers,
     bridges: Bridges,
     anchor: Anchor,
+    reminder: Reminder,
     /// The peers that were up when the other parts were last told.
     up: PeerSet,
     /// Each write carries a revision of the hard state, and one of the policy's.
@@ -51,32 +55,30 @@ pub struct StateMachine {
 }
 
 impl StateMachine {
-    pub fn new(now: Time, options: NodeOptions, boot: BootId, stored: DiskState) -> Self {
-        let NodeOptions { ref members, ref mesh, ref plan, timing, rank, policy } = options;
-        let me = Claimant { member: Mesh::member_at(rank.position), boot };
+    /// With `healthy` false the node waits for [`Order::Health`] before it is eligible.
+    pub fn new(now: Time, me: Claimant, stored: DiskState, healthy: bool) -> Self {
+        let DiskState { configuration, hard, policy } = stored;
+        assert_eq!(hard.stamp.edition, configuration.edition, "the stamp names the configuration");
+        let (members, timing) = (&configuration.members, configuration.timing);
+        let seat = Seat::new(&configuration, me.member);
+        let settings = seat.policy(&configuration);
         let mut node = Self {
             me,
-            peers: Peers::new(&fixed_peers(mesh, rank.position), timing),
-            bridges: Bridges::new(now, mesh.clone(), timing, rank.position, boot),
+            peers: Peers::new(&configuration.fixed_peers(me.member), timing),
+            bridges: Bridges::new(now, members.clone(), timing, me.member, me.boot),
             anchor: Anchor::new(timing.lease),
+            reminder: Reminder::default(),
             up: PeerSet::default(),
             writer: Writer::new(timing.lease),
             effects: VecDeque::new(),
-            elector: Elector::new(mesh.clone(), plan.clone(), rank),
-            lease: Lease::new(now, members.clone(), timing, me, stored.hard),
-            policy: Policy::new(
-                now,
-                me,
-                members.clone(),
-                timing,
-                policy,
-                stored.policy,
-                stored.hard.remembers,
-            ),
-            policy_state: Durable::new(stored.policy),
+            elector: Elector::new(seat.mesh.clone(), seat.plan.clone(), seat.rank),
+            lease: Lease::new(now, members.clone(), timing, me, hard),
+            policy: Policy::new(now, me, settings, policy, hard.remembers, healthy),
+            policy_state: Durable::new(policy),
             reported_leader: None,
             reported_successor: None,
-            options,
+            configuration,
+            seat,
         };
         node.settle(now);
         node
@@ -84,7 +86,7 @@ impl StateMachine {
 
     /// Whether [`Self::connect`] would accept this life of the member.
     pub fn admits(&self, now: Time, from: Claimant, origin: Origin) -> Result<(), Denial> {
-        self.peers.admits(now, from.member, from.boot)?;
+        self.knows(now, from)?;
         self.bridges.admits(from.member, origin, now, &self.peers)
     }
 
@@ -101,8 +103,41 @@ impl StateMachine {
 
     /// Another member has knocked. `Ok(true)` asks the driver to call it back.
     pub fn knocked(&self, now: Time, from: Claimant) -> Result<bool, Denial> {
-        self.peers.admits(now, from.member, from.boot)?;
+        self.knows(now, from)?;
         self.bridges.knocked(from.member, &self.peers)
+    }
+
+    pub fn greeting(&self) -> Greeting {
+        let (version, parameters) =
+            (self.configuration.version(), self.configuration.parameters.clone());
+        Greeting { life: self.me, stamp: self.stamp(), version, parameters }
+    }
+
+    /// Another node's hello has shown its stamp. `configuration` is what that names, if it was sent.
+    pub fn hear_of(&mut self, now: Time, stamp: Stamp, configuration: Option<Arc<Configuration>>) {
+        self.adopt(now, stamp, configuration, None);
+        self.settle(now);
+    }
+
+    /// Begins a change to `roster`. Proposing the change that is under way, or done, is no error.
+    pub fn propose(&mut self, now: Time, roster: &Arc<Roster>) -> Result<(), Rejection> {
+        self.settle(now);
+        let (last, settings) = (self.configuration.clone(), &roster.settings);
+        if settings.cluster_id != last.new.settings.cluster_id {
+            return Err(Rejection::Foreign);
+        } else if self.leadership(now).is_none() {
+            return Err(Rejection::NotNow);
+        } else if last.phase() != Phase::Abandoned && roster.bytes() == last.new.bytes() {
+            return Ok(());
+        } else if settings.version <= last.version() {
+            return Err(Rejection::Stale(last.version()));
+        } else if !last.phase().is_settled() {
+            return Err(Rejection::Busy(last.new.settings.version));
+        }
+        let phase = Phase::first(last.current().settings.lease, settings.lease);
+        let has_begun = self.step(now, Configuration::new(phase, last.current(), roster));
+        self.settle(now);
+        if has_begun { Ok(()) } else { Err(Rejection::NotNow) }
     }
 
     /// The answer to an [`Effect::Knock`]. A member that cannot be reached counts as unwilling.
@@ -120,18 +155,43 @@ impl StateMachine {
 
     /// A frame from a peer. One from a peer that is not connected is ignored.
     pub fn receive(&mut self, now: Time, from: MemberId, frame: Frame) -> Result<(), Invalid> {
-        Invalid::unless(frame.round.0 <= MAX_COUNTER, "a round that is out of range")?;
-        match &frame.message {
-            Message::Beat | Message::Summon(_) => {}
-            Message::Election(message) => self.elector.validate(message)?,
-            Message::Lease(message) | Message::Poll(message) => {
-                message.validate(&self.options.members)?
+        let Frame { stamp, round, .. } = frame;
+        Invalid::unless(
+            round.0.max(stamp.term.0).max(stamp.step) <= MAX_COUNTER,
+            "a count that is out of range",
+        )?;
+        let Some(peer) = self.peers.connected(from) else { return Ok(()) };
+        if stamp > self.stamp() && stamp.edition != self.configuration.edition {
+            let sent = match &frame.message {
+                Message::Configuration(bytes) if stamp.edition.digest != self.digest() => {
+                    Some(Configuration::unpack(bytes, stamp.edition)?)
+                }
+                _ => None,
+            };
+            self.adopt(now, stamp, sent, Some(peer));
+            if self.peers.connected(from).is_none() {
+                self.settle(now);
+                return Ok(());
             }
         }
-        let Some(peer) = self.peers.connected(from) else { return Ok(()) };
+        let is_release = matches!(frame.message, Message::Lease(LeaseMessage::Release(_)));
+        let is_readable = stamp.edition == self.configuration.edition || is_release;
+        let message = if is_readable { frame.message } else { Message::Beat };
         let link = self.peers.link(peer);
-        let is_election = matches!(frame.message, Message::Election(_));
-        Invalid::unless(link.is_some() || !is_election, "an election's message over a bridge")?;
+        match &message {
+            Message::Beat | Message::Summon(_) | Message::Configuration(_) => {}
+            Message::Election(message) => {
+                Invalid::unless(link.is_some(), "an election's message over a bridge")?;
+                self.elector.validate(message)?
+            }
+            Message::Lease(message) | Message::Poll(message) => {
+                message.validate(&self.configuration.members)?
+            }
+        }
+        self.adopt(now, stamp, None, Some(peer));
+        if stamp < self.stamp() && stamp.edition.digest != self.digest() {
+            self.tell(now, peer);
+        }
         self.peers.received(now, peer, frame.hears_you);
         self.pass_on_anchor(now, peer, frame.anchor);
         if frame.round > self.elector.round() {
@@ -139,8 +199,8 @@ impl StateMachine {
             self.policy.heard_of_round(now);
         }
         self.pass_on_links(now);
-        match frame.message {
-            Message::Beat => {}
+        match message {
+            Message::Beat | Message::Configuration(_) => {}
             Message::Lease(message) => self.lease.receive(now, peer, message),
             Message::Poll(message) => self.policy.receive_poll(now, peer, message),
             Message::Election(_) | Message::Summon(_) if frame.round < self.elector.round() => {
@@ -157,7 +217,7 @@ impl StateMachine {
 
     /// A notice whose seal has been checked.
     pub fn receive_notice(&mut self, now: Time, notice: Notice) -> Result<(), Invalid> {
-        notice.validate(&self.options.members)?;
+        notice.validate()?;
         self.settle(now);
         self.policy.receive_notice(now, notice, &mut self.lease);
         self.settle(now);
@@ -183,7 +243,7 @@ impl StateMachine {
     /// If it is late, the peers that seem silent may be waiting for the same processors. Knocks and
     /// elections would keep them waiting longer, and so bring about more of both.
     pub fn woken(&mut self, now: Time, deadline: Time) {
-        let (late, timing) = (now - deadline, self.options.timing);
+        let (late, timing) = (now - deadline, self.configuration.timing);
         if late > timing.tally_wait.min(LATE) {
             let until = now + (late * 8).min(timing.lease);
             self.peers.excuse(now, late);
@@ -200,8 +260,8 @@ impl StateMachine {
 
     /// Other members are still being started, so for a while it neither elects nor builds bridges.
     pub fn hold_back(&mut self, now: Time) {
-        self.bridges.pause(now + self.options.timing.lease);
-        self.policy.put_off_election(now + self.options.timing.listen);
+        self.bridges.pause(now + self.configuration.timing.lease);
+        self.policy.put_off_election(now + self.configuration.timing.listen);
     }
 
     /// Silence is judged only here. A driver that was held up should first deliver what has
@@ -266,7 +326,16 @@ impl StateMachine {
 
     /// With every change applied, on disk yet or not.
     pub fn disk_state(&self) -> DiskState {
-        DiskState { hard: self.lease.state().value(), policy: self.policy_state.value() }
+        let (configuration, policy) = (self.configuration.clone(), self.policy_state.value());
+        DiskState { configuration, hard: self.hard_state(), policy }
+    }
+
+    pub fn hard_state(&self) -> HardState {
+        self.lease.state().value()
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        self.lease.stamp()
     }
 
     pub fn is_saved(&self) -> bool {
@@ -282,8 +351,8 @@ impl StateMachine {
         self.me
     }
 
-    pub fn options(&self) -> &NodeOptions {
-        &self.options
+    pub fn configuration(&self) -> &Arc<Configuration> {
+        &self.configuration
     }
 
     pub fn peers(&self) -> &Peers {
@@ -306,7 +375,9 @@ impl StateMachine {
             let stands = self.policy.stand_if_due(now, &mut self.lease);
             let polls = self.policy.take_polls().into_iter();
             polls.for_each(|(peer, message)| self.send(now, peer, Message::Poll(message)));
-            let busy = changed || eventful || stands || self.pass_on_bridges(now);
+            let next = self.policy.next_phase(now, &mut self.lease);
+            let steps = next.is_some_and(|it| self.step(now, self.configuration.in_phase(it)));
+            let busy = changed || eventful || stands || steps || self.pass_on_bridges(now);
             if !(busy || self.policy.claim_if_due(now, &mut self.lease)) {
                 break;
             }
@@ -314,6 +385,9 @@ impl StateMachine {
         for peer in self.peers.owed_a_beat(now).iter() {
             self.send(now, peer, Message::Beat);
         }
+        let is_up = |member| self.peers.is_up(member);
+        let absent = self.reminder.due(now, &self.configuration, self.me.member, is_up);
+        self.effects.extend(absent.into_iter().map(Effect::Greet));
         let leader = self.leader(now);
         if std::mem::replace(&mut self.reported_leader, leader) != leader {
             self.policy.events.push(Event::Leader(leader));
@@ -325,6 +399,86 @@ impl StateMachine {
         self.effects.extend(self.policy.events.drain(..).map(Effect::Report));
     }
 
+    fn knows(&self, now: Time, other: Claimant) -> Result<(), Denial> {
+        if !(self.configuration.lists(other.member) && self.configuration.lists(self.me.member)) {
+            return Err(Denial::Unwanted);
+        }
+        self.peers.admits(now, other.member, other.boot)
+    }
+
+    fn digest(&self) -> u64 {
+        self.configuration.edition.digest
+    }
+
+    /// Takes `stamp` if it is newer, and what it names is known here or has been `sent`. A node has
+    /// no use for a change that it has no part in.
+    fn adopt(
+        &mut self,
+        now: Time,
+        stamp: Stamp,
+        sent: Option<Arc<Configuration>>,
+        from: Option<Peer>,
+    ) {
+        let next = match sent {
+            _ if stamp <= self.stamp() => return,
+            _ if stamp.edition == self.configuration.edition => self.configuration.clone(),
+            _ if stamp.edition.digest == self.digest() => {
+                self.configuration.in_phase(stamp.edition.phase)
+            }
+            Some(sent) if sent.edition == stamp.edition && sent.lists(self.me.member) => sent,
+            _ => return,
+        };
+        if self.lease.adopt(stamp, &next.members, next.timing) {
+            self.pass_on_configuration(now, next, from);
+        }
+    }
+
+    fn step(&mut self, now: Time, next: Arc<Configuration>) -> bool {
+        let has_stepped = self.lease.step(now, next.edition, &next.members, next.timing);
+        if has_stepped {
+            self.pass_on_configuration(now, next, None);
+        }
+        has_stepped
+    }
+
+    /// The lease has taken it. The peers are told before anything else is sent to them.
+    fn pass_on_configuration(&mut self, now: Time, next: Arc<Configuration>, from: Option<Peer>) {
+        let last = std::mem::replace(&mut self.configuration, next.clone());
+        if last.edition == next.edition {
+            return;
+        }
+        let (fixed, timing) = (next.fixed_peers(self.me.member), next.timing);
+        for peer in self.peers.all() {
+            if Some(peer) == from || last.edition.digest == next.edition.digest {
+                self.send(now, peer, Message::Beat);
+            } else {
+                self.tell(now, peer);
+            }
+            let member = self.peers.member(peer);
+            let is_bridge = self.peers.route(peer) == Route::Bridge;
+            let stays = fixed.iter().any(|it| it.member == member)
+                || (is_bridge && next.lists(member) && next.lists(self.me.member));
+            if !stays && self.peers.connected(member).is_some() {
+                self.hang_up(peer);
+                self.up = self.up.without(peer);
+                self.policy.events.push(Event::Unlinked(member));
+            }
+        }
+        self.peers.rewire(now, &fixed, timing);
+        self.bridges.reconfigure(now, next.members.clone(), timing, &self.peers);
+        (self.anchor.lease, self.writer.lease) = (timing.lease, timing.lease);
+        self.seat = Seat::new(&next, self.me.member);
+        self.elector.move_to(self.seat.mesh.clone(), self.seat.plan.clone(), self.seat.rank);
+        self.policy.reconfigure(now, self.seat.policy(&next));
+        self.policy.events.push(Event::Configured(self.stamp()));
+    }
+
+    fn tell(&mut self, now: Time, peer: Peer) {
+        if self.peers.tell(peer, self.lease.stamp()) {
+            self.send(now, peer, Message::Configuration(self.configuration.pack()));
+        }
+    }
+
     fn pass_on_links(&mut self, now: Time) {
         let up = self.peers.up();
         let before = std::mem::replace(&mut self.up, up);
@@ -334,9 +488,9 @@ impl StateMachine {
             let (member, route, up) =
                 (self.peers.member(peer), self.peers.route(peer), up.contains(peer));
             let link = self.peers.link(peer);
-            self.policy.events.push(match link {
-                Some(_) => Event::Link { peer: member, up },
-                None => Event::Bridge { peer: member, up },
+            self.policy.events.push(match route {
+                Route::Link(_) | Route::OtherMesh => Event::Link { peer: member, up },
+                Route::Standing | Route::Bridge => Event::Bridge { peer: member, up },
             });
             if route != Route::Bridge {
                 self.bridges.fixed_peer_changed(now, up, &self.peers);
@@ -367,7 +521,7 @@ impl StateMachine {
 
     /// Carries out what the bridges want, and says whether there was anything.
     fn pass_on_bridges(&mut self, now: Time) -> bool {
-        self.bridges.advance(now, &self.peers);
+        self.bridges.advance(now, &self.peers, self.policy.last_leader());
         let steps = std::mem::take(&mut self.bridges.steps);
         for &step in &steps {
             match step {
@@ -388,11 +542,8 @@ impl StateMachine {
     /// Sends what the lease has to send, gives policy its events, and says whether there were any.
     fn pass_on_lease(&mut self, now: Time) -> bool {
         let sends = self.lease.take_sends();
-        let rank = self.options.rank;
-        let compare = |claim: &Claim| {
-            let position = Mesh::position_of(claim.wave.claimant.member);
-            Rank { id: claim.priority, position }.cmp(&rank)
-        };
+        let own = (self.seat.rank.id, self.me.member);
+        let compare = |claim: &Claim| (claim.priority, claim.wave.claimant.member).cmp(&own);
         let mut eventful = false;
         while let Some(event) = self.lease.next_event() {
             match event {
@@ -404,7 +555,9 @@ impl StateMachine {
                 LeaseEvent::Claim(claim) => self.bridges.heard_wave(now, claim.purpose),
                 LeaseEvent::HandedOver(will) => self.effects.push_back(Effect::Execute(will)),
                 LeaseEvent::Elected(..) | LeaseEvent::Renewed(_) => {
-                    self.bridges.heard_wave(now, Purpose::Renew)
+                    self.bridges.won_wave(now);
+                    let absent = newcomer_to_greet(&self.configuration.members, &self.lease);
+                    self.effects.extend(absent.map(Effect::Greet));
                 }
                 _ => {}
             }
@@ -425,6 +578,10 @@ impl StateMachine {
 
     fn start_wanted_round(&mut self, now: Time) {
         let Some(cause) = self.policy.round_wanted.take() else { return };
+        if !self.seat.is_in_mesh && self.leadership(now).is_none() {
+            // The mesh elects without it.
+            return self.policy.round_began(now, Occasion::Vacancy);
+        }
         let round = self.elector.round().next();
         self.elector.adopt(round);
         let occasion = match cause {
@@ -436,7 +593,7 @@ impl StateMachine {
         self.policy.events.push(Event::Detected { round, attempt: self.policy.attempts(), cause });
         // A leader that is wrongly left out leads on all the same. A nominee would not.
         let failed = self.policy.last_leader().filter(|&leader| cause == Cause::Lost(leader));
-        let failed = failed.map(Mesh::position_of);
+        let failed = failed.and_then(|it| Some(self.configuration.current().find(it)?.position));
         self.detect(now, failed, occasion, None);
     }
 
@@ -462,7 +619,7 @@ impl StateMachine {
     }
 
     fn summon(&mut self, now: Time, occasion: Occasion, except: Option<Peer>) {
-        let bridges: PeerSet = self.peers.bridges().filter(|&peer| Some(peer) != except).collect();
+        let bridges: PeerSet = self.peers.detours().filter(|&peer| Some(peer) != except).collect();
         bridges.iter().for_each(|peer| self.send(now, peer, Message::Summon(occasion)));
     }
 
@@ -481,10 +638,10 @@ impl StateMachine {
         let bid = self.policy.bid(now, &self.lease);
         let leads_elsewhere = |peer| Some(self.peers.member(peer)) != self.policy.last_leader();
         let own = Aggregate {
-            best: bid.stands.then_some(self.options.rank),
-            voters: bid.counts.into(),
+            best: (bid.stands && self.seat.is_in_mesh).then_some(self.seat.rank),
+            voters: (bid.counts && self.seat.is_in_mesh).into(),
             empty: (bid.counts && !self.lease.state().value().remembers).into(),
-            bridged: self.peers.bridges().any(leads_elsewhere),
+            bridged: self.peers.detours().any(leads_elsewhere),
             ahead: false,
         };
         let leads = self.leadership(now).is_some();
@@ -502,11 +659,12 @@ impl StateMachine {
         }
         if let Some(aggregate) = progress.outcome {
             self.policy.events.push(Event::Announced { round, attempt, aggregate });
-            match aggregate.voters as usize >= self.options.members.count() {
+            match aggregate.voters as usize >= self.configuration.members.count() {
                 true => self.bridges.mesh_is_whole(),
                 false => self.bridges.mesh_is_damaged(now, aggregate.voters as usize),
             }
-            let best = aggregate.best.map(|rank| Mesh::member_at(rank.position));
+            let best =
+                aggregate.best.and_then(|it| self.configuration.current().member_at(it.position));
             self.policy.round_ended(now, best, aggregate, &mut self.lease);
         }
     }
@@ -514,7 +672,7 @@ impl StateMachine {
     fn send(&mut self, now: Time, peer: Peer, message: Message) {
         if let Some(hears_you) = self.peers.sending(now, peer) {
             let (round, anchor) = (self.elector.round(), self.anchor.fresh(now));
-            let frame = Frame { round, hears_you, anchor, message };
+            let frame = Frame { round, hears_you, anchor, stamp: self.stamp(), message };
             self.effects.push_back(Effect::Send(self.peers.member(peer), frame));
         }
     }

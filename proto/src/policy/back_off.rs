@@ -16,7 +16,7 @@ pub(super) struct BackOff {
     /// off if it does end in order. So a crash leaves it there, and costs no write of its own.
     pub failures: u8,
     pub until: Option<Time>,
-    first: Duration,
+    pub first: Duration,
     last_try: Time,
 }
 

@@ -15,7 +15,7 @@ const CANDIDACY_LEASES: u32 = 5;
 
 /// It means something only from a nomination until this node leads or withdraws.
 pub(super) struct Candidacy {
-    lease: Duration,
+    pub lease: Duration,
     /// Since when this node has been a candidate with no leaving leader to wait for.
     pub since: Time,
     pub preempting: bool,

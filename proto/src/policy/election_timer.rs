@@ -42,6 +42,13 @@ impl ElectionTimer {
         }
     }
 
+    /// A round that was running has ended with its mesh.
+    pub(super) fn reconfigure(&mut self, now: Time, timing: Timing, round_time: Duration) {
+        self.stagger = self.stagger.mul_f64(timing.lease.div_duration_f64(self.timing.lease));
+        (self.timing, self.round_time, self.running_since) = (timing, round_time, None);
+        self.retry_at = now + timing.quiet + self.stagger;
+    }
+
     pub(super) fn is_running(&self) -> bool {
         self.running_since.is_some()
     }

@@ -22,12 +22,18 @@ pub enum Ineligibility {
     DiskFailed,
     DiskSlow,
     BackingOff,
+    /// It is being added, or has not been.
+    Joining,
+    Removed,
 }
 
 impl Ineligibility {
     /// Whether a sitting leader hands over for it. Renewals need no disk, so a bad one can wait.
     pub(super) fn ends_leadership(self) -> bool {
-        matches!(self, Self::Stopping | Self::Drained | Self::Unhealthy)
+        matches!(
+            self,
+            Self::Stopping | Self::ZeroId | Self::Drained | Self::Unhealthy | Self::Removed
+        )
     }
 }
 
@@ -41,6 +47,8 @@ impl fmt::Display for Ineligibility {
             Self::DiskFailed => "cannot write its disk",
             Self::DiskSlow => "its disk is slower than a lease",
             Self::BackingOff => "backing off",
+            Self::Joining => "not yet a member",
+            Self::Removed => "being removed",
         })
     }
 }
@@ -48,7 +56,8 @@ impl fmt::Display for Ineligibility {
 pub(super) struct Eligibility {
     pub healthy: bool,
     pub stopping: bool,
-    zero_id: bool,
+    /// What the configuration holds against the node.
+    pub barred: Option<Ineligibility>,
     aside_until: Option<Time>,
     /// Both as of the last [`Eligibility::update`].
     pub lacking: Option<Ineligibility>,
@@ -56,9 +65,8 @@ pub(super) struct Eligibility {
 }
 
 impl Eligibility {
-    pub(super) fn new(now: Time, id: u64, healthy: bool) -> Self {
-        let zero_id = id == 0;
-        Self { healthy, stopping: false, zero_id, aside_until: None, lacking: None, since: now }
+    pub(super) fn new(now: Time, barred: Option<Ineligibility>, healthy: bool) -> Self {
+        Self { healthy, stopping: false, barred, aside_until: None, lacking: None, since: now }
     }
 
     pub(super) fn stand_aside(&mut self, now: Time, aside: bool) {
@@ -76,7 +84,7 @@ impl Eligibility {
         self.aside_until.take_if(|until| now >= *until);
         let reasons = [
             (self.stopping || self.aside_until.is_some(), Ineligibility::Stopping),
-            (self.zero_id, Ineligibility::ZeroId),
+            (self.barred.is_some(), self.barred.unwrap_or(Ineligibility::ZeroId)),
             (drained, Ineligibility::Drained),
             (!self.healthy, Ineligibility::Unhealthy),
             (disk == Some(DiskFault::Failed), Ineligibility::DiskFailed),

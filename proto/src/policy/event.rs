@@ -1,7 +1,7 @@
 //! What a node tells its operator.
 
 use super::eligibility::Ineligibility;
-use crate::config::MemberId;
+use crate::config::{MemberId, Stamp};
 use crate::election::Aggregate;
 use crate::types::{Round, Term};
 
@@ -48,6 +48,10 @@ pub enum Event {
     /// The leader that this node knows of has changed.
     Leader(Option<(MemberId, Term)>),
     Eligibility(Option<Ineligibility>),
+    /// This node runs by another edition of the configuration now.
+    Configured(Stamp),
+    /// Which has no link to this peer.
+    Unlinked(MemberId),
 }
 
 /// Why a node starts an election.

@@ -5,6 +5,7 @@
 
 mod back_off;
 mod candidacy;
+mod change;
 mod departure;
 mod election_timer;
 mod eligibility;
@@ -18,12 +19,14 @@ mod tracker;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use change::change_patience;
+pub(crate) use change::{Reminder, newcomer_to_greet};
 pub use eligibility::Ineligibility;
 pub use event::{Cause, Ending, Event, Motive, Withdrawal};
 pub use pacer::Pacer;
 pub use preemption::Preempt;
 
-use crate::config::{MemberId, MemberSet, Members, Peer, PeerSet};
+use crate::config::{MemberId, MemberSet, Members, Peer, PeerSet, Phase};
 use crate::election::{Aggregate, Occasion};
 use crate::lease::{Lease, LeaseEvent, Role};
 use crate::storage::DiskFault;
@@ -40,16 +43,26 @@ use preemption::{KEEPS_PLACE, Preemption};
 use succession::{CHOSEN, Succession};
 use tracker::{KnownLeader, LeaderTracker};
 
-#[derive(Clone, Copy, Debug)]
+/// What the configuration says to one node.
+#[derive(Clone, Debug)]
 pub struct PolicySettings {
+    pub members: Arc<Members>,
+    pub timing: Timing,
     /// The topology's ID for this node.
     pub id: u64,
     pub preempt: Preempt,
     pub hold_down: Duration,
     /// How long an election may take.
     pub round_time: Duration,
-    /// False if the node must wait for [`Order::Health`] before it is eligible.
-    pub healthy: bool,
+    /// What the configuration holds against the node.
+    pub barred: Option<Ineligibility>,
+}
+
+impl PolicySettings {
+    /// Long enough for another node to be elected meanwhile, even with no hold-down.
+    fn first_back_off(&self) -> Duration {
+        self.hold_down.max(self.timing.lease * 2)
+    }
 }
 
 /// What policy keeps on disk. Losing it costs no safety.
@@ -107,7 +120,10 @@ enum Next {
 pub struct Policy {
     me: MemberId,
     id: u64,
-    member_count: usize,
+    members: Arc<Members>,
+    configured_at: Time,
+    /// Whether it has handed over, under this edition, so as to be removed.
+    has_made_way: bool,
     timing: Timing,
     remembers: bool,
     drained: bool,
@@ -132,26 +148,27 @@ impl Policy {
     pub fn new(
         now: Time,
         me: Claimant,
-        members: Arc<Members>,
-        timing: Timing,
         settings: PolicySettings,
         stored: PolicyState,
         remembers: bool,
+        healthy: bool,
     ) -> Self {
-        let PolicySettings { id, preempt, hold_down, round_time, healthy } = settings;
-        // Long enough for another node to be elected meanwhile, even with no hold-down.
-        let first_back_off = hold_down.max(timing.lease * 2);
+        let first_back_off = settings.first_back_off();
+        let PolicySettings { members, timing, id, preempt, hold_down, round_time, barred } =
+            settings;
         Self {
             me: me.member,
             id,
             timing,
             remembers,
-            member_count: members.count(),
+            members: members.clone(),
+            configured_at: now,
+            has_made_way: false,
             drained: stored.drained,
             has_work: false,
             tracker: LeaderTracker::new(now, timing.lease),
             timer: ElectionTimer::new(now, timing, round_time, me.boot),
-            eligibility: Eligibility::new(now, id, healthy),
+            eligibility: Eligibility::new(now, barred, healthy),
             back_off: BackOff::new(now, stored.failures, first_back_off),
             preemption: Preemption::new(now, preempt, hold_down),
             candidacy: Candidacy::new(now, timing.lease),
@@ -163,6 +180,38 @@ impl Policy {
             round_wanted: None,
             events: Vec::new(),
         }
+    }
+
+    pub(crate) fn reconfigure(&mut self, now: Time, settings: PolicySettings) {
+        self.back_off.first = settings.first_back_off();
+        let PolicySettings { members, timing, id, preempt, hold_down, round_time, barred } =
+            settings;
+        self.tracker.reconfigure(now, timing.lease);
+        self.timer.reconfigure(now, timing, round_time);
+        self.poll.reconfigure(members.clone(), timing);
+        (self.preemption.rule, self.preemption.hold_down) = (preempt, hold_down);
+        (self.succession.timing, self.succession.round_time) = (timing, round_time);
+        (self.eligibility.barred, self.candidacy.lease) = (barred, timing.lease);
+        (self.id, self.members, self.timing, self.configured_at) = (id, members, timing, now);
+        (self.pacer.timing, self.has_made_way) = (timing, false);
+        self.pacer.hurry(now);
+    }
+
+    /// The phase that this node, as leader, is to take a change to now.
+    pub(crate) fn next_phase(&mut self, now: Time, lease: &mut Lease) -> Option<Phase> {
+        let leadership = lease.leadership(now).filter(|it| !it.leaving)?;
+        let waited = now - leadership.since.max(self.configured_at);
+        let next = change::next_phase(now, waited, &self.members, &self.timing, lease)?;
+        let stays = |it| self.members.index_of(it).is_some_and(|it| self.members.new.contains(it));
+        // It would have to leave at once, and the step would have voided its seal. If the
+        // handover comes to nothing it may be elected again, and then it steps first.
+        let has_heir = self.successor(now, lease).is_some_and(stays);
+        if next == Phase::Joint && !stays(self.me) && has_heir && !self.has_made_way {
+            self.has_made_way = true;
+            self.leave(now, Motive::Ineligible(Ineligibility::Removed), lease);
+            return None;
+        }
+        Some(next)
     }
 
     pub fn state(&self) -> PolicyState {
@@ -211,7 +260,7 @@ impl Policy {
     }
 
     pub fn may_exit(&self, now: Time, lease: &Lease) -> bool {
-        let is_free = |departure: &Departure| departure.is_free(self.other_leader(now));
+        let is_free = |departure: &Departure| departure.is_free(self.me, self.other_leader(now));
         self.departure.as_ref().is_some_and(is_free) && lease.leadership(now).is_none()
     }
 
@@ -242,7 +291,7 @@ impl Policy {
             self.tracker.expiry(),
             self.eligibility.deadline(),
             self.back_off.until,
-            self.departure.as_ref().and_then(|departure| departure.listens_until),
+            self.departure.as_ref().and_then(Departure::deadline),
         ];
         let always =
             self.timer.election_at().min(self.pacer.deadline(lease)).min(self.poll.deadline());
@@ -284,7 +333,7 @@ impl Policy {
     pub(crate) fn expire(&mut self, now: Time) {
         self.tracker.expire(now);
         if let Some(departure) = &mut self.departure {
-            departure.listens_until.take_if(|until| now >= *until);
+            departure.expire(now);
         }
     }
 
@@ -445,7 +494,7 @@ impl Policy {
             }
             return;
         }
-        let suffices = aggregate.suffices(self.member_count);
+        let suffices = self.members.are_enough(aggregate.voters as usize, aggregate.empty as usize);
         let nominee = best.filter(|_| suffices);
         self.timer.round_ended(now, nominee.is_some());
         self.tracker.watched = nominee.or(self.tracker.watched);
@@ -463,7 +512,7 @@ impl Policy {
         if lease.role() == Role::Follower {
             self.candidacy.since = now;
             let may_be_outranked =
-                aggregate.bridged && (aggregate.voters as usize) < self.member_count;
+                aggregate.bridged && (aggregate.voters as usize) < self.members.count();
             let stands_at = now + self.timing.courtesy * may_be_outranked.into();
             match suffices {
                 true => {
@@ -543,7 +592,7 @@ impl Policy {
         let is_eligible = self.ineligibility().is_none();
         self.succession.nominated &= is_eligible;
         lease.set_ambition(self.succession.ambition(now, self.id, is_eligible));
-        if self.succession.review(now, lease) {
+        if self.succession.review(now, lease) | self.succession.has_news(lease) {
             self.pacer.hurry(now);
         }
         let offer = lease.seal().map(|seal| seal.handover.offer);
@@ -567,7 +616,7 @@ impl Policy {
         // Each leader holds its own election for a successor.
         self.succession.nominated &= known == self.tracker.leader.map(|leader| leader.term);
         if claim.purpose == Purpose::Leaving {
-            self.succession.heard_leaving(now);
+            self.succession.heard_leaving(now, claim.wave.term);
         }
         self.timer.heard_claim(now, claim.purpose);
         if is_own {

@@ -8,7 +8,7 @@ use crate::types::Time;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pacer {
-    timing: Timing,
+    pub(super) timing: Timing,
     last_wave: Time,
     next_wave: Time,
     /// Whether the last wave has yet to win its quorum.

@@ -58,6 +58,11 @@ impl Poll {
         }
     }
 
+    pub(super) fn reconfigure(&mut self, members: Arc<Members>, timing: Timing) {
+        self.broadcast.start_afresh(timing);
+        (self.members, self.timing, self.running) = (members, timing, None);
+    }
+
     pub(super) fn begin(&mut self, now: Time) {
         self.running = Some((now, now));
     }
@@ -82,12 +87,9 @@ impl Poll {
             self.running = Some((began, now + self.timing.renew));
             self.waves_sent += 1;
             let wave = WaveId { claimant: self.me, term: Term::default(), seq: self.waves_sent };
-            self.pass_on(
-                now,
-                None,
-                Claim { wave, priority, purpose: Purpose::First, succession: Default::default() },
-                own,
-            );
+            let (purpose, (succession, stamp, commits)) = (Purpose::First, Default::default());
+            let claim = Claim { wave, priority, purpose, succession, stamp, commits };
+            self.pass_on(now, None, claim, own);
         }
         self.broadcast.advance(now);
         let (began, _) = self.running?;

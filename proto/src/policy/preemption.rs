@@ -41,8 +41,8 @@ impl FromStr for Preempt {
 }
 
 pub(super) struct Preemption {
-    rule: Preempt,
-    hold_down: Duration,
+    pub rule: Preempt,
+    pub hold_down: Duration,
     /// The earliest that this node may challenge a leader again.
     pub next_challenge: Time,
 }

@@ -16,16 +16,20 @@ const TRANSFER_LEASES: u32 = 4;
 const MAX_BACK_OFF: u32 = 8;
 
 pub(super) struct Succession {
-    timing: Timing,
-    round_time: Duration,
+    pub timing: Timing,
+    pub round_time: Duration,
     /// Whether the last round in this node's piece of the mesh has named it as the successor.
     pub nominated: bool,
     /// Until when an operator wants this node to take over.
     chosen_until: Option<Time>,
+    /// The term whose end it is waiting for.
+    awaited: Option<Term>,
     /// The term that an operator has given this node, which no higher ID takes away.
     pub pinned: Option<Term>,
-    /// As leader: the send time of the last wave that was looked at, and whose offer it had.
-    surveyed: (Time, Option<Claimant>),
+    /// As leader: the send time of the last wave that was looked at, whether it was contested, and
+    /// whose offer it had.
+    surveyed: ((Time, bool), Option<Claimant>),
+    sealed: Option<Claimant>,
     /// When the next round is due, the earliest that one may be, and how many have failed in a row.
     pub round_at: Option<Time>,
     next_round: Time,
@@ -41,6 +45,8 @@ impl Succession {
             round_time,
             nominated,
             chosen_until,
+            awaited: None,
+            sealed: None,
             pinned,
             surveyed,
             round_at,
@@ -50,14 +56,15 @@ impl Succession {
     }
 
     pub(super) fn choose(&mut self, now: Time, leads: Option<Term>) {
-        self.pinned = leads;
+        (self.pinned, self.awaited) = (leads, None);
         self.chosen_until = leads.is_none().then(|| now + self.timing.lease * TRANSFER_LEASES);
     }
 
-    /// The leader is stopping its job, so a transfer waits for it.
-    pub(super) fn heard_leaving(&mut self, now: Time) {
-        if self.is_chosen(now) {
-            self.choose(now, None);
+    /// The leader is stopping its job, so a transfer waits for it. If another leader follows, the
+    /// transfer has failed, and must not unseat one after another.
+    pub(super) fn heard_leaving(&mut self, now: Time, term: Term) {
+        if self.is_chosen(now) && *self.awaited.get_or_insert(term) == term {
+            self.chosen_until = Some(now + self.timing.lease * TRANSFER_LEASES);
         }
     }
 
@@ -77,6 +84,13 @@ impl Succession {
         (self.next_round, self.rounds) = (now + self.timing.missed, 0);
     }
 
+    /// Says whether the leader has a new successor. Until its peers hear that, they would meet its
+    /// crash with an election, which gets in the handover's way.
+    pub(super) fn has_news(&mut self, lease: &Lease) -> bool {
+        let sealed = lease.will().and_then(|will| Some(will.handover?.offer.claimant));
+        std::mem::replace(&mut self.sealed, sealed) != sealed && sealed.is_some()
+    }
+
     /// Looks at a leader's newest wave, and says whether one more would seal a new successor.
     pub(super) fn review(&mut self, now: Time, lease: &Lease) -> bool {
         if lease.leadership(now).is_none_or(|leadership| leadership.leaving) {
@@ -88,7 +102,8 @@ impl Succession {
             self.round_at = None;
             return false;
         }
-        let is_new = |votes: &&Votes| votes.heard != self.surveyed.0;
+        // Over a slow link, a higher node may always answer after the wave has settled.
+        let is_new = |votes: &&Votes| (votes.heard, votes.answers.contested) != self.surveyed.0;
         let Some(Votes { heard, answers, .. }) = lease.survey().filter(is_new) else {
             return false;
         };
@@ -97,7 +112,8 @@ impl Succession {
             (self.rounds, self.next_round) = (0, self.next_round.min(now + self.timing.missed));
         }
         let offerer = answers.offer.map(|offer| offer.claimant);
-        let (_, before) = std::mem::replace(&mut self.surveyed, (*heard, offerer));
+        let (_, before) =
+            std::mem::replace(&mut self.surveyed, ((*heard, answers.contested), offerer));
         offerer.is_some() && offerer != before
     }
 

@@ -36,6 +36,14 @@ impl LeaderTracker {
         Self { lease, leader, last_renewal, in_touch_since: now, watched, last_leader }
     }
 
+    /// The leader's next wave is on its way, however much shorter the lease is.
+    pub(super) fn reconfigure(&mut self, now: Time, lease: Duration) {
+        if lease != self.lease && self.heard(now).is_some() {
+            self.last_renewal = Some(now);
+        }
+        self.lease = lease;
+    }
+
     /// Notes a claim, and says whether it is current rather than a straggler from an older term.
     pub(super) fn heard_claim(&mut self, now: Time, claim: &Claim, is_lower: bool) -> bool {
         let (claimant, term, priority) = (claim.wave.claimant, claim.wave.term, claim.priority);

@@ -18,7 +18,7 @@ pub struct Writer<Receipt> {
     fault: Option<DiskFault>,
     /// When to try again after a failure.
     retry_at: Option<Time>,
-    lease: Duration,
+    pub(crate) lease: Duration,
 }
 
 impl<Receipt> Writer<Receipt> {

@@ -20,7 +20,7 @@ const HEADINGS: &[&str] = &[
 
 /// A host and port. The host is a lower-case DNS name or a canonical IP address, so it is safe in
 /// any generated file.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
     pub host: String,
     pub port: u16,
@@ -42,7 +42,7 @@ impl Address {
             || self.ip().is_some_and(|ip| ip.to_canonical().is_loopback())
     }
 
-    fn parse(text: &str, default_port: Option<u16>) -> Result<Self, &'static str> {
+    pub fn parse(text: &str, default_port: Option<u16>) -> Result<Self, &'static str> {
         let text = text.trim();
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) if !host.contains(':') || host.ends_with(']') => {

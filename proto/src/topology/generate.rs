@@ -55,7 +55,7 @@ pub fn numbered_nodes(
 /// The commented file.
 impl fmt::Display for Topology {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Settings { cluster_id, mesh, algorithm, grouping, lease, preempt, hold_down } =
+        let Settings { cluster_id, version, mesh, algorithm, grouping, lease, preempt, hold_down } =
             &self.settings;
         let (cluster_id, size) = (Value::from(cluster_id.as_str()), mesh.size());
         let (lease, hold_down) = (format_duration(*lease), format_duration(*hold_down));
@@ -63,24 +63,28 @@ impl fmt::Display for Topology {
             Preempt::Auto => format!("\"{preempt}\""),
             Preempt::Always | Preempt::Never => preempt.to_string(),
         };
+        let last_number = match self.last_number {
+            0 => String::new(),
+            number => format!("last_number = {number}\n"),
+        };
         let groups = match algorithm {
             Algorithm::ClusteredRing => format!("groups = \"{grouping}\" # k-means or random\n"),
             _ => String::new(),
         };
         write!(
             f,
-            r#"# One hmnode cluster. Every node reads a copy. After an edit, run `hmctl check`.
+            r#"# One hmnode cluster. Every node reads a copy. After an edit, run `hmctl apply`.
 format = {FORMAT}
 
 # Tells this cluster's nodes and state folders from any other's. It is no secret.
 cluster_id = {cluster_id}
 
-# All nodes must agree on these, and on the positions: stop every node to change one.
+# A running cluster takes a file whose version is above its own. hmctl raises it for you.
+version = {version}
+{last_number}
 size = {size} # a mesh has 6 * size * size positions
 algorithm = "{algorithm}" # honeycomb, clustered-ring or ring
-{groups}lease = "{lease}" # a failover takes about this long; the other timings follow from it
-
-# These, and the IDs and addresses, can be changed one node at a time.
+{groups}lease = "{lease}" # a lost machine is replaced in about this long; the other timings follow from it
 preempt = {preempt} # whether a higher ID takes over: true, false, or "auto" (unless the leader runs a job)
 hold_down = "{hold_down}" # how long it must first have been up and eligible
 

@@ -1,16 +1,23 @@
-//! The topology file: a cluster's settings and nodes.
+//! A cluster's settings and nodes: in the topology file, and as the configuration that nodes store.
 
 mod address;
+mod change;
+mod configuration;
 mod generate;
 mod model;
 mod parse;
+mod roster;
 mod size;
 #[cfg(test)]
 mod tests;
 mod text;
 
 pub use address::{Address, parse_hosts};
+pub use configuration::Configuration;
 pub use generate::{IdOrder, numbered_nodes};
-pub use model::{MAX_FILE_BYTES, NodeEntry, Settings, Topology, UnknownNode, default_lease};
+pub use model::{
+    FORMAT, MAX_FILE_BYTES, NodeEntry, Settings, Topology, UnknownNode, default_lease,
+};
 pub use parse::{check_lease, parse_duration};
+pub use roster::{Roster, Row};
 pub use text::{FileError, without_bom};

@@ -3,19 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::address::Address;
-use crate::config::{Algorithm, Grouping, MemberId, Parameters};
+use crate::config::{Algorithm, Grouping, MemberId};
 use crate::election::{Plan, Rank};
 use crate::mesh::{Mesh, Position};
-use crate::node::NodeOptions;
-use crate::policy::{PolicySettings, Preempt};
-use crate::timing::{DEFAULT_HOLD_DOWN, Timing};
-use crate::wire::codec::{self, Malformed};
+use crate::policy::Preempt;
+use crate::timing::DEFAULT_HOLD_DOWN;
 
-/// The version of the file's format.
-pub const FORMAT: u64 = 1;
+/// The file's format. Format 1 has neither `version` nor `last_number`.
+pub const FORMAT: u64 = 2;
 /// Room for the largest mesh with long names. A larger file is refused unread.
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
 /// As long as a DNS label.
@@ -36,6 +32,8 @@ pub fn least_lease(mesh: &Mesh) -> Duration {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
     pub cluster_id: String,
+    /// A cluster takes a topology only if this is above that of its own.
+    pub version: u64,
     pub mesh: Arc<Mesh>,
     pub algorithm: Algorithm,
     pub grouping: Grouping,
@@ -49,6 +47,7 @@ impl Settings {
     pub fn new(cluster_id: String, mesh: Mesh) -> Self {
         Self {
             cluster_id,
+            version: 1,
             algorithm: Algorithm::default(),
             grouping: Grouping::default(),
             lease: default_lease(&mesh),
@@ -62,37 +61,9 @@ impl Settings {
         let seed = crc32fast::hash(self.cluster_id.as_bytes());
         Plan::new(self.algorithm, self.grouping, &self.mesh, seed.into())
     }
-
-    pub fn parameters(&self) -> Parameters {
-        let Self { ref cluster_id, ref mesh, lease, algorithm, grouping, .. } = *self;
-        Parameters {
-            cluster_id: cluster_id.clone(),
-            size: mesh.size(),
-            nodes: mesh.count() as u32,
-            positions: mesh.digest(),
-            lease,
-            algorithm,
-            grouping: (algorithm == Algorithm::ClusteredRing).then_some(grouping),
-        }
-    }
-
-    /// Gives each node's options for the state machine. They share what they can.
-    pub fn node_options(&self) -> impl Fn(Rank) -> NodeOptions + use<> {
-        let Self { lease, preempt, hold_down, .. } = *self;
-        let (mesh, members, plan) = (self.mesh.clone(), Arc::new(self.mesh.members()), self.plan());
-        let round_time = lease * plan.leases_per_round(&mesh);
-        move |rank| NodeOptions {
-            members: members.clone(),
-            mesh: mesh.clone(),
-            plan: plan.clone(),
-            timing: Timing::new(lease),
-            rank,
-            policy: PolicySettings { id: rank.id, preempt, hold_down, round_time, healthy: true },
-        }
-    }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeEntry {
     pub name: String,
     pub position: Position,
@@ -103,7 +74,7 @@ pub struct NodeEntry {
 
 impl NodeEntry {
     pub fn member(&self) -> MemberId {
-        Mesh::member_at(self.position)
+        MemberId::named(&self.name)
     }
 
     pub fn rank(&self) -> Rank {
@@ -121,6 +92,8 @@ pub struct Topology {
     pub settings: Settings,
     /// In row order.
     pub nodes: Vec<NodeEntry>,
+    /// The highest number in the name of a node that has been removed, so that none is used again.
+    pub last_number: u64,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -134,32 +107,8 @@ pub struct UnknownNode {
 }
 
 impl Topology {
-    /// A form that is far quicker to read than the file. It is for this release only, and is not checked again.
-    pub fn pack(&self) -> Vec<u8> {
-        let Settings { ref cluster_id, ref mesh, algorithm, grouping, lease, preempt, hold_down } =
-            self.settings;
-        let head = (cluster_id, mesh.size(), algorithm, grouping, lease, preempt, hold_down);
-        [codec::encode(&head)]
-            .into_iter()
-            .chain(self.nodes.iter().map(codec::encode))
-            .flatten()
-            .collect()
-    }
-
-    pub fn unpack(bytes: &[u8]) -> Result<Self, Malformed> {
-        let ((cluster_id, size, algorithm, grouping, lease, preempt, hold_down), mut rest) =
-            codec::decode_prefix(bytes)?;
-        let mut nodes: Vec<NodeEntry> = Vec::new();
-        while !rest.is_empty() {
-            let node;
-            (node, rest) = codec::decode_prefix(rest)?;
-            nodes.push(node);
-        }
-        let mesh = Arc::new(Mesh::new(size, nodes.iter().map(|node| node.position)));
-        Ok(Self {
-            settings: Settings { cluster_id, mesh, algorithm, grouping, lease, preempt, hold_down },
-            nodes,
-        })
+    pub fn new(settings: Settings, nodes: Vec<NodeEntry>) -> Self {
+        Self { settings, nodes, last_number: 0 }
     }
 
     /// The place in [`Topology::nodes`] of the node at `position`.

@@ -24,6 +24,8 @@ use crate::types::MAX_COUNTER;
 const TOP_KEYS: &[&str] = &[
     "format",
     "cluster_id",
+    "version",
+    "last_number",
     "size",
     "algorithm",
     "groups",
@@ -111,7 +113,9 @@ fn parse(text: &str) -> Result<Topology, Fault> {
     let mesh = Mesh::new(size, nodes.iter().map(|(_, node)| node.position));
     check_connected(&mesh, &nodes)?;
     let settings = parse_settings(&top, mesh)?;
-    Ok(Topology { settings, nodes: nodes.into_iter().map(|(_, node)| node).collect() })
+    let last_number = top.get("last_number").map(|it| it.integer(0..=MAX_COUNTER as i64));
+    let last_number = last_number.transpose()?.unwrap_or_default() as u64;
+    Ok(Topology { settings, nodes: nodes.into_iter().map(|(_, node)| node).collect(), last_number })
 }
 
 /// Checked before the keys, since a later format may have other keys.
@@ -122,9 +126,11 @@ fn check_format(top: &DeTable) -> Result<(), Fault> {
     };
     let field = Field { key: "format", value };
     match field.integer(1..=i64::MAX)? as u64 {
-        FORMAT => Ok(()),
-        later => field
-            .fail(format!("is {later}, and this release reads {FORMAT}"), "use a later release"),
+        ..=FORMAT => Ok(()),
+        later => field.fail(
+            format!("is {later}, and this release reads up to {FORMAT}"),
+            "use a later release",
+        ),
     }
 }
 
@@ -132,6 +138,7 @@ fn parse_settings(top: &Table, mesh: Mesh) -> Result<Settings, Fault> {
     let mut settings = Settings::new(top.required("cluster_id")?.label()?.to_lowercase(), mesh);
     for &field in &top.fields {
         match field.key {
+            "version" => settings.version = field.integer(1..=MAX_COUNTER as i64)? as u64,
             "algorithm" => settings.algorithm = field.parsed(str::parse)?,
             "groups" => settings.grouping = field.parsed(str::parse)?,
             "hold_down" => settings.hold_down = field.parsed(parse_duration)?,

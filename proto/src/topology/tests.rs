@@ -7,7 +7,7 @@ fn sample() -> Topology {
     let mesh = Mesh::whole(2);
     let addresses = (7400..).map(|port| Address { host: "127.0.0.1".into(), port });
     let nodes = numbered_nodes(&mesh, IdOrder::Rows, addresses);
-    Topology { settings: Settings::new("c1".into(), mesh), nodes }
+    Topology::new(Settings::new("c1".into(), mesh), nodes)
 }
 
 #[test]
@@ -25,6 +25,35 @@ fn a_file_of_format_1_opens() {
     let topology: Topology = include_str!("../../testdata/topology-1.toml").parse().unwrap();
     assert_eq!((topology.nodes.len(), topology.settings.lease.as_millis()), (6, 500));
     assert_eq!(topology.nodes[5].rank(), Rank { id: 6, position: Position(1, 0, 1) });
+}
+
+#[test]
+fn a_file_of_format_2_opens() {
+    let topology: Topology = include_str!("../../testdata/topology-2.toml").parse().unwrap();
+    assert_eq!((topology.nodes.len(), topology.settings.version, topology.last_number), (2, 7, 9));
+}
+
+#[test]
+fn adding_moves_nobody_and_removing_keeps_the_mesh_whole_and_the_names_apart() {
+    let (mut topology, mut random) = (sample(), crate::random::Random::new(1));
+    let (mut ports, mut names) = (1.., std::collections::BTreeSet::new());
+    for _ in 0..300 {
+        let before = topology.nodes.clone();
+        if random.chance(50) {
+            let addresses = ports.by_ref().map(|port| Address { host: "a".into(), port });
+            let added = topology.add(addresses.take(1 + random.below(5)));
+            assert!(added.into_iter().all(|name| names.insert(name)));
+            assert!(before.iter().all(|node| topology.nodes.contains(node)));
+        } else {
+            let gone: Vec<_> = before[1..].iter().filter(|_| random.chance(15)).collect();
+            topology.remove(|node| gone.contains(&node));
+            let moved = topology.nodes.iter().filter(|node| !before.contains(node));
+            assert!(moved.count() <= gone.len());
+        }
+        assert_eq!(*topology.settings.mesh, Mesh::with_nodes(topology.nodes.len()));
+        let read: Topology = topology.to_string().parse().unwrap();
+        assert_eq!(Roster::new(&read).topology().differences(&topology), Vec::<String>::new());
+    }
 }
 
 #[test]
@@ -48,7 +77,7 @@ fn a_broken_file_is_refused_at_its_line() {
         ("size = 2", "size = = 2", "not valid TOML"),
         ("size = 2", "sise = 2", "unknown key \"sise\""),
         ("size = 2", "size = 101", "use 1 to 100"),
-        ("format = 1", "format = 2", "later release"),
+        ("format = 2", "format = 3", "later release"),
         ("lease = \"500ms\"", "lease = \"5ms\"", "at least 20ms"),
         ("lease = \"500ms\"", "lease = 500", "unit"),
         ("algorithm = \"honeycomb\"", "algorithm = \"bully\"", "clustered-ring"),

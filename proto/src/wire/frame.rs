@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::lease::LeaseMessage;
+use crate::config::Stamp;
 use crate::election::{ElectionMessage, Occasion};
 use crate::types::{Round, Term};
 
@@ -14,6 +15,8 @@ pub struct Frame {
     pub hears_you: bool,
     /// The newest renewal that has lately reached the sender without crossing a bridge.
     pub anchor: Option<Mark>,
+    /// The sender's configuration. A wave or an election means nothing under another edition.
+    pub stamp: Stamp,
     pub message: Message,
 }
 
@@ -34,4 +37,6 @@ pub enum Message {
     Poll(LeaseMessage),
     /// Over a bridge: hold this round in your piece of the mesh too.
     Summon(Occasion),
+    /// The packed topologies that the frame's stamp names.
+    Configuration(Vec<u8>),
 }

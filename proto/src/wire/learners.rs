@@ -36,5 +36,5 @@ impl Learners {
 }
 
 fn token(life: Claimant) -> u64 {
-    life.member.0.iter().fold(0, |bits, &part| (bits | u64::from(part as u16)) << 16) ^ life.boot.0
+    life.member.0 ^ life.boot.0
 }

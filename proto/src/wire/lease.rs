@@ -5,16 +5,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::learners::{Learners, MAX_LEARNERS};
-use super::succession::{Answers, Succession};
-use crate::config::{MemberId, MemberSet, Members};
+use super::succession::{Answers, Notice, Succession};
+use crate::config::{MemberId, MemberSet, Members, Stamp};
 use crate::timing::MAX_SPAN;
 use crate::types::{BootId, Invalid, MAX_COUNTER, Term};
 
 /// A member *in one of its lives*. A restarted node is a stranger to the promises made to it before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Claimant {
-    /// The state file calls it this.
-    #[serde(rename = "position")]
     pub member: MemberId,
     pub boot: BootId,
 }
@@ -50,6 +48,10 @@ pub struct Claim {
     pub priority: u64,
     pub purpose: Purpose,
     pub succession: Succession,
+    /// The claimant's configuration.
+    pub stamp: Stamp,
+    /// Whether it asks who has that on disk.
+    pub commits: bool,
 }
 
 /// Why some nodes did not grant.
@@ -110,15 +112,12 @@ impl LeaseMessage {
         let (claimant, term) = match self {
             Self::Claim(claim, learners) => {
                 Invalid::unless(learners.count() <= MAX_LEARNERS, "too many empty members")?;
-                let Succession { predecessor, reserved, successor, .. } = claim.succession;
-                let mut named = predecessor.map(|it| it.member).into_iter().chain(successor);
-                Invalid::unless(
-                    named.all(is_member),
-                    "a successor or predecessor that is no member",
-                )?;
+                let Succession { reserved, successor, .. } = claim.succession;
+                Invalid::unless(successor.is_none_or(is_member), "a successor that is no member")?;
                 (claim.wave.claimant, claim.wave.term.max(reserved.unwrap_or_default()))
             }
-            Self::Release(release) => (release.claimant, release.term),
+            // Its sender may have been removed since.
+            Self::Release(release) => return Notice::Release(*release).validate(),
             Self::Tally(tally) => {
                 Invalid::unless(members.covers(&tally.granted), "a grant from a stranger")?;
                 Invalid::unless(
@@ -126,10 +125,10 @@ impl LeaseMessage {
                     "an empty member with no grant",
                 )?;
                 Invalid::unless(tally.refusal.wait <= Some(MAX_SPAN), "an endless promise")?;
-                let Answers { unreserved, taken, offer, .. } = &tally.answers;
+                let Answers { unreserved, stored, taken, offer, .. } = &tally.answers;
                 let is_known = offer.is_none_or(|offer| is_member(offer.claimant.member));
                 Invalid::unless(
-                    is_known && tally.granted.covers(unreserved),
+                    is_known && tally.granted.covers(unreserved) && tally.granted.covers(stored),
                     "an answer with no grant",
                 )?;
                 (tally.wave.claimant, tally.refusal.term.max(*taken).unwrap_or_default())

@@ -8,7 +8,7 @@ mod lease;
 mod succession;
 
 pub use frame::{Frame, Mark, Message};
-pub use hello::{BadHello, Body, Hello, Intent, WIRE_VERSION};
+pub use hello::{BadHello, Body, Greeting, Hello, Intent, WIRE_VERSION};
 pub use learners::Learners;
 pub use lease::{Claim, Claimant, LeaseMessage, Purpose, Refusal, Release, Tally, WaveId};
 pub use succession::{Answers, Handover, Notice, Offer, Succession, Will};

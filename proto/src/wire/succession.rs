@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::lease::{Claimant, Release};
-use crate::config::{MemberId, MemberSet, Members};
+use crate::config::{Edition, MemberId, MemberSet};
 use crate::types::{Invalid, MAX_COUNTER, Term, Time};
 
 /// A renewal's part in handovers. A first claim has none.
@@ -28,9 +28,11 @@ pub struct Offer {
     pub reading: Time,
 }
 
-/// What those who granted a renewal answer to its [`Succession`].
+/// What those who granted a renewal answer to it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Answers {
+    /// If it asks: those that have its stamp on disk.
+    pub stored: MemberSet,
     /// Those that do not have the reservation on disk.
     pub unreserved: MemberSet,
     /// The highest stored term that stood in the reservation's way.
@@ -42,6 +44,7 @@ pub struct Answers {
 
 impl Answers {
     pub(crate) fn merge(&mut self, other: &Self) {
+        self.stored.merge(&other.stored);
         self.unreserved.merge(&other.unreserved);
         self.taken = self.taken.max(other.taken);
         self.offer = self.offer.max(other.offer);
@@ -55,6 +58,8 @@ pub struct Handover {
     pub ended: Release,
     pub offer: Offer,
     pub reserved: Term,
+    /// What those promises were made under.
+    pub edition: Edition,
 }
 
 /// What is to be sent for a leader that has stopped, once its work has too.
@@ -74,13 +79,11 @@ pub enum Notice {
 }
 
 impl Notice {
-    pub fn validate(&self, members: &Members) -> Result<(), Invalid> {
+    pub fn validate(&self) -> Result<(), Invalid> {
         let (ended, highest) = match self {
             Self::Handover(handover) => (handover.ended, handover.reserved),
             Self::Release(release) => (*release, release.term),
         };
-        let is_member = members.index_of(ended.claimant.member).is_some();
-        Invalid::unless(is_member, "a claimant that is no member")?;
         Invalid::unless(highest.max(ended.term).0 <= MAX_COUNTER, "a term that is out of range")
     }
 }

@@ -28,7 +28,6 @@ use crate::compose::Compose;
 use crate::failure::refuse;
 use crate::feed;
 use crate::local::Launch;
-use crate::survey::Survey;
 use crate::view::json;
 use crate::view::page::{self, Replay};
 use guard::Guard;
@@ -50,7 +49,7 @@ pub struct Args {
 }
 
 struct Shared {
-    cluster: Cluster,
+    cluster: watch::Sender<Arc<Cluster>>,
     snapshot: watch::Sender<String>,
     timeline: Mutex<Timeline>,
 }
@@ -67,8 +66,11 @@ pub async fn run(cluster: Cluster, args: &Args) -> Result<()> {
     let listener = listener.context("cannot listen; choose another --port, or leave it out")?;
     let guard = Arc::new(Guard::new(listener.local_addr()?.port())?);
     let timeline = Mutex::new(Timeline::new(cluster.lease()));
-    let shared =
-        Arc::new(Shared { cluster, snapshot: watch::Sender::new("null".into()), timeline });
+    let shared = Arc::new(Shared {
+        cluster: watch::Sender::new(cluster.into()),
+        snapshot: watch::Sender::new("null".into()),
+        timeline,
+    });
     let router = Router::new()
         .route("/", get(Html(page::live(&guard.nonce))))
         .route("/mesh", get(mesh))
@@ -79,19 +81,25 @@ pub async fn run(cluster: Cluster, args: &Args) -> Result<()> {
         .with_state(shared.clone());
     println!("{}", guard.link());
     eprintln!("Open that link. Whoever has it can use the buttons. Press Ctrl-C to stop.");
-    tokio::join!(hm_cli::http::serve(listener, router), follow(&shared));
+    tokio::join!(hm_cli::http::serve(listener, router), async {
+        loop {
+            let cluster = shared.cluster();
+            follow(&shared, &cluster).await;
+            shared.cluster.send_replace(feed::renew(&cluster).await.into());
+        }
+    });
     Ok(())
 }
 
-/// Keeps the snapshot and the timeline up to date.
-async fn follow(shared: &Shared) {
-    let (cluster, topology) = (&shared.cluster, &shared.cluster.topology);
+/// Keeps the snapshot and the timeline up to date, until the feed ends.
+async fn follow(shared: &Shared, cluster: &Cluster) {
     let mut replies = cluster.survey(&mut Clients::default()).await.replies;
-    let mut feed = feed::follow(cluster);
-    loop {
-        let (began, survey) = (Instant::now(), Survey::new(topology, replies));
+    let mut feed = feed::follow(cluster).fuse();
+    while !feed.is_done() {
+        let (began, survey) = (Instant::now(), cluster.add_up(replies));
         let mut snapshot = serde_json::json!(json::cluster(&survey, None));
         snapshot["timeline"] = shared.timeline().to_json();
+        snapshot["mesh"] = cluster.digest.to_string().into();
         let snapshot = snapshot.to_string();
         shared.snapshot.send_if_modified(|old| std::mem::replace(old, snapshot) != *old);
         replies = survey.replies;
@@ -100,21 +108,28 @@ async fn follow(shared: &Shared) {
             feed.by_ref().take_until(tokio::time::sleep(GATHER.max(began.elapsed() * 10)))
         );
         while let Some((index, reply)) = batch.next().await {
-            shared.timeline().observe(index, reply.status.as_ref().ok());
+            shared
+                .timeline()
+                .observe(&cluster.topology.nodes[index].name, reply.status.as_ref().ok());
             replies[index] = reply;
         }
     }
 }
 
 impl Shared {
+    fn cluster(&self) -> Arc<Cluster> {
+        self.cluster.borrow().clone()
+    }
+
     fn timeline(&self) -> std::sync::MutexGuard<'_, Timeline> {
         self.timeline.lock().expect("nothing panics under this lock")
     }
 }
 
 async fn mesh(State(shared): State<Arc<Shared>>) -> Json<Value> {
-    let mut mesh = page::mesh(&shared.cluster.topology);
-    let folder = &shared.cluster.folder;
+    let cluster = shared.cluster();
+    let (mut mesh, folder) = (page::mesh(&cluster.topology), &cluster.folder);
+    mesh["digest"] = cluster.digest.to_string().into();
     mesh["controllable"] = (Launch::load(folder).is_ok() || Compose::of(folder).is_some()).into();
     Json(mesh)
 }
@@ -133,8 +148,9 @@ async fn events(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
 
 /// The last election, put together from the sends that each node has recorded.
 async fn election(State(shared): State<Arc<Shared>>) -> Json<Value> {
-    let topology = &shared.cluster.topology;
-    let survey = shared.cluster.survey_with(Request::Replay, &mut Clients::default()).await;
+    let cluster = shared.cluster();
+    let topology = &cluster.topology;
+    let survey = cluster.survey_with(Request::Replay, &mut Clients::default()).await;
     let (mut replay, mut absent) = (Replay::default(), vec![true; topology.nodes.len()]);
     for (index, record) in survey.summaries() {
         let from = survey.node(index).position;
@@ -143,6 +159,7 @@ async fn election(State(shared): State<Arc<Shared>>) -> Json<Value> {
         let nominee =
             record.outcome.and_then(|outcome| outcome.nominee(topology.settings.mesh.count()));
         replay.nominee = nominee.map(|rank| rank.position).or(replay.nominee);
+        replay.ahead |= record.outcome.is_some_and(|outcome| outcome.ahead);
         let sent = record.hops.iter();
         replay.messages.extend(sent.map(|h| Sent {
             from,
@@ -168,7 +185,8 @@ async fn act(
     Path((index, action)): Path<(usize, String)>,
 ) -> Result<(), Failure> {
     let unknown = || (StatusCode::NOT_FOUND, "there is no such node or action".to_owned());
-    let node = shared.cluster.topology.nodes.get(index).ok_or_else(unknown)?;
+    let cluster = shared.cluster();
+    let node = cluster.topology.nodes.get(index).ok_or_else(unknown)?;
     let words: &[&str] = match action.as_str() {
         "kill" => &["kill"],
         "freeze" => &["kill", "--signal=stop"],
@@ -176,7 +194,7 @@ async fn act(
         _ => return Err(unknown()),
     };
     let mut hmctl = tokio::process::Command::new("/proc/self/exe");
-    hmctl.env("HM_DIR", &shared.cluster.folder.0).args(words).arg(format!("({})", node.position));
+    hmctl.env("HM_DIR", &cluster.folder.0).args(words).args(["--", &node.name]);
     let output = hmctl
         .output()
         .await
@@ -185,7 +203,7 @@ async fn act(
         return Err((StatusCode::CONFLICT, String::from_utf8_lossy(&output.stderr).into_owned()));
     }
     if action == "freeze" {
-        shared.timeline().suspect(index);
+        shared.timeline().suspect(&node.name);
     }
     Ok(())
 }

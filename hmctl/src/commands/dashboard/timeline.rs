@@ -14,8 +14,8 @@ const MAX_TERMS: usize = 100;
 pub struct Timeline {
     lease: Duration,
     terms: VecDeque<Value>,
-    /// The last leader: its place in the topology, its name and its term.
-    last: Option<(usize, String, Term)>,
+    /// The last leader: its name and its term.
+    last: Option<(String, Term)>,
     /// The first sign that it was going, from which a failover is timed.
     suspected: Option<Instant>,
 }
@@ -30,21 +30,21 @@ impl Timeline {
     }
 
     /// Notes a sign that this node is going, if it is the leader.
-    pub fn suspect(&mut self, index: usize) {
-        if self.last.as_ref().is_some_and(|(leader, ..)| *leader == index) {
+    pub fn suspect(&mut self, name: &str) {
+        if self.last.as_ref().is_some_and(|(leader, _)| leader == name) {
             self.suspected.get_or_insert_with(Instant::now);
         }
     }
 
-    pub fn observe(&mut self, index: usize, status: Option<&Status>) {
+    pub fn observe(&mut self, name: &str, status: Option<&Status>) {
         let Some((status, leadership)) = status.and_then(|status| Some((status, status.office?)))
         else {
-            self.suspect(index);
+            self.suspect(name);
             let mut links = status.into_iter().flat_map(|status| &status.links);
-            if let Some((leader, name, _)) = &self.last
-                && links.any(|link| !link.up && link.neighbour == *name)
+            if let Some((leader, _)) = &self.last
+                && links.any(|link| !link.up && link.neighbour == *leader)
             {
-                self.suspect(*leader);
+                self.suspected.get_or_insert_with(Instant::now);
             }
             return;
         };
@@ -60,9 +60,9 @@ impl Timeline {
                 self.terms.pop_front();
             }
             self.terms.push_back(json!({ "leader": status.name, "term": status.term, "at_ms": millis(at), "failover_ms": failover }));
-            self.last = Some((index, status.name.clone(), status.term));
+            self.last = Some((status.name.clone(), status.term));
         } else if leadership.leaving {
-            self.suspect(index);
+            self.suspect(name);
         } else {
             // It is still leading a lease after the sign, so that was a false alarm.
             self.suspected.take_if(|since| since.elapsed() > self.lease);

@@ -7,8 +7,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use anstream::println;
 use anyhow::Result;
 use hm_client::files::{KEY_FILE, read_topology};
-use hm_proto::mesh::Position;
-use hm_proto::topology::{Address, NodeEntry, Topology};
+use hm_proto::topology::{Address, Topology};
 
 use super::output::Output;
 use super::plan::Plan;
@@ -18,10 +17,13 @@ use crate::compose::{Compose, Container, FILE, IMAGE, MARK, SECRETS, share_files
 use crate::duties::Duties;
 use crate::failure::refuse;
 use crate::folder::Folder;
+use crate::places::Places;
 use crate::view::{plural, warn};
 
 /// A Linux bridge has 1,024 ports, of which one is reserved.
 const MAX_CONTAINERS: usize = 1023;
+const OVERRIDE: &str = "compose.override.yaml";
+const SERVICES: &str = "\nservices:\n";
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -56,9 +58,14 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
         })?;
     }
     let (topology, path) = (&plan.cluster.topology, folder.0.join(FILE));
-    check_http_ports(topology, args.http_base_port)?;
+    let places = match plan.is_new && !args.generate.same_cluster {
+        true => Places::first(topology),
+        false => Places::of(folder, topology)?,
+    };
+    places.check_http(topology, args.http_base_port)?;
+    let text = head(topology, args) + &services(topology, &places, args.http_base_port)?;
     super::warn_if_dropped(&path, &args.duties);
-    plan.write(&[Output::public(path.clone(), render(topology, args)?)], "compose.override.yaml")?;
+    plan.write(&[Output::public(path.clone(), text)], OVERRIDE)?;
     share_files(&plan.cluster)?;
 
     if replaced.is_some() && !args.generate.same_cluster {
@@ -83,8 +90,8 @@ fn check_replaceable(old: &Compose, plan: &Plan, args: &Args) -> Result<()> {
     let (folder, new) = (&plan.cluster.folder, &plan.cluster.topology.settings);
     if args.generate.same_cluster && read_topology(&folder.topology())?.settings.mesh != new.mesh {
         refuse!(
-            "the terms in the volumes cannot be carried to another mesh; keep the size, or drop \
-             --same-cluster for a new cluster whose terms begin again"
+            "the volumes would not stay with their nodes; change the size with `hmctl add` or `remove`, \
+             or drop --same-cluster for a new cluster whose terms begin again"
         );
     }
     if old.containers()?.iter().any(Container::is_live) {
@@ -110,32 +117,42 @@ fn is_service_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
 }
 
-fn check_http_ports(topology: &Topology, base: Option<u16>) -> Result<()> {
-    let Some(base) = base.map(usize::from) else { return Ok(()) };
-    let ports = base..base + topology.nodes.len();
-    let clashes = |node: &NodeEntry| ports.contains(&node.control().port.into());
-    if ports.end > 65_536 || topology.nodes.iter().any(clashes) {
+/// The folder's `compose.yaml`, with the services of `wanted`. It was written for `old`, or for that.
+pub fn with_services(
+    folder: &Folder,
+    old: &Topology,
+    wanted: &Topology,
+    places: &Places,
+) -> Result<Output> {
+    if !is_for_compose(wanted) {
         refuse!(
-            "HTTP ports from {base} run past 65535 or into the nodes' own; choose another \
-             --http-base-port"
+            "under Compose each node needs a service's name for its host, and a control_address on \
+             127.0.0.1; copy the form of the other nodes, or use `hmctl add`"
         );
     }
-    Ok(())
+    let mut output = Output::public(folder.0.join(FILE), String::new());
+    output.check_unedited(OVERRIDE)?;
+    let text = std::fs::read_to_string(&output.path)?.replace("\r\n", "\n");
+    let (head, listed) = text.split_once(SERVICES).unwrap_or_default();
+    let base = old.nodes.iter().chain(&wanted.nodes).find_map(|node| {
+        let (_, service) = listed.split_once(&format!("  \"{}\":\n", node.address.host))?;
+        let (before, _) = service.split_once(&format!(":{HTTP_PORT}\"]"))?;
+        let port: u16 = before.rsplit(':').next()?.parse().ok()?;
+        port.checked_sub(places.get(&node.name).offset as u16)
+    });
+    places.check_http(wanted, base)?;
+    let (_, head) = head.split_once('\n').unwrap_or_default();
+    output.body = head.to_owned() + &services(wanted, places, base)?;
+    Ok(output)
 }
 
-/// State belongs to a position, so a node keeps its volume through a change of name or address.
-fn volume(node: &NodeEntry) -> String {
-    let Position(x, y, z) = node.position;
-    format!("state_{x}_{y}_{z}")
-}
-
-fn render(topology: &Topology, args: &Args) -> Result<String> {
+fn head(topology: &Topology, args: &Args) -> String {
     let project = crc32fast::hash(topology.settings.cluster_id.as_bytes());
     let (image, command) = (quote::word(&args.image), quote::words(&args.duties.arguments()));
     // A stranger may have published an image under the default's name.
     let pull = if args.image == IMAGE { "never" } else { "missing" };
     let stop = stop_seconds(&args.duties);
-    let mut text = format!(
+    format!(
         r#"# Put your own settings in compose.override.yaml, which Compose and hmctl both read.
 name: hm-{project:08x} # from the cluster's ID; the volumes are named after it
 
@@ -168,19 +185,22 @@ x-key: &key
   target: /etc/hmnode/{KEY_FILE}
   read_only: true
   bind: {{create_host_path: false}}
-
-services:
 "#
-    );
-    for (index, node) in topology.nodes.iter().enumerate() {
+    )
+}
+
+fn services(topology: &Topology, places: &Places, http_base: Option<u16>) -> Result<String> {
+    let mut text = SERVICES.to_owned();
+    for node in &topology.nodes {
+        let place = places.get(&node.name);
         let mut environment = format!("HM_NODE: {}", quote::word(&node.name));
         let mut ports = vec![format!("{}:{}", node.control(), node.address.port)];
-        if let Some(base) = args.http_base_port {
-            let published = SocketAddr::from((Ipv4Addr::LOCALHOST, base + index as u16));
+        if let Some(base) = http_base {
+            let published = SocketAddr::from((Ipv4Addr::LOCALHOST, base + place.offset as u16));
             write!(environment, ", HM_HTTP: \"0.0.0.0:{HTTP_PORT}\"")?;
             ports.push(format!("{published}:{HTTP_PORT}"));
         }
-        let (service, ports, volume) = (&node.address.host, quote::words(&ports), volume(node));
+        let (service, ports, volume) = (&node.address.host, quote::words(&ports), &place.volume);
         write!(
             text,
             r#"  "{service}":
@@ -192,6 +212,9 @@ services:
         )?;
     }
     text.push_str("\nvolumes:\n");
-    topology.nodes.iter().try_for_each(|node| writeln!(text, "  {}:", volume(node)))?;
+    topology
+        .nodes
+        .iter()
+        .try_for_each(|it| writeln!(text, "  {}:", places.get(&it.name).volume))?;
     Ok(text)
 }

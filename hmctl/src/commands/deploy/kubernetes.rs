@@ -138,7 +138,7 @@ fn topology(cluster: &Cluster, args: &Args) -> Result<String> {
 }
 
 fn secret(cluster: &Cluster, args: &Args) -> String {
-    let (metadata, key) = (args.metadata(""), quote::yaml(&cluster.key.to_text()));
+    let (metadata, key) = (args.metadata(""), quote::yaml(&cluster.keys.to_text()));
     format!("apiVersion: v1\nkind: Secret\n{metadata}\nstringData:\n  cluster.key: {key}\n")
 }
 

@@ -1,8 +1,8 @@
 //! `hmctl deploy`.
 
-mod compose;
+pub mod compose;
 mod kubernetes;
-mod output;
+pub mod output;
 mod plan;
 mod quote;
 mod systemd;
@@ -19,7 +19,7 @@ use crate::folder::Folder;
 use crate::view::warn;
 
 /// The port of a node that has a container to itself, and of its HTTP.
-const NODE_PORT: u16 = 7400;
+pub const NODE_PORT: u16 = 7400;
 const HTTP_PORT: u16 = 8400;
 /// What a node may need, beyond its job's grace time, to step down and exit.
 const EXIT_SECONDS: u64 = 10;

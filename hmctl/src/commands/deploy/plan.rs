@@ -1,10 +1,8 @@
 //! The cluster to deploy. Every refusal comes before the first write.
 
-use std::fs;
-
 use anstream::eprintln;
-use anyhow::{Context, Result};
-use hm_proto::topology::NodeEntry;
+use anyhow::Result;
+use hm_proto::topology::{NodeEntry, Topology};
 
 use super::output::Output;
 use crate::cluster::Cluster;
@@ -56,8 +54,9 @@ impl<'a> Plan<'a> {
                 folder.nodes().display()
             );
         }
-        let nodes = self.cluster.topology.nodes.iter_mut();
-        nodes.enumerate().for_each(|(index, node)| place(index, node));
+        let mut topology = Topology::clone(&self.cluster.topology);
+        topology.nodes.iter_mut().enumerate().for_each(|(index, node)| place(index, node));
+        self.cluster = Cluster::new(folder, topology, self.cluster.keys.clone());
         self.moved = true;
         Ok(())
     }
@@ -68,10 +67,8 @@ impl<'a> Plan<'a> {
         if self.is_new {
             self.generate.write(&self.cluster)?;
         } else if self.moved {
-            let path = self.cluster.folder.topology();
-            let mut names = (1..).map(|nth| path.with_extension(format!("toml.old{nth}")));
-            let kept = names.find(|name| !name.exists()).expect("some name is free");
-            fs::copy(&path, &kept).context("cannot keep a copy of the topology")?;
+            let (path, kept) =
+                (self.cluster.folder.topology(), self.cluster.folder.keep_topology()?);
             write_file(&path, &self.cluster.topology.to_string(), PUBLIC)?;
             eprintln!("The nodes have new addresses; the topology as it was is {}", kept.display());
         }

@@ -28,7 +28,7 @@ pub fn run(args: &Args) -> Result<()> {
     let nowhere = std::iter::repeat(Address { host: String::new(), port: 0 });
     let nodes = numbered_nodes(&mesh, args.shape.id_order(seed), nowhere);
     let settings = args.shape.applied_to(Settings::new(format!("sim-{seed}"), mesh))?;
-    let topology = Topology { settings, nodes };
+    let topology = Topology::new(settings, nodes);
     if args.fully_connected && topology.settings.algorithm == Algorithm::Honeycomb {
         refuse!("the honeycomb election needs its mesh; add --algorithm ring or clustered-ring");
     }
@@ -54,6 +54,7 @@ fn write_page(
 ) -> Result<()> {
     let replay = Replay {
         nominee: outcome.aggregate.nominee(scenario.mesh.count()).map(|nominee| nominee.position),
+        ahead: false,
         messages: outcome.trace,
         detectors: scenario.detectors,
         absent: scenario.dead.into_iter().collect(),

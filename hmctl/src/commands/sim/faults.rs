@@ -29,6 +29,7 @@ struct Totals {
     faults: usize,
     terms: usize,
     handovers: u64,
+    steps: u64,
     jobs: u64,
     longest_run: u64,
     messages: u64,
@@ -46,6 +47,7 @@ impl Totals {
         self.faults += report.faults;
         self.terms += report.terms;
         self.handovers += report.handovers;
+        self.steps += report.steps;
         self.jobs += report.jobs;
         self.longest_run = self.longest_run.max(report.leases);
         self.messages += report.messages;
@@ -83,7 +85,7 @@ pub fn campaign(args: &Args) -> Result<()> {
         let Totals { seeds, by_size, by_algorithm, faults, terms, messages, trace, .. } = &totals;
         let result = json!({
             "seeds": seeds, "by_size": by_size, "by_algorithm": by_algorithm, "faults": faults,
-            "spells": terms, "handovers": totals.handovers, "jobs": totals.jobs, "longest_run_leases": totals.longest_run,
+            "spells": terms, "handovers": totals.handovers, "steps": totals.steps, "jobs": totals.jobs, "longest_run_leases": totals.longest_run,
             "messages": messages, "simulated_s": totals.simulated.as_secs_f64(),
             "slowest_recovery_s": totals.slowest_recovery.as_secs_f64(),
             "failures": failures.collect::<Vec<_>>(), "trace": trace,
@@ -137,6 +139,7 @@ fn describe(totals: &Totals) {
         ("faults", totals.faults.to_string()),
         ("leaders' terms", totals.terms.to_string()),
         ("handovers", totals.handovers.to_string()),
+        ("steps of configuration", totals.steps.to_string()),
         ("jobs", totals.jobs.to_string()),
         ("messages", totals.messages.to_string()),
         ("simulated time", simulated.to_string()),
@@ -158,10 +161,11 @@ pub fn exhaustive(args: &Args) -> Result<()> {
         if let Some((violation, schedule)) = findings.violation {
             bail!("{violation}, within {bounds:?}, after {schedule:?}");
         }
-        let Bounds { nominations, waits, crashes, releases, deliveries, relay, notices } = bounds;
+        let Bounds { nominations, waits, crashes, releases, deliveries, relay, notices, steps } =
+            bounds;
         rows.push(json!({
             "nominations": nominations, "waits": waits, "crashes": crashes, "releases": releases,
-            "deliveries": deliveries, "relay": relay, "notices": notices,
+            "deliveries": deliveries, "relay": relay, "notices": notices, "steps": steps,
             "states": findings.states, "successions": findings.successions,
         }));
         bar.inc(1);
@@ -178,6 +182,7 @@ pub fn exhaustive(args: &Args) -> Result<()> {
             "DELIVERIES",
             "RELAY",
             "NOTICES",
+            "STEPS",
             "STATES",
             "SUCCESSIONS",
         ];

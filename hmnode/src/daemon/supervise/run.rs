@@ -19,6 +19,7 @@ use super::testament::{self, Testament};
 use super::tree;
 use super::watchdog::{self, Outcome};
 use crate::daemon::realtime;
+use crate::handle::Handle;
 use crate::node::Node;
 
 /// A longer line of output is logged in pieces.
@@ -41,10 +42,9 @@ const WITHHELD_VARIABLES: [&str; 10] = [
 pub(super) type LastLine = oneshot::Receiver<String>;
 
 pub struct Supervisor {
-    node: String,
+    engine: Handle,
     children: Children,
     testament: Testament,
-    has_short_lease: bool,
     pub(super) mark: Mark,
 }
 
@@ -56,9 +56,9 @@ impl Supervisor {
         children: Children,
         testament: Testament,
     ) -> io::Result<Self> {
-        let (mark, has_short_lease) = (Mark::of(state_dir)?, realtime::is_short(node.timing.lease));
+        let mark = Mark::of(state_dir)?;
         mark.kill_leftovers().await;
-        Ok(Self { node: node.name().into(), children, testament, has_short_lease, mark })
+        Ok(Self { engine: node.engine.clone(), children, testament, mark })
     }
 
     /// Starts the leader's watchdog, which waits for [`Run::begin`]. The last one must have ended.
@@ -70,7 +70,8 @@ impl Supervisor {
     ) -> io::Result<(Run, LastLine)> {
         let mut watchdog = self.watchdog(job);
         watchdog.env(leftovers::VARIABLE, &self.mark.value);
-        watchdog.envs(self.has_short_lease.then_some((watchdog::REALTIME, "1")));
+        let has_short_lease = realtime::is_short(self.engine.view().timing().lease);
+        watchdog.envs(has_short_lease.then_some((watchdog::REALTIME, "1")));
         self.testament.entrust(watchdog, |watchdog| self.start(watchdog, on_line))
     }
 
@@ -87,7 +88,7 @@ impl Supervisor {
     fn watchdog(&self, command: &[OsString]) -> Command {
         // This path still works after an upgrade has replaced the program's file.
         let mut watchdog = Command::new("/proc/self/exe");
-        watchdog.arg0(watchdog::NAME).args(command).env("HM_NODE", &self.node);
+        watchdog.arg0(watchdog::NAME).args(command).env("HM_NODE", &self.engine.view().name);
         WITHHELD_VARIABLES.iter().for_each(|name| _ = watchdog.env_remove(name));
         // In a group of its own it is not frozen by a Ctrl-Z, or killed with the daemon's group.
         watchdog.process_group(0);

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use hm_proto::config::{Algorithm, MemberSet};
+use hm_proto::config::{Algorithm, Edition, MemberSet, Phase, Stamp};
 use hm_proto::election::{Aggregate, Elector, LocalInput, Occasion, Rank};
 use hm_proto::mesh::{Link, Mesh, Position};
 use hm_proto::random::Random;
-use hm_proto::topology::Settings;
 use hm_proto::types::{BootId, MAX_COUNTER, Round, Term, Time};
 use hm_proto::wire::{
     Answers, Claim, Claimant, Frame, Learners, LeaseMessage, Mark, Message, Offer, Purpose,
@@ -47,12 +46,16 @@ fn no_schedule_of_three_nodes_breaks_a_promise() {
 }
 
 fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
-    let mut settings = Settings::new("fuzz".into(), Mesh::with_nodes(fuzz::NODES));
-    settings.algorithm = algorithm;
-    let mesh: Arc<Mesh> = settings.mesh.clone();
+    let seed = fuzz::configuration(algorithm);
+    let mesh: Arc<Mesh> = seed.new.settings.mesh.clone();
+    let phase = if random.chance(95) { Phase::Done } else { Phase::Joint };
+    let edition = Edition { phase, ..seed.edition };
+    let stamp = Stamp { term: Term(random.below(2) as u64), step: 1, edition };
     let position = random.pick(&mesh.positions().collect::<Vec<Position>>());
-    let claimant =
-        Claimant { member: Mesh::member_at(position), boot: BootId(random.below(2) as u64) };
+    let claimant = Claimant {
+        member: seed.new.member_at(position).unwrap(),
+        boot: BootId(random.below(2) as u64),
+    };
     let term = Term(random.pick(&[1, 2, 3, MAX_COUNTER, u64::MAX]));
     let (wave, rank) =
         (WaveId { claimant, term, seq: random.below(3) as u64 }, Rank { id: 12, position });
@@ -66,15 +69,12 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
                 ..Succession::default()
             };
             Message::Lease(LeaseMessage::Claim(
-                Claim { wave, priority: rank.id, purpose, succession },
+                Claim { wave, priority: rank.id, purpose, succession, stamp, commits: true },
                 Learners::of(claimant),
             ))
         }
         1 => {
-            let mut granted = MemberSet::default();
-            mesh.positions()
-                .filter(|_| random.chance(60))
-                .for_each(|p| granted.insert(mesh.slot(p)));
+            let granted: MemberSet = (0..mesh.count()).filter(|_| random.chance(60)).collect();
             Message::Lease(LeaseMessage::Tally(Tally {
                 wave,
                 empty: granted.clone(),
@@ -97,7 +97,7 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
             let own = Aggregate { best: Some(rank), voters: 11, ..Aggregate::default() };
             let input =
                 LocalInput { up: mesh.links(position), own, may_challenge: true, leads: false };
-            let mut elector = Elector::new(mesh, settings.plan(), rank);
+            let mut elector = Elector::new(mesh, seed.plan.clone(), rank);
             let mut sends = elector.detect(Time::default(), input, None, Occasion::Vacancy).sends;
             Message::Election(sends.remove(random.below(sends.len())).1)
         }
@@ -112,6 +112,7 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
         message => message,
     };
     Frame {
+        stamp,
         round: Round(random.below(3) as u64),
         hears_you: true,
         anchor: random.chance(50).then_some(Mark { term, seq: 1 }),

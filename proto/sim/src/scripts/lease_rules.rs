@@ -21,7 +21,13 @@ fn forge_announcement(world: &mut World, index: usize) {
         ..Aggregate::default()
     };
     let message = Message::Election(ElectionMessage::Announce { aggregate, step: 0 });
-    let frame = Frame { round: Round(1000), hears_you: true, anchor: None, message };
+    let frame = Frame {
+        stamp: world.node(index).unwrap().stamp(),
+        round: Round(1000),
+        hears_you: true,
+        anchor: None,
+        message,
+    };
     world.call(index, |node, now| {
         let from = node.peers().member(node.peers().up().iter().next().unwrap());
         node.receive(now, from, frame).unwrap();
@@ -359,7 +365,12 @@ fn an_empty_node_does_not_keep_the_leaders_term_for_a_rival() -> Outcome {
                 answers,
                 settled: false,
             };
-            harness.deliver(Packet { from: B, to: A, message: LeaseMessage::Tally(tally) })?;
+            harness.deliver(Packet {
+                stamp: Default::default(),
+                from: B,
+                to: A,
+                message: LeaseMessage::Tally(tally),
+            })?;
         }
         harness.in_flight.extend(claims);
         harness.exchange_now(&[A, B], None, |_| true)?;

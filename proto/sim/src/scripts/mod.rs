@@ -1,6 +1,8 @@
 //! Hard cases as short scripts. The world and the harness check the promises at every step of each.
 
 mod bridges;
+mod change_rules;
+mod changes;
 mod checks;
 mod elections;
 mod faults;

@@ -1,18 +1,19 @@
 //! The event loop of a simulated cluster: it drives every node, and checks every step.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::fmt::Arguments;
+use std::sync::Arc;
 use std::time::Duration;
 
-use hm_proto::config::MemberId;
-use hm_proto::election::Rank;
+use hm_proto::config::{MemberId, Stamp};
 use hm_proto::lease::Leadership;
-use hm_proto::mesh::{Denial, FixedPeer, Mesh, Origin, Route, fixed_peers};
-use hm_proto::node::{DiskState, Effect, NodeOptions, StateMachine};
+use hm_proto::mesh::{Denial, FixedPeer, Origin, Route};
+use hm_proto::node::{DiskState, Effect, StateMachine};
 use hm_proto::policy::{Event, Motive, Order};
 use hm_proto::random::Random;
 use hm_proto::timing::Timing;
+use hm_proto::topology::{Configuration, Roster};
 use hm_proto::types::Time;
 use hm_proto::wire::{Claimant, Notice, Will};
 
@@ -31,10 +32,13 @@ pub(super) enum Alarm {
     /// Something may have come from this machine.
     Arrival(u32),
     Dial(u32),
-    /// The handshake with this machine is over: of a dial, a knock or a call back.
+    /// The handshake with this machine is over: of a dial, a knock, a greeting or a call back.
     Greeted(u32),
     Knock(u32),
+    Hello(u32),
     CallBack(u32),
+    /// A daemon whose file is newer than its configuration asks some member of that.
+    Consult,
     Synced,
     JobEnded,
     Letter,
@@ -50,6 +54,8 @@ pub struct Counts {
     pub events: u64,
     pub jobs: u64,
     pub handovers: u64,
+    /// Of configurations, by a leader.
+    pub steps: u64,
     /// Dials by a second copy that were refused.
     pub copies_refused: u64,
 }
@@ -57,12 +63,14 @@ pub struct Counts {
 /// Machine `i` runs node `i`. One more machine can run a second copy of any node.
 pub struct Cluster {
     pub(super) setup: Setup,
-    pub(super) options: Box<dyn Fn(Rank) -> NodeOptions>,
+    /// The newest configuration that any node has had, and the longest lease of any.
+    pub(super) newest: (Stamp, Arc<Configuration>),
+    pub(super) longest_lease: Duration,
+    /// By the first one.
     pub(super) timing: Timing,
     pub(super) random: Random,
     pub(super) now: Time,
-    /// By node.
-    fixed: Vec<Vec<FixedPeer>>,
+    indices: BTreeMap<MemberId, usize>,
     agenda: BinaryHeap<Reverse<(Time, u32, Alarm)>>,
     pub(super) machines: Vec<Machine>,
     pub(super) network: Network,
@@ -79,20 +87,24 @@ pub struct Cluster {
 impl Cluster {
     /// A cluster with empty disks and no process running.
     pub(super) fn new(setup: Setup) -> Self {
-        let (mut random, mesh) = (Random::new(setup.seed), setup.settings.mesh.clone());
+        let (mut random, count) = (Random::new(setup.seed), setup.ranks.len() + setup.spares);
+        let seed = Configuration::seed(&Roster::new(&setup.topology()));
+        let member = |index: usize| MemberId::named(&Setup::name(index));
         let machine = |role: usize| {
             let drift = random.pick(&[-Clock::DRIFT_LIMIT, Clock::DRIFT_LIMIT]);
             let origin = Time::default() + random.span(Duration::from_secs(3600));
             let clock = Clock::new(origin, if setup.drift { drift } else { 0 });
-            Machine::new(role, Mesh::member_at(setup.ranks[role].position), clock)
+            let file = (role < setup.ranks.len()).then(|| seed.clone());
+            Machine { file, ..Machine::new(role, member(role), clock) }
         };
         let mut world = Self {
-            machines: (0..mesh.count()).chain([0]).map(machine).collect(),
-            network: Network::new(mesh.count() + 1),
-            options: Box::new(setup.settings.node_options()),
-            timing: Timing::new(setup.settings.lease),
-            checker: InvariantChecker::new(&mesh.members()),
-            fixed: setup.ranks.iter().map(|rank| fixed_peers(&mesh, rank.position)).collect(),
+            machines: (0..count).chain([0]).map(machine).collect(),
+            network: Network::new(count + 1),
+            timing: seed.timing,
+            longest_lease: seed.timing.lease,
+            newest: (Stamp::default(), seed),
+            checker: InvariantChecker::new(setup.ranks.len()),
+            indices: (0..count).map(|index| (member(index), index)).collect(),
             setup,
             random,
             now: Time::default(),
@@ -122,30 +134,44 @@ impl Cluster {
     }
 
     pub fn count(&self) -> usize {
-        self.setup.ranks.len()
+        self.indices.len()
+    }
+
+    pub fn configuration(&self) -> &Arc<Configuration> {
+        &self.newest.1
+    }
+
+    pub fn longest_lease(&self) -> Duration {
+        self.longest_lease
     }
 
     pub fn node(&self, index: usize) -> Option<&StateMachine> {
         self.machines[index].node.as_ref()
     }
 
-    /// The node's fixed peers.
+    /// The node's fixed peers, by the newest configuration.
     pub fn neighbours(&self, index: usize) -> Vec<usize> {
-        self.fixed[self.machines[index].role]
-            .iter()
-            .map(|peer| self.index_of(peer.member))
-            .collect()
-    }
-
-    pub(super) fn dialled_by(&self, index: usize) -> Vec<usize> {
-        let dialled = self.fixed[self.machines[index].role].iter().filter(|peer| peer.dials);
-        dialled.map(|peer| self.index_of(peer.member)).collect()
+        let peers = self.configuration().fixed_peers(self.machines[index].member);
+        peers.iter().map(|peer| self.index_of(peer.member)).collect()
     }
 
     /// Every link and standing bridge once, with the end that dials first.
     pub fn links(&self) -> Vec<(usize, usize)> {
-        let from = |one| self.dialled_by(one).into_iter().map(move |other| (one, other));
+        let from = |one: usize| {
+            let peers = self.configuration().fixed_peers(self.machines[one].member).into_iter();
+            peers.filter(|peer| peer.dials).map(move |peer| (one, self.index_of(peer.member)))
+        };
         (0..self.count()).flat_map(from).collect()
+    }
+
+    /// The node has started, or has a new configuration.
+    pub(super) fn dial_fixed_peers(&mut self, index: usize) {
+        let Some(node) = self.node(index) else { return };
+        self.machines[index].fixed = node.configuration().fixed_peers(node.me().member);
+        for peer in self.machines[index].fixed.clone().iter().filter(|peer| peer.dials) {
+            let at = self.now + self.random.span(self.setup.hop);
+            self.schedule(at, index, Alarm::Dial(self.index_of(peer.member) as u32));
+        }
     }
 
     /// The nodes that this one has a connection to.
@@ -153,18 +179,17 @@ impl Cluster {
         self.network.remotes(index)
     }
 
-    /// How many ends of built bridges there are.
+    /// How many ends of built bridges the members have.
     pub fn bridge_ends(&self) -> usize {
-        let peers = self.machines.iter().filter_map(|it| it.node.as_ref()).map(StateMachine::peers);
+        let members = self.machines.iter().filter(|it| self.configuration().lists(it.member));
+        let peers = members.filter_map(|it| it.node.as_ref()).map(StateMachine::peers);
         peers
             .map(|peers| peers.bridges().filter(|&it| peers.route(it) == Route::Bridge).count())
             .sum()
     }
 
-    fn index_of(&self, member: MemberId) -> usize {
-        let found =
-            self.setup.ranks.binary_search_by_key(&Mesh::position_of(member), |it| it.position);
-        found.expect("it is a member")
+    pub fn index_of(&self, member: MemberId) -> usize {
+        self.indices[&member]
     }
 
     /// Every leadership so far.
@@ -183,7 +208,11 @@ impl Cluster {
 
     pub fn promises(&self) -> Promises<'_> {
         let Self { now, ref setup, ref machines, ref network, ref checker, .. } = *self;
-        Promises { now, setup, machines, network, checker }
+        let running = machines[..self.count()].iter().filter(|it| it.is_running());
+        let newest = running.filter_map(|it| it.node.as_ref()).max_by_key(|node| node.stamp());
+        let configuration = newest.map_or(self.configuration(), StateMachine::configuration);
+        let (indices, lease) = (&self.indices, self.longest_lease);
+        Promises { now, setup, machines, network, checker, configuration, indices, lease }
     }
 
     /// Runs for `span` of simulated time, or until a promise is broken.
@@ -247,9 +276,19 @@ impl Cluster {
             self.carry_out(index, effect);
         }
         let node = self.node(index)?;
-        let (leadership, me, may_exit) = (node.leadership(shown), node.me(), node.may_exit(shown));
+        let (leadership, me, configuration) =
+            (node.leadership(shown), node.me(), node.configuration());
+        let is_removed = !configuration.lists(me.member)
+            && self.machines[index].is_outdated_by(configuration.version());
+        let may_exit = node.may_exit(shown) || (is_removed && leadership.is_none());
+        let newer = (node.stamp() > self.newest.0).then(|| (node.stamp(), configuration.clone()));
         let (deadline, is_crowded) =
             (clock.when(node.deadline()), node.peers().bridges().count() > 2);
+        if let Some(newer) = newer.filter(|(stamp, _)| !stamp.is_seed()) {
+            self.counts.steps += u64::from(newer.0.step > 1);
+            self.longest_lease = self.longest_lease.max(newer.1.timing.longest_lease);
+            self.newest = newer;
+        }
         if deadline < self.machines[index].timer {
             self.machines[index].timer = deadline;
             self.schedule(deadline, index, Alarm::Timer);
@@ -260,7 +299,7 @@ impl Cluster {
         }
         let since = &mut self.machines[index].crowded_since;
         *since = is_crowded.then(|| since.unwrap_or(self.now));
-        if since.is_some_and(|since| self.now > since + self.timing.lease) {
+        if since.is_some_and(|since| self.now > since + self.longest_lease) {
             self.violate(Violation::Misbehaved(index, "has held over two bridges for a lease"));
         }
         self.supervise(index, leadership);
@@ -272,9 +311,9 @@ impl Cluster {
 
     /// The daemon's part in the job: starting it, and passing each renewal on to its watchdog.
     fn supervise(&mut self, index: usize, leadership: Option<Leadership>) {
-        let Some(Leadership { term, until, leaving, .. }) = leadership else { return };
-        let (now, margin, machine) = (self.now, self.timing.kill_margin, &mut self.machines[index]);
-        let deadline = machine.clock.when(until.earlier_by(margin));
+        let Some(Leadership { term, kill_at, leaving, .. }) = leadership else { return };
+        let (now, machine) = (self.now, &mut self.machines[index]);
+        let deadline = machine.clock.when(kill_at);
         if machine.job_term != Some(term) {
             if leaving {
                 return self.order(index, Order::WorkStopped(term));
@@ -327,6 +366,12 @@ impl Cluster {
                 }
             }
             Alarm::Knock(to) => self.knock(index, to as usize),
+            Alarm::Hello(to) => {
+                if self.reaches(index, to as usize) && self.machines[to as usize].is_running() {
+                    self.introduce(index, to as usize);
+                }
+            }
+            Alarm::Consult => self.consult(index),
             Alarm::CallBack(to) => {
                 self.join([(index, Origin::TheirKnock), (to as usize, Origin::OwnKnock)]);
             }
@@ -400,8 +445,8 @@ impl Cluster {
     /// A write that has not been synced may have reached the disk all the same.
     fn land(&mut self, index: usize, stored: DiskState, synced: bool) {
         if synced || self.random.chance(50) {
-            self.machines[index].stored = stored;
             self.checker.note_write(index, stored.hard);
+            self.machines[index].stored = Some(stored);
         }
     }
 
@@ -437,7 +482,7 @@ impl Cluster {
         let is_up =
             self.node(from).is_some_and(|node| node.peers().is_up(self.machines[to].member));
         let dials = |peer: &FixedPeer| peer.dials && peer.member == self.machines[to].member;
-        !is_up && self.fixed[self.machines[from].role].iter().any(dials)
+        !is_up && self.machines[from].fixed.iter().any(dials)
     }
 
     /// One end of a link dials until the link is up, with its attempts side by side.
@@ -456,6 +501,39 @@ impl Cluster {
         self.schedule(self.now + pause, from, Alarm::Dial(to as u32));
     }
 
+    fn consult(&mut self, index: usize) {
+        let (Some(node), Some(file)) = (self.node(index), self.machines[index].file.clone()) else {
+            return;
+        };
+        let held = if node.stamp().is_seed() { 1 } else { node.configuration().version() };
+        if file.version() > held {
+            let member = self.random.pick(file.new.members());
+            self.carry_out(index, Effect::Greet(member));
+            self.schedule(self.now + self.timing.lease, index, Alarm::Consult);
+        }
+    }
+
+    /// Two running nodes say hello, and the one that is behind catches up. False if they cannot go on.
+    fn introduce(&mut self, one: usize, other: usize) -> bool {
+        let (Some(ours), Some(theirs)) = (self.node(one), self.node(other)) else { return false };
+        if ours.stamp().edition == theirs.stamp().edition {
+            return true;
+        } else if ours.greeting().conflict(&theirs.greeting()).is_some() {
+            return false;
+        }
+        let (ahead, behind) =
+            if ours.stamp() > theirs.stamp() { (ours, other) } else { (theirs, one) };
+        let (stamp, configuration) = (ahead.stamp(), ahead.configuration().clone());
+        let machine = &self.machines[behind];
+        if !configuration.lists(machine.member) && machine.is_outdated_by(configuration.version()) {
+            self.log(behind, format_args!("has been removed"));
+            self.order(behind, Order::Stop);
+            return false;
+        }
+        self.call(behind, |node, now| node.hear_of(now, stamp, Some(configuration)));
+        [one, other].iter().all(|&it| self.node(it).is_some())
+    }
+
     /// A knock at a machine that is frozen, cut off or without power gets no answer.
     fn knock(&mut self, from: usize, to: usize) {
         let (Some(knocker), machine) = (self.node(from).map(StateMachine::me), &self.machines[to])
@@ -466,8 +544,8 @@ impl Cluster {
             return;
         }
         let (member, now) = (machine.member, machine.clock.read(self.now));
-        let answer =
-            machine.node.as_ref().map_or(Err(Denial::Unwanted), |it| it.knocked(now, knocker));
+        let node = self.introduce(from, to).then(|| self.node(to)).flatten();
+        let answer = node.map_or(Err(Denial::Unwanted), |it| it.knocked(now, knocker));
         self.counts.copies_refused += u64::from(answer == Err(Denial::SecondCopy));
         if answer == Ok(true) {
             // It is the member's own machine that is called, whichever has knocked.
@@ -487,6 +565,9 @@ impl Cluster {
         else {
             return;
         };
+        if !self.introduce(from, to) {
+            return;
+        }
         let sides = [(ends[0], theirs, to), (ends[1], ours, from)];
         let admits = |&((end, origin), other, _): &((usize, Origin), Claimant, usize)| {
             let now = self.machines[end].clock.read(self.now);
@@ -575,11 +656,13 @@ impl Cluster {
             Effect::Hangup(member) => {
                 self.network.remote(index, member).into_iter().for_each(|it| self.close(index, it));
             }
-            Effect::Knock(member) => {
+            Effect::Knock(member) | Effect::Greet(member) => {
                 self.counts.dials += 1;
                 let to = self.index_of(member);
                 let at = self.handshake_end(index, to);
-                self.schedule(at, index, Alarm::Knock(to as u32));
+                let alarm =
+                    if matches!(effect, Effect::Knock(_)) { Alarm::Knock } else { Alarm::Hello };
+                self.schedule(at, index, alarm(to as u32));
             }
             Effect::Execute(will) => self.execute(index, self.now, will),
             Effect::Write(stored) => {
@@ -598,9 +681,13 @@ impl Cluster {
                 if let Event::Link { up: true, .. }
                 | Event::Bridge { up: true, .. }
                 | Event::Eligibility(_)
+                | Event::Configured(_)
                 | Event::Leaving(_, Motive::Preempted | Motive::Transfer(_)) = event
                 {
                     self.last_upheaval = self.now;
+                }
+                if let Event::Configured(_) = event {
+                    self.dial_fixed_peers(index);
                 }
                 if let Event::Link { peer, up: false } | Event::Bridge { peer, up: false } = event {
                     let machine = &mut self.machines[index];
@@ -615,8 +702,11 @@ impl Cluster {
                     let pause = if is_open && !hurries { waits } else { self.setup.hop };
                     self.schedule(self.now + pause, index, Alarm::Dial(self.index_of(peer) as u32));
                 }
-                let violation = self.promises().check(index, event, self.last_upheaval);
-                violation.into_iter().for_each(|violation| self.violate(violation));
+                if let Event::SteppedDown(..) | Event::Elected(..) = event
+                    && let Some(violation) = self.promises().check(index, event, self.last_upheaval)
+                {
+                    self.violate(violation);
+                }
             }
         }
     }
@@ -628,7 +718,11 @@ impl Cluster {
     pub(super) fn log(&mut self, index: usize, what: Arguments) {
         if self.setup.trace {
             let millis = self.now.0 as f64 / 1e6;
-            self.trace.push(format!("{millis:10.3} ms  node {:<3} {what}", index + 1));
+            // A member is shown by its machine's number.
+            let named = self.indices.iter().fold(what.to_string(), |text, (member, index)| {
+                text.replace(&format!("{member:?}"), &format!("node {}", index + 1))
+            });
+            self.trace.push(format!("{millis:10.3} ms  node {:<3} {named}", index + 1));
         }
     }
 }

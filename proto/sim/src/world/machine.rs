@@ -1,9 +1,12 @@
 //! One simulated machine.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hm_proto::config::MemberId;
+use hm_proto::mesh::FixedPeer;
 use hm_proto::node::{DiskState, StateMachine};
+use hm_proto::topology::Configuration;
 use hm_proto::types::{Term, Time};
 
 use crate::clock::Clock;
@@ -27,7 +30,11 @@ pub(super) struct Machine {
     /// Without power, not even a refusal comes from it.
     pub powered: bool,
     pub clock: Clock,
-    pub stored: DiskState,
+    pub stored: Option<DiskState>,
+    /// The last topology file that has listed it. A spare has none.
+    pub file: Option<Arc<Configuration>>,
+    /// As its daemon last knew them.
+    pub fixed: Vec<FixedPeer>,
     pub disk: Disk,
     /// The write under way, with the time that it ends.
     pub writing: Option<(Time, DiskState)>,
@@ -50,7 +57,9 @@ impl Machine {
             frozen: false,
             powered: true,
             clock,
-            stored: DiskState::default(),
+            stored: None,
+            file: None,
+            fixed: Vec::new(),
             disk: Disk::Sound,
             writing: None,
             job_term: None,
@@ -59,6 +68,11 @@ impl Machine {
             crowded_since: None,
             disturbed: None,
         }
+    }
+
+    /// Whether a configuration of this version that leaves the node out means that it has been removed.
+    pub fn is_outdated_by(&self, version: u64) -> bool {
+        self.file.as_ref().is_none_or(|file| version > file.version())
     }
 
     pub fn is_running(&self) -> bool {

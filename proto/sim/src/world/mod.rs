@@ -9,11 +9,14 @@ mod promises;
 mod setup;
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 use std::time::Duration;
 
-use hm_proto::node::StateMachine;
+use hm_proto::node::{DiskState, Rejection, StateMachine};
 use hm_proto::policy::Order;
+use hm_proto::topology::{Configuration, Roster, Topology};
 use hm_proto::types::{BootId, Time};
+use hm_proto::wire::Claimant;
 
 pub use cluster::Cluster;
 pub use machine::Disk;
@@ -51,26 +54,26 @@ impl World {
     /// Starts the node's daemon, or thaws it if it is frozen.
     pub fn start(&mut self, index: usize) {
         let machine = &mut self.cluster.machines[index];
-        if machine.is_running() {
-            return;
-        }
+        let Some(file) = machine.file.clone().filter(|_| !machine.is_running()) else { return };
         let thawing = std::mem::take(&mut machine.frozen);
         if !thawing {
             let (now, boot) =
                 (machine.clock.read(self.cluster.now), BootId(self.cluster.random.number()));
-            let options = (self.cluster.options)(self.cluster.setup.ranks[machine.role]);
-            machine.node = Some(StateMachine::new(now, options, boot, machine.stored));
+            let stored = machine.stored.clone().unwrap_or(DiskState::empty(file.clone()));
+            let me = Claimant { member: machine.member, boot };
+            machine.node = Some(StateMachine::new(now, me, stored.under(file), true));
         }
         (machine.timer, machine.powered, machine.crowded_since) = (Time::default(), true, None);
         self.disturb(index, if thawing { "is thawed" } else { "starts" });
         let arrivals =
             self.cluster.network.remotes(index).into_iter().map(|it| Alarm::Arrival(it as u32));
-        let dials = self.dialled_by(index).into_iter().map(|it| Alarm::Dial(it as u32));
-        for alarm in arrivals.chain(dials).chain([
+        self.cluster.dial_fixed_peers(index);
+        for alarm in arrivals.chain([
             Alarm::Synced,
             Alarm::JobEnded,
             Alarm::Letter,
             Alarm::Timer,
+            Alarm::Consult,
         ]) {
             // A thawed process meets what has piled up in no particular order.
             let pause = self.cluster.random.span(self.cluster.setup.hop);
@@ -89,8 +92,10 @@ impl World {
     /// Starts a second copy of a node, with an empty disk, at an address that nobody dials.
     pub fn start_copy(&mut self, of: usize) {
         self.stop_copy();
-        let (copy, Machine { member, clock, .. }) = (self.count(), &self.cluster.machines[of]);
-        self.cluster.machines[copy] = Machine::new(of, *member, *clock);
+        let (copy, Machine { member, clock, file, .. }) =
+            (self.count(), &self.cluster.machines[of]);
+        self.cluster.machines[copy] =
+            Machine { file: file.clone(), ..Machine::new(of, *member, *clock) };
         self.start(copy);
     }
 
@@ -137,9 +142,42 @@ impl World {
     pub fn wipe(&mut self, index: usize) {
         self.kill(index);
         self.disturb(index, "is wiped");
-        self.cluster
-            .checker
-            .note_wipe(index, std::mem::take(&mut self.cluster.machines[index].stored).hard);
+        let lost = self.cluster.machines[index].stored.take();
+        self.cluster.checker.note_wipe(index, lost.map(|it| it.hard).unwrap_or_default());
+    }
+
+    pub fn has_been_wiped(&self, index: usize) -> bool {
+        self.cluster.checker.has_lost(index)
+    }
+
+    /// The newest topology whose change is complete, with the next version, as `edit` leaves it.
+    pub fn edited(&self, edit: impl FnOnce(&mut Topology)) -> Arc<Roster> {
+        let configuration = self.configuration();
+        let is_done = configuration.version() == configuration.new.settings.version;
+        let mut topology = if is_done { &configuration.new } else { &configuration.old }.topology();
+        topology.settings.version += 1;
+        edit(&mut topology);
+        Roster::new(&topology)
+    }
+
+    /// Copies a topology file to those of its nodes for which `wanted` holds. It starts none.
+    pub fn copy_file(&mut self, roster: &Arc<Roster>, mut wanted: impl FnMut(usize) -> bool) {
+        let seed = Configuration::seed(roster);
+        for index in roster.members().iter().map(|&it| self.index_of(it)).collect::<Vec<usize>>() {
+            let file = &mut self.cluster.machines[index].file;
+            if file.as_ref().is_none_or(|it| it.version() <= seed.version()) && wanted(index) {
+                *file = Some(seed.clone());
+                self.cluster.schedule(self.cluster.now, index, Alarm::Consult);
+            }
+        }
+    }
+
+    /// Asks the leader for a change.
+    pub fn propose(&mut self, roster: &Arc<Roster>) -> Result<(), Rejection> {
+        let leader = self.leader().map(|it| it.node);
+        let leader = leader.filter(|&it| self.cluster.machines[it].is_running());
+        let answer = leader.and_then(|it| self.call(it, |node, now| node.propose(now, roster)));
+        answer.unwrap_or(Err(Rejection::NotNow))
     }
 
     /// Reboots the machine, whose clock then shows `shown`.

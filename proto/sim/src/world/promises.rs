@@ -1,10 +1,13 @@
 //! Progress and calm, which hold only for the part of a cluster that faults have left alone.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hm_proto::config::Members;
-use hm_proto::mesh::{Edge, Position};
+use hm_proto::config::{MemberId, MemberSet};
+use hm_proto::mesh::Route;
+use hm_proto::node::StateMachine;
 use hm_proto::policy::{Ending, Event, Ineligibility};
+use hm_proto::topology::Configuration;
 use hm_proto::types::Time;
 
 use super::machine::{Disk, Machine};
@@ -23,6 +26,11 @@ pub struct Promises<'a> {
     pub(super) machines: &'a [Machine],
     pub(super) network: &'a Network,
     pub(super) checker: &'a InvariantChecker,
+    /// The newest that any running node has.
+    pub(super) configuration: &'a Configuration,
+    pub(super) indices: &'a BTreeMap<MemberId, usize>,
+    /// The longest that there has been.
+    pub(super) lease: Duration,
 }
 
 impl Promises<'_> {
@@ -37,7 +45,31 @@ impl Promises<'_> {
             Some(_) => false,
         };
         let group = self.electorate()?;
-        group.into_iter().filter(willing).max_by_key(|&index| self.setup.ranks[index])
+        group.into_iter().filter(willing).max_by_key(|&index| self.id(index))
+    }
+
+    /// 0 for a node that is not in the mesh.
+    pub fn id(&self, index: usize) -> u64 {
+        self.configuration.current().find(self.machines[index].member).map_or(0, |row| row.id)
+    }
+
+    /// Whether no change is under way, and all of the reachable majority have the same configuration.
+    pub fn is_settled(&self) -> bool {
+        let group = self.reachable_majority().unwrap_or_default();
+        let mut running = group.iter().filter_map(|&it| self.machines[it].node.as_ref());
+        self.configuration.phase().is_settled()
+            && running.all(|node| node.stamp().edition == self.configuration.edition)
+    }
+
+    /// The members that run.
+    fn running(&self) -> impl Iterator<Item = usize> {
+        let members = self.configuration.members.list().iter().map(|member| self.indices[member]);
+        members.filter(|&it| self.machines[it].is_running())
+    }
+
+    fn set_of(&self, group: impl IntoIterator<Item = usize>) -> MemberSet {
+        let members = &self.configuration.members;
+        group.into_iter().filter_map(|it| members.index_of(self.machines[it].member)).collect()
     }
 
     /// Whether there is an electorate with a node that is eligible now.
@@ -64,7 +96,7 @@ impl Promises<'_> {
         event: Event,
         last_upheaval: Time,
     ) -> Option<Violation> {
-        let recovery = self.setup.settings.lease * RECOVERY_LEASES;
+        let recovery = self.lease * RECOVERY_LEASES;
         let calm_group =
             |without| self.majority(recovery, without).filter(|it| it.contains(&index));
         match event {
@@ -82,8 +114,7 @@ impl Promises<'_> {
                 if self.now >= last_upheaval + recovery && !self.is_chosen(index) =>
             {
                 let outranks = |&other: &usize| {
-                    self.setup.ranks[other] > self.setup.ranks[index]
-                        && self.ineligibility(other).is_none()
+                    self.id(other) > self.id(index) && self.ineligibility(other).is_none()
                 };
                 let previous = self.checker.terms.last().map(|last| last.node);
                 let higher = calm_group(previous)?.into_iter().find(outranks)?;
@@ -96,9 +127,7 @@ impl Promises<'_> {
     /// A majority of running nodes that can all reach each other, wherever they are in the mesh.
     /// Those with the most bad paths are left out first, so it is not always the largest.
     pub fn reachable_majority(&self) -> Option<Vec<usize>> {
-        let count = self.setup.ranks.len();
-        let mut group: Vec<usize> =
-            (0..count).filter(|&it| self.machines[it].is_running()).collect();
+        let (count, mut group) = (self.indices.len(), self.running().collect::<Vec<usize>>());
         let is_bad = |a, b| {
             let paths = [self.network.path(a, b), self.network.path(b, a)];
             paths.iter().any(|path| path.blocked || !path.delay.is_zero())
@@ -110,15 +139,16 @@ impl Promises<'_> {
             group.retain(|&it| it != worst);
             group.iter().for_each(|&it| bad[it] -= usize::from(is_bad(it, worst)));
         }
-        (group.len() >= Members::quorum_of(count)).then_some(group)
+        self.configuration.members.is_quorum(&self.set_of(group.clone())).then_some(group)
     }
 
     /// The same, if enough of them remember.
     fn electorate(&self) -> Option<Vec<usize>> {
         let group = self.reachable_majority()?;
-        let nodes = group.iter().filter_map(|&it| self.machines[it].node.as_ref());
-        let empty = nodes.filter(|node| !node.disk_state().hard.remembers).count();
-        Members::suffice(self.setup.ranks.len(), group.len(), empty).then_some(group)
+        let remembers =
+            |it: usize| self.machines[it].node.as_ref().is_some_and(|it| it.hard_state().remembers);
+        let empty = self.set_of(group.iter().copied().filter(|&it| !remembers(it)));
+        self.configuration.members.can_elect(&self.set_of(group.clone()), &empty).then_some(group)
     }
 
     /// Whether an operator has given this node its term as leader.
@@ -136,24 +166,35 @@ impl Promises<'_> {
     /// The majority, connected by links alone, of machines and paths that have been free of faults for `span`.
     fn majority(&self, span: Duration, without: Option<usize>) -> Option<Vec<usize>> {
         let left_alone = |disturbed: Option<Time>| disturbed.is_none_or(|at| at + span <= self.now);
-        let index = |position: Position| {
-            let found = self.setup.ranks.binary_search_by_key(&position, |rank| rank.position);
-            found.expect("the mesh and the ranks list the same positions")
+        let is_calm = |&index: &usize| {
+            let machine = &self.machines[index];
+            let is_current =
+                |node: &StateMachine| node.stamp().edition == self.configuration.edition;
+            machine.disk == Disk::Sound
+                && left_alone(machine.disturbed)
+                && machine.node.as_ref().is_some_and(is_current)
+                && Some(index) != without
         };
-        let alive = |position: Position| {
-            let (index, machine) = (index(position), &self.machines[index(position)]);
-            let sound = machine.disk == Disk::Sound;
-            machine.is_running() && sound && left_alone(machine.disturbed) && Some(index) != without
-        };
-        let usable = |edge: Edge| {
-            let (black, white) = (index(edge.black), index(edge.white()));
-            let paths = [self.network.path(black, white), self.network.path(white, black)];
+        let is_usable = |one: usize, other: usize| {
+            let paths = [self.network.path(one, other), self.network.path(other, one)];
             paths
                 .iter()
                 .all(|path| !path.blocked && path.delay.is_zero() && left_alone(path.disturbed))
         };
-        let mesh = &self.setup.settings.mesh;
-        let largest = mesh.groups(alive, usable).into_iter().next()?;
-        (largest.len() >= mesh.quorum()).then(|| largest.into_iter().map(index).collect())
+        let mut left: BTreeSet<usize> = self.running().filter(is_calm).collect();
+        while let Some(start) = left.pop_first() {
+            let (mut group, mut next) = (vec![start], 0);
+            while let Some(&here) = group.get(next) {
+                let links =
+                    self.machines[here].fixed.iter().filter(|it| it.route != Route::Standing);
+                let others = links.map(|peer| self.indices[&peer.member]);
+                group.extend(others.filter(|&it| is_usable(here, it) && left.remove(&it)));
+                next += 1;
+            }
+            if self.configuration.members.is_quorum(&self.set_of(group.clone())) {
+                return Some(group);
+            }
+        }
+        None
     }
 }

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use hm_proto::election::Rank;
 use hm_proto::mesh::Mesh;
-use hm_proto::topology::{IdOrder, Settings};
+use hm_proto::topology::{Address, IdOrder, NodeEntry, Settings, Topology};
 
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub settings: Settings,
     /// In row order. A node's number in the world is its place here.
     pub ranks: Vec<Rank>,
+    /// Machines beyond those, which a change may add.
+    pub spares: usize,
     /// Each hop takes `hop`, and up to `jitter` more.
     pub hop: Duration,
     pub jitter: Duration,
@@ -32,6 +34,7 @@ impl Setup {
         Self {
             ranks: IdOrder::Rows.ranks(&mesh),
             settings: Settings::new(format!("sim-{seed}"), mesh),
+            spares: 0,
             hop: Duration::from_micros(50),
             jitter: Duration::from_micros(200),
             slow_links: Duration::ZERO,
@@ -41,5 +44,25 @@ impl Setup {
             trace: false,
             seed,
         }
+    }
+
+    pub fn topology(&self) -> Topology {
+        let node = |(index, &Rank { id, position }): (usize, &Rank)| NodeEntry {
+            name: Self::name(index),
+            position,
+            id,
+            address: Self::address(index),
+            control_address: None,
+        };
+        Topology::new(self.settings.clone(), self.ranks.iter().enumerate().map(node).collect())
+    }
+
+    /// Of the node that this machine runs.
+    pub fn name(index: usize) -> String {
+        format!("n{}", index + 1)
+    }
+
+    pub fn address(index: usize) -> Address {
+        Address { host: Self::name(index), port: 1 }
     }
 }

@@ -1,0 +1,117 @@
+//! `hmctl key`. Each step waits for every node to have the last, so no two ever lack a common key.
+
+use anstream::println;
+use anyhow::{Result, bail};
+use hm_client::control::Request;
+use hm_client::{Key, Keys};
+
+use crate::cluster::{Clients, Cluster};
+use crate::compose::{Compose, share_files};
+use crate::failure::refuse;
+use crate::folder::{Folder, PRIVATE, write_file};
+use crate::local::{Launch, Process};
+use crate::view::{names, warn};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::Subcommand)]
+pub enum Step {
+    /// First: add a new key to the key file, which nodes then accept
+    Add,
+    /// Second: have nodes dial with the new key
+    Use,
+    /// Third: take the old key out, which ends every connection that was made with it
+    Remove,
+    /// All three, where every node reads this folder's key file
+    Rotate,
+}
+
+pub async fn run(folder: &Folder, step: Step) -> Result<()> {
+    let _lock = folder.lock()?;
+    let mut cluster = Cluster::open(folder)?.follow().await;
+    if step != Step::Rotate {
+        return take(&mut cluster, step).await;
+    }
+    if let Some(far) = cluster.topology.nodes.iter().find(|it| !it.control().is_loopback()) {
+        refuse!(
+            "{} is on another machine; run `hmctl key add`, `use` and `remove`, and copy the key file \
+             to every node after each",
+            far.name
+        );
+    }
+    // One that was interrupted is finished.
+    let done = if cluster.keys.next.is_none() && !cluster.keys.retired.is_empty() { 2 } else { 0 };
+    for step in [Step::Add, Step::Use, Step::Remove].into_iter().skip(done) {
+        take(&mut cluster, step).await?;
+    }
+    Ok(())
+}
+
+async fn take(cluster: &mut Cluster, step: Step) -> Result<()> {
+    let (keys, done, next) = after(cluster.keys.clone(), step)?;
+    if keys != cluster.keys {
+        if let Some(lagging) = spread(cluster).await? {
+            bail!("nothing was done, because {lagging}, and run this again");
+        }
+        write_file(&cluster.folder.key(), &keys.to_text(), PRIVATE)?;
+        cluster.keys = keys;
+    }
+    match spread(cluster).await? {
+        Some(lagging) => println!("{done} in the file. But {lagging}, and run `hmctl key {next}`"),
+        None => println!("{done}"),
+    }
+    Ok(())
+}
+
+/// The file after the step, what to say of it, and the command that follows. A step may be repeated.
+fn after(mut keys: Keys, step: Step) -> Result<(Keys, &'static str, &'static str)> {
+    Ok(match (step, keys.next.take()) {
+        (Step::Add, None) if !keys.retired.is_empty() => {
+            refuse!("the last rotation is not finished; run `hmctl key remove` first")
+        }
+        (Step::Add, next) => {
+            keys.next = Some(next.map_or_else(Key::generate, Ok)?);
+            (keys, "The new key is accepted", "use")
+        }
+        (Step::Use, None) if keys.retired.is_empty() => {
+            refuse!("there is no new key; run `hmctl key add` first")
+        }
+        (Step::Use, next) => {
+            keys.retired.extend(next.map(|next| std::mem::replace(&mut keys.first, next)));
+            (keys, "The new key is in use", "remove")
+        }
+        (_, Some(_)) => refuse!("the new key is not in use yet; run `hmctl key use` first"),
+        (_, None) => (Keys::only(keys.first), "Only the new key is left", "remove"),
+    })
+}
+
+/// Has every node read its key file again. Names those that then have other keys than this folder's.
+async fn spread(cluster: &Cluster) -> Result<Option<String>> {
+    if Compose::of(&cluster.folder).is_some() {
+        share_files(cluster)?;
+    }
+    let survey = cluster.survey_with(Request::RereadKeys, &mut Clients::default()).await;
+    let (missing, wanted) = (survey.missing(), cluster.keys.fingerprints());
+    let is_local = cluster.topology.nodes.iter().all(|node| node.control().is_loopback());
+    if !is_local && survey.statuses().count() < survey.quorum() {
+        bail!(
+            "too few nodes can be asked which keys they have: {}",
+            survey.trouble().unwrap_or_default()
+        );
+    }
+    for &index in &missing {
+        Process::find(&cluster.folder.node(&survey.node(index).name))
+            .map(Process::hang_up)
+            .transpose()?;
+    }
+    if !missing.is_empty() && Launch::load(&cluster.folder).is_err() {
+        let missing = names(&cluster.topology, &missing);
+        warn(format!(
+            "no answer from {missing}; each keeps its keys until it is given this file, and a start or a SIGHUP"
+        ));
+    }
+    let lagging: Vec<usize> =
+        survey.statuses().filter(|(_, status)| status.keys != wanted).map(|it| it.0).collect();
+    Ok((!lagging.is_empty()).then(|| {
+        let (lagging, path) = (names(&cluster.topology, &lagging), cluster.folder.key());
+        format!("other keys are held by {lagging}; copy {} to them", path.display())
+    }))
+}
