@@ -141,6 +141,11 @@ impl<'a> Survey<'a> {
         (0..self.replies.len()).filter(|&index| self.status(index).is_none()).collect()
     }
 
+    /// Whether every node's port is closed. One that is silent, or has another key, may well run.
+    pub fn is_stopped(&self) -> bool {
+        self.replies.iter().all(|reply| reply.status.as_ref().is_err_and(|why| why == NOT_RUNNING))
+    }
+
     pub fn empty(&self) -> Vec<usize> {
         self.statuses().filter(|(_, status)| status.empty).map(|(index, _)| index).collect()
     }

@@ -109,6 +109,10 @@ fn a_change_that_would_leave_no_leader_is_refused_and_changes_nothing() {
     fs::write(cluster.path("topology.toml"), &text).unwrap();
     let _taken = std::net::TcpListener::bind(("127.0.0.1", cluster.ports.base + 5)).unwrap();
     cluster.hmctl("add").exited(1).complained("cannot have port");
+    let port = |nth: u16| format!(":{}\"", cluster.ports.base + nth);
+    cluster.edit(&port(4), &port(5));
+    cluster.hmctl("apply").exited(1).complained("n5 cannot have port");
+    cluster.edit(&port(5), &port(4));
     assert_eq!(
         (cluster.read("topology.toml"), &cluster.status()["config_version"]),
         (text, &1.into())
@@ -149,6 +153,8 @@ fn an_edit_is_named_until_it_is_applied_and_a_stale_file_changes_nothing() {
     cluster.ok("down");
     cluster.hmctl("up --restamp").exited(2).complained("raise its version");
     cluster.ok("up").complained("stale");
+    cluster.ok("down");
+    cluster.hmctl("remove n3").exited(1).complained("hmctl pull");
     cluster.ok("pull");
     assert_eq!(cluster.read("topology.toml"), edited.replace("version = 1", "version = 2"));
 }
@@ -181,6 +187,13 @@ fn an_interrupted_change_is_finished_by_apply() {
     drop(adding);
     cluster.ok("apply");
     cluster.wait_whole(23);
+    // As a removal leaves the file, if it is interrupted before it has asked the leader.
+    let text = cluster.read("topology.toml");
+    let last = text.rfind("\n[[node]]").unwrap();
+    let name = text[last..].split('"').nth(1).unwrap();
+    fs::write(cluster.path("topology.toml"), &text[..last]).unwrap();
+    cluster.ok(&format!("remove {name}"));
+    cluster.wait_whole(22);
 }
 
 #[test]

@@ -34,6 +34,12 @@ fn after_a_rotation_the_old_key_opens_nothing_and_its_connections_are_gone() {
     cluster.ok("start n1");
     lines.find("its end", |line| line.contains("no leader"));
     thief.hmctl("status").exited(1).printed("another key");
+    let files = || ["topology.toml", "cluster.key"].map(|file| thief.read(file));
+    let kept = files();
+    for command in ["key rotate", "remove n1"] {
+        thief.hmctl(command).exited(1).complained("another key");
+    }
+    assert_eq!(files(), kept);
     cluster.wait_whole(6);
     wait_until("the old connections to go", || connections(&cluster).is_disjoint(&old));
     assert_eq!((cluster.leader(), cluster.written()), (before.clone(), vec![before.1]));

@@ -119,7 +119,7 @@ fn edits_state_and_the_key_are_kept_safe() {
         local.hmctl(&format!("deploy {target}")).exited(2).complained("local cluster's state");
     }
     let moved = Cluster::generate("--size 1");
-    moved.edit("format = 1", "format = 1 # mine");
+    moved.edit("format = 2", "format = 2 # mine");
     moved.ok("deploy compose").complained("topology.toml.old1");
     assert!(read(&moved, "topology.toml.old1").contains("# mine"));
     let mode = |file| fs::metadata(moved.path(file)).unwrap().permissions().mode() & 0o777;

@@ -3,7 +3,7 @@
 use anstream::println;
 use anyhow::{Result, bail};
 use hm_client::control::Request;
-use hm_client::{Key, Keys};
+use hm_client::{Key, Keys, NetError};
 
 use crate::cluster::{Clients, Cluster};
 use crate::compose::{Compose, share_files};
@@ -90,10 +90,16 @@ async fn spread(cluster: &Cluster) -> Result<Option<String>> {
     }
     let survey = cluster.survey_with(Request::RereadKeys, &mut Clients::default()).await;
     let (missing, wanted) = (survey.missing(), cluster.keys.fingerprints());
-    let is_local = cluster.topology.nodes.iter().all(|node| node.control().is_loopback());
-    if !is_local && survey.statuses().count() < survey.quorum() {
+    // What `hmctl` has started reads this very file, sooner or later.
+    let is_own = Launch::load(&cluster.folder).is_ok() || Compose::of(&cluster.folder).is_some();
+    let is_locked_out = survey
+        .replies
+        .iter()
+        .any(|it| it.status.as_ref().err() == Some(&NetError::Handshake.to_string()));
+    if survey.statuses().count() < survey.quorum() && (is_locked_out || !is_own) {
         bail!(
-            "too few nodes can be asked which keys they have: {}",
+            "a majority must say which keys it has, but {}; start the nodes, and check that this \
+             folder has their key",
             survey.trouble().unwrap_or_default()
         );
     }

@@ -2,6 +2,7 @@
 //! interrupted at any point, and run again.
 
 use std::collections::HashMap;
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -47,14 +48,7 @@ pub async fn make_live(
     let last = if held.phase() == Phase::Done { &held.new } else { &held.old }.topology();
     let (filed, version) = (running.file.settings.version, held.version());
     let lines = last.differences(&wanted);
-    if filed < version {
-        bail!(
-            "{} is stale, so nothing was changed: it has version {filed}, and the cluster {version} \
-             (it would {}); run `hmctl pull`, and make your change again",
-            path.display(),
-            if lines.is_empty() { "change nothing".into() } else { lines.join("; ") }
-        );
-    }
+    refuse_if_stale(&running, version)?;
     lines.iter().for_each(|line| println!("{line}"));
     if !lines.is_empty() && (wanted != *running.file || filed == version) {
         wanted.settings.version = filed + 1;
@@ -69,6 +63,7 @@ pub async fn make_live(
         return Err(lost(Rejection::Busy(held.new.settings.version)));
     }
 
+    check_moves(&running, &target).await?;
     let answers = answers(&running, &target).await;
     let site = Site::new(&running.topology, &target, |node| answers.contains_key(&node.name))?;
     let is_new =
@@ -116,6 +111,37 @@ pub async fn make_live(
     conclude(&survey, &site, goal > version)
 }
 
+pub(super) fn refuse_if_stale(running: &Cluster, version: u64) -> Result<()> {
+    let (filed, path) = (running.file.settings.version, running.folder.topology());
+    if filed < version {
+        bail!(
+            "{} is stale, so nothing was changed: it has version {filed}, and the cluster {version}; \
+             run `hmctl pull`, and make your change again",
+            path.display()
+        );
+    }
+    Ok(())
+}
+
+/// Refuses to move a node of this machine to a port that something else has.
+async fn check_moves(running: &Cluster, target: &Cluster) -> Result<()> {
+    let old: HashMap<&String, &NodeEntry> =
+        running.topology.nodes.iter().map(|it| (&it.name, it)).collect();
+    for node @ NodeEntry { name, address, .. } in &target.topology.nodes {
+        let moves =
+            address.is_loopback() && old.get(name).is_some_and(|old| old.address != *address);
+        if let Some(Err(error)) = moves.then(|| TcpListener::bind(address.to_string()))
+            && target.connect(node).await.is_err()
+        {
+            bail!(
+                "{name} cannot have port {}: {error}; stop what has it, or choose another",
+                address.port
+            );
+        }
+    }
+    Ok(())
+}
+
 /// Follows the cluster until some node hears a leader, and returns that node's configuration.
 async fn find_leader(
     mut running: Cluster,
@@ -135,9 +161,14 @@ async fn find_leader(
         }
         let survey = running.survey(&mut Clients::default()).await;
         if Instant::now() > give_up || (mode != Mode::Start && !survey.can_elect()) {
+            let remedy = match survey.statuses().next() {
+                None => "Start the nodes, or check that this folder has their topology and key",
+                Some(_) => {
+                    "If the cluster cannot have one as it is, stop every node and use --restamp"
+                }
+            };
             bail!(
-                "a change needs a leader, and there is none: {}. If the cluster cannot have one \
-                 as it is, stop every node and start them with --restamp",
+                "a change needs a leader, and there is none: {}. {remedy}",
                 survey.trouble().unwrap_or_default()
             );
         }

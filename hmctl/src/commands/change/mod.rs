@@ -14,13 +14,15 @@ use humantime::format_duration;
 
 use super::deploy::NODE_PORT;
 use super::generate::{Hosts, usual_lease};
-use crate::cluster::Cluster;
+use crate::cluster::{Clients, Cluster};
 use crate::compose::Compose;
 use crate::failure::refuse;
 use crate::folder::Folder;
-use crate::local::Process;
+use crate::local::stored::newest_configuration;
+use crate::local::{Launch, Process};
 use crate::view::warn;
 use document::Document;
+use live::refuse_if_stale;
 pub use live::{Mode, make_live};
 
 #[derive(Debug, clap::Args)]
@@ -41,7 +43,7 @@ pub struct AddArgs {
 }
 
 pub async fn add(folder: &Folder, args: &AddArgs) -> Result<()> {
-    edit(folder, |topology, hosts| {
+    edit(folder, |topology, _, hosts| {
         let count = args.addresses.len().max(args.count.unwrap_or(1) as usize);
         if topology.nodes.len() + count > MAX_NODES {
             refuse!("that would make more than {MAX_NODES} nodes; add fewer");
@@ -64,13 +66,18 @@ pub async fn add(folder: &Folder, args: &AddArgs) -> Result<()> {
 }
 
 pub async fn remove(folder: &Folder, queries: &[String]) -> Result<()> {
-    edit(folder, |topology, _| {
-        let found = queries.iter().map(|it| Ok(topology.nodes[topology.find(it)?].name.clone()));
-        let names = found.collect::<Result<BTreeSet<String>>>()?;
+    edit(folder, |topology, running, _| {
+        // A removal that was interrupted has taken the node out of the file already.
+        let name = |it: &Topology, query| it.find(query).map(|index| it.nodes[index].name.clone());
+        let found =
+            queries.iter().map(|query| name(topology, query).or_else(|_| name(running, query)));
+        let names = found.collect::<Result<BTreeSet<String>, _>>()?;
         if topology.nodes.iter().all(|node| node.id == 0 || names.contains(&node.name)) {
             refuse!("no node that may lead would be left; add another first");
         }
-        topology.remove(|node| names.contains(&node.name));
+        if topology.nodes.iter().any(|node| names.contains(&node.name)) {
+            topology.remove(|node| names.contains(&node.name));
+        }
         Ok(())
     })
     .await
@@ -87,8 +94,10 @@ pub async fn apply(folder: &Folder, dry_run: bool) -> Result<()> {
 pub async fn pull(folder: &Folder) -> Result<()> {
     let _lock = folder.lock()?;
     let cluster = Cluster::open(folder)?.follow().await;
-    let (node, _) = cluster.newest().await.context("no node answers; see `hmctl status`")?;
-    let (stamp, held) = cluster.configuration(node).await?;
+    let (stamp, held) = match cluster.newest().await {
+        Some((node, _)) => cluster.configuration(node).await?,
+        None => newest_configuration(folder).context("no node answers; see `hmctl status`")?,
+    };
     if !held.phase().is_settled() {
         bail!("a change to version {} is under way; wait for its end", held.new.settings.version);
     }
@@ -109,13 +118,14 @@ pub async fn pull(folder: &Folder) -> Result<()> {
 /// A lease that was the default for the old size becomes that for the new.
 async fn edit(
     folder: &Folder,
-    change: impl FnOnce(&mut Topology, Hosts) -> Result<()>,
+    change: impl FnOnce(&mut Topology, &Topology, Hosts) -> Result<()>,
 ) -> Result<()> {
     let _lock = folder.lock()?;
-    let cluster = Cluster::open(folder)?;
+    let cluster = Cluster::open(folder)?.follow().await;
+    refuse_if_stale(&cluster, cluster.topology.settings.version)?;
     let hosts = if Compose::of(folder).is_some() { Hosts::Containers } else { Hosts::Listed };
     let mut wanted = Topology::clone(&cluster.file);
-    change(&mut wanted, hosts)?;
+    change(&mut wanted, &cluster.topology, hosts)?;
     let [was_usual, usual] =
         [&*cluster.file, &wanted].map(|it| usual_lease(&it.settings.mesh, &it.nodes, hosts));
     let settings = &mut wanted.settings;
@@ -129,13 +139,20 @@ async fn edit(
     }
 
     let is_local = cluster.file.nodes.iter().all(|node| node.address.is_loopback());
-    if is_local && Process::all(folder).is_empty() && cluster.newest().await.is_none() {
+    if is_local
+        && Process::all(folder).is_empty()
+        && cluster.survey(&mut Clients::default()).await.is_stopped()
+    {
         Document::read(folder, &cluster.file)?.write(&wanted)?;
         cluster.file.differences(&wanted).iter().for_each(|line| println!("{line}"));
-        println!("No node is running, so only the file has changed; `hmctl up` makes it live");
+        let next = match Launch::load(folder) {
+            Ok(_) => "`hmctl up` makes it live",
+            Err(_) => "once they run again, `hmctl apply` makes it live",
+        };
+        println!("No node is running, so only the file has changed; {next}");
         return Ok(());
     }
-    make_live(cluster.follow().await, wanted, Mode::Change, || Ok(())).await
+    make_live(cluster, wanted, Mode::Change, || Ok(())).await
 }
 
 fn next_ports(topology: &Topology, count: usize) -> Result<Vec<Address>> {

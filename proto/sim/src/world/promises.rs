@@ -107,6 +107,16 @@ impl Promises<'_> {
                     |path: &Path| path.delayed_until.is_some_and(|at| at + recovery > self.now);
                 let is_excused =
                     !self.setup.slow_links.is_zero() && self.network.paths().iter().any(is_late);
+                // The quorum of a step ago may have needed a bridge that has just been cut.
+                let is_cut = |other| {
+                    self.network
+                        .path(other, index)
+                        .disturbed
+                        .is_some_and(|at| at + recovery > self.now)
+                };
+                let has_stepped = !self.configuration.phase().is_settled()
+                    && self.now < last_upheaval + self.lease;
+                let is_excused = is_excused || (has_stepped && (0..self.indices.len()).any(is_cut));
                 calm_group(None).filter(|_| !is_excused).map(|_| Violation::Unseated(index))
             }
             // An election cannot see a node that returned, or became eligible, after it had passed.
