@@ -115,7 +115,8 @@ pub async fn pull(folder: &Folder) -> Result<()> {
     Ok(())
 }
 
-/// A lease that was the default for the old size becomes that for the new.
+/// A lease that was the default for the old size grows to that for the new. It never shrinks here:
+/// hundreds of local nodes that exit at once would keep the rest from renewing a shorter one.
 async fn edit(
     folder: &Folder,
     change: impl FnOnce(&mut Topology, &Topology, Hosts) -> Result<()>,
@@ -129,13 +130,17 @@ async fn edit(
     let [was_usual, usual] =
         [&*cluster.file, &wanted].map(|it| usual_lease(&it.settings.mesh, &it.nodes, hosts));
     let settings = &mut wanted.settings;
-    if settings.lease == was_usual {
+    if settings.lease == was_usual && usual >= was_usual {
         settings.lease = usual;
     } else if let Err((problem, remedy)) = check_lease(settings.lease, &settings.mesh) {
         refuse!("{problem}; {remedy}: edit it in topology.toml first");
-    } else if usual > was_usual.max(settings.lease) {
+    } else if usual > was_usual.max(settings.lease)
+        || (settings.lease == was_usual && usual < was_usual)
+    {
         let [kept, usual] = [settings.lease, usual].map(format_duration);
-        warn(format!("the lease stays {kept}, and this size's default is {usual}"));
+        warn(format!(
+            "the lease stays {kept}, and this size's default is {usual}; see `hmctl apply`"
+        ));
     }
 
     let is_local = cluster.file.nodes.iter().all(|node| node.address.is_loopback());

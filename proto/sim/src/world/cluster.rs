@@ -281,6 +281,7 @@ impl Cluster {
         let is_removed = !configuration.lists(me.member)
             && self.machines[index].is_outdated_by(configuration.version());
         let may_exit = node.may_exit(shown) || (is_removed && leadership.is_none());
+        let lease = self.longest_lease.max(configuration.timing.lease);
         let newer = (node.stamp() > self.newest.0).then(|| (node.stamp(), configuration.clone()));
         let (deadline, is_crowded) =
             (clock.when(node.deadline()), node.peers().bridges().count() > 2);
@@ -299,7 +300,7 @@ impl Cluster {
         }
         let since = &mut self.machines[index].crowded_since;
         *since = is_crowded.then(|| since.unwrap_or(self.now));
-        if since.is_some_and(|since| self.now > since + self.longest_lease) {
+        if since.is_some_and(|since| self.now > since + lease) {
             self.violate(Violation::Misbehaved(index, "has held over two bridges for a lease"));
         }
         self.supervise(index, leadership);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use hm_proto::config::{MemberId, MemberSet};
+use hm_proto::config::{MemberId, MemberSet, Phase};
 use hm_proto::mesh::Route;
 use hm_proto::node::StateMachine;
 use hm_proto::policy::{Ending, Event, Ineligibility};
@@ -86,7 +86,12 @@ impl Promises<'_> {
             let named = node.as_ref().and_then(|node| node.leader(clock.read(self.now)));
             named == Some((leader.claimant.member, leader.term))
         };
-        self.reachable_majority()?.iter().all(agrees).then_some(leader.node)
+        // One that is being added has no vote yet. If the leader cannot greet it, it never will.
+        let is_preparing =
+            matches!(self.configuration.phase(), Phase::Announced | Phase::Preparing);
+        let added = &self.configuration.members.added;
+        let votes = |&&index: &&usize| !(is_preparing && added.covers(&self.set_of([index])));
+        self.reachable_majority()?.iter().filter(votes).all(agrees).then_some(leader.node)
     }
 
     /// `last_upheaval` is when a link last came up, eligibility changed or a leader was preempted.
