@@ -91,7 +91,11 @@ impl Promises<'_> {
             matches!(self.configuration.phase(), Phase::Announced | Phase::Preparing);
         let added = &self.configuration.members.added;
         let votes = |&&index: &&usize| !(is_preparing && added.covers(&self.set_of([index])));
-        self.reachable_majority()?.iter().filter(votes).all(agrees).then_some(leader.node)
+        // And a later file may name nobody whom its node could ask.
+        let is_lost = |it: &StateMachine| it.stamp().is_seed() && it.configuration().version() > 1;
+        let counts =
+            |it: &&usize| votes(it) && !self.machines[**it].node.as_ref().is_some_and(is_lost);
+        self.reachable_majority()?.iter().filter(counts).all(agrees).then_some(leader.node)
     }
 
     /// `last_upheaval` is when a link last came up, eligibility changed or a leader was preempted.
