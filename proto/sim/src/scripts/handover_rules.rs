@@ -171,14 +171,14 @@ fn nor_does_it_after_a_restart_that_lost_that_term() -> Outcome {
     exchange(&mut harness, &[B, C])
 }
 
-/// A renews with B alone, and crashes. B gets the will, and crashes before it has written anything.
+/// A renews with B alone, hands over if it can, and crashes. B gets the will, and crashes before it has written anything.
 fn crash_in_turn(harness: &mut Harness, stuck: Option<usize>) -> Outcome {
     pair(harness, A, B);
     harness.volunteer(B, 1);
     for _ in 0..6 {
         harness.exchange(&[A, B], stuck, |_| true)?;
     }
-    harness.crash(A)?;
+    harness.hand_over(A).and_then(|()| harness.crash(A))?;
     post(harness)?;
     harness.restart(B)?;
     harness.now = harness.now + LEASE * 2;
