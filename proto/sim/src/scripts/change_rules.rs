@@ -215,7 +215,7 @@ fn a_late_handover_is_not_measured_by_a_later_lease() -> Outcome {
     harness.volunteer(B, 1);
     harness.seal(&[A, B, C])?;
     harness.crash(A)?;
-    harness.now = harness.now + LEASE * 2;
+    harness.now = harness.now + LEASE;
     join(&mut harness, &[B, C]);
     elect(&mut harness, C, &[B, C])?;
     harness.renew(C, &[B, C], None)?;
