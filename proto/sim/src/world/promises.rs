@@ -58,7 +58,8 @@ impl Promises<'_> {
         let group = self.reachable_majority().unwrap_or_default();
         let mut running = group.iter().filter_map(|&it| self.machines[it].node.as_ref());
         self.configuration.phase().is_settled()
-            && running.all(|node| node.stamp().edition == self.configuration.edition)
+            && running
+                .all(|node| node.stamp().edition == self.configuration.edition || is_lost(node))
     }
 
     /// The members that run.
@@ -91,8 +92,6 @@ impl Promises<'_> {
             matches!(self.configuration.phase(), Phase::Announced | Phase::Preparing);
         let added = &self.configuration.members.added;
         let votes = |&&index: &&usize| !(is_preparing && added.covers(&self.set_of([index])));
-        // And a later file may name nobody whom its node could ask.
-        let is_lost = |it: &StateMachine| it.stamp().is_seed() && it.configuration().version() > 1;
         let counts =
             |it: &&usize| votes(it) && !self.machines[**it].node.as_ref().is_some_and(is_lost);
         self.reachable_majority()?.iter().filter(counts).all(agrees).then_some(leader.node)
@@ -216,4 +215,9 @@ impl Promises<'_> {
         }
         None
     }
+}
+
+/// A wiped node's file may be a later one, which names nobody whom it could ask.
+fn is_lost(node: &StateMachine) -> bool {
+    node.stamp().is_seed() && node.configuration().version() > 1
 }
