@@ -33,10 +33,13 @@ fn three() -> (Cluster, Vec<Child>) {
 /// The folder's file with more nodes, made without the cluster.
 fn grow(cluster: &Cluster, more: usize) {
     let other = Cluster::empty();
-    fs::copy(cluster.path("topology.toml"), other.path("topology.toml")).unwrap();
+    // On an address where nothing runs, only the file changes.
+    let moved = cluster.read("topology.toml").replace("127.0.0.1", "127.0.0.9");
+    fs::write(other.path("topology.toml"), moved).unwrap();
     fs::write(other.path("cluster.key"), format!("hmkey1:{}", "0".repeat(64))).unwrap();
     other.ok(&format!("add --count {more}"));
-    fs::copy(other.path("topology.toml"), cluster.path("topology.toml")).unwrap();
+    let grown = other.read("topology.toml").replace("127.0.0.9", "127.0.0.1");
+    fs::write(cluster.path("topology.toml"), grown).unwrap();
 }
 
 #[test]
