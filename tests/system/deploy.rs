@@ -127,7 +127,7 @@ fn edits_state_and_the_key_are_kept_safe() {
     fs::copy(with_hosts().path("hosts"), moved.path("hosts")).unwrap();
     for (words, remedy) in [
         ("deploy compose --size 2", "another mesh"),
-        ("deploy compose --size 2 --force --same-cluster", "terms in the volumes"),
+        ("deploy compose --size 2 --force --same-cluster", "`hmctl add` or `remove`"),
         ("deploy compose --http-base-port 65535", "another --http-base-port"),
         ("deploy kubernetes", "another --dir"),
         ("--dir new deploy kubernetes --hosts hosts", "drop --hosts"),
