@@ -336,13 +336,15 @@ fn a_late_renewal_that_names_an_earlier_life_teaches_nothing() -> Outcome {
 }
 
 #[test]
-fn an_empty_node_does_not_keep_the_leaders_term_for_a_rival() -> Outcome {
+fn an_empty_node_does_not_keep_the_reserved_term_for_a_rival() -> Outcome {
     let mut harness = row(&[0; 3]);
     elect(&mut harness, A, &[A, B])?;
     harness.in_flight.clear();
     harness.wipe(B)?;
-    // B stores term 1 as C's, while A leads with it.
+    // B stores term 2 as C's. A has reserved it, and reserves no other once it is leaving.
+    harness.nodes[A].lease.begin_leaving();
     harness.keep_only_link(B, C);
+    harness.nominate(C).and_then(|()| harness.release(C))?;
     elect(&mut harness, C, &[B, C])?;
     harness.keep_only_link(B, A);
     harness.in_flight.clear();
@@ -380,5 +382,6 @@ fn an_empty_node_does_not_keep_the_leaders_term_for_a_rival() -> Outcome {
     harness.keep_only_link(B, C);
     exchange(&mut harness, &[B, C])?;
     assert_leads(&harness, C);
+    assert!(harness.leader().unwrap().term > hm_proto::types::Term(2));
     Ok(())
 }
