@@ -15,7 +15,7 @@ the wait after a start | safety | lease/voter.rs | now + wait.unwrap_or_default(
 an empty node's wait | safety | lease/voter.rs | since + timing.longest_lease | since
 leadership runs from the send time | safety | lease/role.rs | sent + timing.leadership | now.max(sent) + timing.leadership
 the drift margin | margin | lease/role.rs | sent + timing.leadership | sent + timing.lease
-leadership is unbroken | safety | lease/mod.rs | self.events.extend(self.role.expire(now).map(LeaseEvent::Expired)); | if let Role::Leader(it) = self.role && now >= it.until { let term = it.term; self.waves_sent += 1; let wave = WaveId { claimant: self.me, term, seq: self.waves_sent }; if self.broadcast.own_waves(term).all(|it| it.heard + self.timing.renew < now) { self.hear_claim(now, None, Claim { wave, priority: 0, purpose: Purpose::Renew, succession: Succession::default(), stamp: self.stamp(), commits: false }, &Learners::default()); } if let Role::Leader(it) = &mut self.role { it.until = now; } }
+leadership is unbroken | safety | lease/mod.rs | self.events.extend(self.role.expire(now).map(LeaseEvent::Expired)); | if let Role::Leader(it) = self.role && now >= it.until { let term = it.term; self.waves_sent += 1; let wave = WaveId { claimant: self.me, term, seq: self.waves_sent }; if self.broadcast.own_waves(term).all(|it| it.heard + self.timing.renew < now) { self.hear_claim(now, None, Claim { wave, priority: 0, purpose: Purpose::Renew, succession: Succession::default(), stamp: self.stamp(), commits: false, duties: Duties::default() }, &Learners::default()); } if let Role::Leader(it) = &mut self.role { it.until = now; } }
 disk before grant | safety | lease/mod.rs | if self.voter.state.has_saved(revision) => | if self.voter.state.has_saved(revision) || true =>
 the boot ID | safety | lease/mod.rs | ) -> Self { | ) -> Self { let me = Claimant { boot: crate::types::BootId(0), ..me };
 a promise's term never falls | safety | lease/voter.rs | old.term.max(term) | old.term.min(term)
@@ -46,10 +46,22 @@ a new leader stamps the configuration | rare | lease/mod.rs | let stamp = Stamp 
 a step voids the seal | rare | lease/mod.rs | self.estate.void(); | ();
 a handover names its edition | rare | lease/mod.rs | && handover.edition == self.stamp().edition | && true
 a longer lease runs out before a step | rare | lease/mod.rs | && votes.heard + self.timing.leadership >= leadership.until | && true
-a promise never gets shorter | rare | lease/voter.rs | outstanding.max(now + timing.lease) | now + timing.lease
+a promise never gets shorter | rare | lease/voter.rs | outstanding.max(now + asked) | now + asked
 a longer lease is stored first | rare | lease/voter.rs | if is_new || Some(lease) > filed { | if is_new {
 a longer lease is announced first | rare | timing.rs | _ => phase.choose(old, new).0, | Phase::Announced => longest_lease, _ => phase.choose(old, new).0,
 a changed topology founds no cluster | rare | topology/configuration.rs | new.settings.version == 1 | true
+a promise includes the stop time | safety | timing.rs | self.lease + stop_time + stop_time / 49 | self.lease
+a stored promise includes the stop time | safety | lease/voter.rs | Some(Promisee { claimant, lease }) | Some(Promisee { claimant, lease: lease.min(timing.longest_lease) })
+an empty node's wait includes the stop time | rare | lease/voter.rs | longest_lease + self.stop_time | longest_lease
+no claim during a clean-up | safety | lease/work.rs | (!self.asked.is_zero()).then_some(leadership.term) | None
+a failed clean-up releases nothing | safety | policy/mod.rs | lease.abandon(); | lease.release();
+slow work waits for a renewal | rare | lease/role.rs | (self.previous, self.booked) = | self.stop_time = Duration::from_secs(60); (self.previous, self.booked) =
+an unfenced leader is not forgotten | rare | lease/role.rs | last.unfenced.filter(|_| last.stopped) | last.unfenced.filter(|_| false)
+a booking is stored before it is won | rare | lease/voter.rs | self.stamp_revision = self.state.edit(|state| state.booked | self.state.edit(|state| state.booked
+an earlier wave wins no booking | rare | lease/mod.rs | && votes.duties.booked == leadership.booked | && true
+a first claim learns the last booking | safety | lease/role.rs | votes.answers.booked | Booking(0)
+a handover carries the last booking | safety | lease/mod.rs | handover.booked | Booking(0)
+every renewal carries the last booking | rare | lease/work.rs | booked: leadership.booked, | booked: if self.booking.is_some() { leadership.booked } else { Booking(0) },
 END
 )
 

@@ -84,7 +84,7 @@ impl<'a> Survey<'a> {
         let highest = survey.statuses().map(|(_, status)| status.term).max().unwrap_or_default();
         (survey.leader, survey.term) = (leader.map(|l| l.0), leader.map_or(highest, |l| l.1));
         survey.agreeing = survey.statuses().filter(|(_, status)| survey.agrees(status)).count();
-        survey.with_job = survey.statuses().filter(|(_, status)| status.job.is_some()).count();
+        survey.with_job = survey.statuses().filter(|(_, status)| status.has_duties()).count();
         survey.group = survey.largest_group();
         survey
     }
@@ -204,7 +204,7 @@ impl<'a> Survey<'a> {
 
     /// How many nodes have a job, if this one answers and has none.
     pub fn lacks_job(&self, index: usize) -> Option<usize> {
-        self.status(index).filter(|status| status.job.is_none() && status.id != 0)?;
+        self.status(index).filter(|status| !status.has_duties() && status.id != 0)?;
         Some(self.with_job).filter(|&others| others > 0)
     }
 

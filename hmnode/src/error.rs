@@ -23,6 +23,9 @@ pub enum Error {
     Removed { node: String, version: u64 },
     #[error("cannot listen on {address}: {cause}; {}", listen_remedy(.cause))]
     Listen { address: SocketAddr, cause: io::Error },
+    /// The machine cannot do what a flag of the daemon asks.
+    #[error("{0}")]
+    Unfit(String),
     /// The system refused a thread, a timer or random numbers.
     #[error("the system refused a resource: {0}; check the limits on processes and open files")]
     System(#[from] io::Error),

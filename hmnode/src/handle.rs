@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use hm_client::control::{JobStatus, Status};
+use hm_client::control::{DutyStatus, JobStatus, Status};
 use hm_client::{Connection, NetError};
 use hm_proto::config::{MemberId, Stamp};
 use hm_proto::mesh::{Denial, Origin};
@@ -22,7 +22,9 @@ use crate::view::View;
 pub(crate) enum Command {
     Order(Order),
     Health(Result<(), String>),
-    Job(JobStatus),
+    Duties(Option<JobStatus>, Option<DutyStatus>),
+    /// Why the device of a floating address is of no use, if it is not.
+    Device(Option<String>),
     Written(io::Result<Duration>),
     Status(oneshot::Sender<Status>),
     Admits(Claimant, Origin, oneshot::Sender<Result<(), Denial>>),
@@ -97,6 +99,10 @@ impl Handle {
     /// Does nothing once the engine has ended.
     pub fn send(&self, command: Command) {
         _ = self.commands.send(command);
+    }
+
+    pub fn order(&self, order: Order) {
+        self.send(Command::Order(order));
     }
 
     pub async fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> Option<T> {

@@ -21,14 +21,19 @@ pub(crate) struct Published {
 pub(crate) struct SharedLeadership(watch::Sender<Published>);
 
 impl SharedLeadership {
-    /// Returns the term of a handover that has no work to wait for.
-    pub fn publish(&self, leadership: Option<Leadership>) -> Option<Term> {
+    /// Returns the term of a handover, or the `unconfirmed` one, if it has no work to wait for.
+    pub fn publish(
+        &self,
+        leadership: Option<Leadership>,
+        unconfirmed: Option<Term>,
+    ) -> Option<Term> {
+        let ending = leadership.filter(|it| it.leaving).map(|it| it.term).or(unconfirmed);
         let mut unguarded = None;
         self.0.send_if_modified(|shared| {
-            unguarded = leadership.filter(|it| it.leaving && shared.guarded != Some(it.term));
+            unguarded = ending.filter(|&term| shared.guarded != Some(term));
             std::mem::replace(&mut shared.leadership, leadership) != leadership
         });
-        unguarded.map(|leadership| leadership.term)
+        unguarded
     }
 
     pub fn close_on_drop(&self) -> impl Drop + use<> {

@@ -34,7 +34,7 @@ pub struct Office {
 
 impl Office {
     pub(crate) async fn next(engine: &Handle) -> Option<Self> {
-        engine.send(Command::Order(Order::HasWork));
+        engine.send(Command::Order(Order::HasWork(true)));
         let term = engine.leadership.take().await?;
         Some(Self {
             term,

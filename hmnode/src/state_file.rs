@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use atomic_write_file::AtomicWriteFile;
 use hm_client::BadFile;
@@ -13,6 +14,7 @@ use hm_proto::config::{MemberId, Stamp};
 use hm_proto::node::DiskState;
 use hm_proto::policy::PolicyState;
 use hm_proto::topology::Configuration;
+use hm_proto::types::Booking;
 
 pub(crate) const LOCK_FILE: &str = "lock";
 const OWN_FOLDER: &str = "give this node its own state folder";
@@ -175,6 +177,8 @@ impl StateFile {
 fn restamped(DiskState { configuration, mut hard, policy }: DiskState, is_own: bool) -> DiskState {
     (hard.term, hard.owner) = (hard.term.next(), None);
     hard.stamp = Stamp { term: hard.term, step: 0, edition: configuration.edition };
+    // A leader whose wall clock was years ahead would otherwise hold up the schedule for years.
+    hard.booked = hard.booked.min(Booking(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()));
     // A node is given a copy of another's state for the sake of its term only.
     DiskState { configuration, hard, policy: if is_own { policy } else { PolicyState::default() } }
 }

@@ -7,7 +7,7 @@ use crate::config::Phase;
 /// How long a returning node stays up and eligible before it takes over from a lower one.
 pub const DEFAULT_HOLD_DOWN: Duration = Duration::from_secs(3);
 
-/// The longest lease or hold-down. Beyond this a mistyped unit is likelier than a wish.
+/// The longest lease, hold-down or stop time. Beyond this a mistyped unit is likelier than a wish.
 pub const MAX_SPAN: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,6 +60,11 @@ impl Timing {
             _ => phase.choose(old, new).0,
         };
         Self { longest_lease, ..Self::new(lease) }
+    }
+
+    /// How long a grant binds, if its claim has this stop time. That has a drift margin too.
+    pub fn promise(&self, stop_time: Duration) -> Duration {
+        self.lease + stop_time + stop_time / 49
     }
 
     pub fn new(lease: Duration) -> Self {

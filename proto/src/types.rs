@@ -73,6 +73,11 @@ counter! {
     Round
 }
 
+counter! {
+    /// A time of a schedule, in seconds since 1970. The protocol only compares them, and 0 is none.
+    Booking
+}
+
 /// Drawn at random each time a node starts, to tell it from its earlier lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BootId(pub u64);

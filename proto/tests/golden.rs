@@ -8,7 +8,7 @@ use hm_proto::config::{Algorithm, MemberId, MemberSet, Phase, Stamp};
 use hm_proto::election::{Aggregate, ElectionMessage, Elector, LocalInput, Occasion, Rank};
 use hm_proto::mesh::{Mesh, Position};
 use hm_proto::topology::{Configuration, IdOrder, Roster, Settings, Topology, numbered_nodes};
-use hm_proto::types::{BootId, Round, Term, Time};
+use hm_proto::types::{Booking, BootId, Round, Term, Time};
 use hm_proto::wire::*;
 
 const HERE: Position = Position(2, -1, 1);
@@ -45,11 +45,14 @@ fn handover() -> Handover {
         offer,
         reserved: Term(302),
         edition: stamp().edition,
+        booked: Booking(1_800_000_000),
     }
 }
 
 fn lease_messages() -> Vec<LeaseMessage> {
-    let Handover { ended: Release { claimant, .. }, offer, reserved, .. } = handover();
+    let Handover { ended: Release { claimant, .. }, offer, reserved, booked, .. } = handover();
+    let unfenced = Some(claimant.member);
+    let duties = Duties { stop_time: Duration::from_secs(2), booked, unfenced };
     let succession = Succession {
         predecessor: Some(claimant),
         reserved: Some(reserved),
@@ -63,7 +66,15 @@ fn lease_messages() -> Vec<LeaseMessage> {
     let purposes = [Purpose::First, Purpose::Preempt, Purpose::Renew, Purpose::Leaving];
     let claims = purposes.map(|purpose| {
         LeaseMessage::Claim(
-            Claim { wave, priority: 24, purpose, succession, stamp: stamp(), commits: true },
+            Claim {
+                wave,
+                priority: 24,
+                purpose,
+                succession,
+                stamp: stamp(),
+                commits: true,
+                duties,
+            },
             Learners::of(claimant),
         )
     });
@@ -76,6 +87,8 @@ fn lease_messages() -> Vec<LeaseMessage> {
             taken: Some(reserved),
             offer: Some(offer),
             contested: true,
+            booked,
+            last_leader: Some(LastLeader { term: Term(299), stopped: true, claimant, unfenced }),
         },
         granted,
         learners: Learners::of(claimant),

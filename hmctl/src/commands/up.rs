@@ -42,7 +42,7 @@ pub struct Args {
     #[command(flatten)]
     duties: Duties,
 
-    /// Forget the job, the check and the HTTP ports of the last `up`, which are otherwise kept
+    /// Forget the job, its flags and the HTTP ports of the last `up`, which are otherwise kept
     #[arg(long)]
     forget: bool,
 
@@ -139,7 +139,7 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
     launcher.keep();
     bar.finish_and_clear();
     conclude(&survey)?;
-    if survey.statuses().any(|(_, status)| status.job.is_some()) {
+    if survey.statuses().any(|(_, status)| status.has_duties()) {
         tokio::time::sleep(JOB_GLANCE).await;
         warn_of_failed_job(
             &ended.as_ref().unwrap_or(&cluster).survey(&mut Clients::default()).await,
@@ -197,6 +197,12 @@ async fn agree<'a>(
 }
 
 fn warn_of_failed_job(survey: &Survey) {
+    let problems = survey
+        .statuses()
+        .filter_map(|(_, it)| Some((&it.name, it.duties.as_ref()?.problem.as_ref()?)));
+    if let Some((name, problem)) = problems.last() {
+        return warn(format!("on {name}, {problem}"));
+    }
     let backing_off =
         survey.statuses().filter(|(_, status)| status.bar == Some(Ineligibility::BackingOff));
     let exits = backing_off
@@ -255,6 +261,7 @@ fn choose_launch(folder: &Folder, args: &Args, is_new: bool, is_running: bool) -
     let forgets = args.forget || (is_new && !args.generate.same_cluster);
     let launch =
         if forgets { args.launch()? } else { args.launch()?.over(folder, args.duties.clone())? };
+    Duties::from_arguments(&launch.arguments).iter().try_for_each(Duties::validate)?;
     if is_running {
         let saved = Launch::load(folder)?;
         if (launch.http_base_port, &launch.arguments) != (saved.http_base_port, &saved.arguments) {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chrono::DateTime;
 use hm_client::control::JobStatus;
 use hm_proto::mesh::{Edge, Position};
 use humantime::format_duration;
@@ -97,6 +98,8 @@ pub fn node(survey: &Survey, index: usize) -> String {
         // An ineligible node's notes give its job's last exit.
         let idle = status.job.as_ref().filter(|job| !job.running && status.bar.is_none());
         rows.extend(idle.map(|job| ("job", describe_job(job))));
+        let stop_time = status.duties.as_ref().map(|it| Duration::from_millis(it.stop_time_ms));
+        rows.extend(stop_time.map(|it| ("stop time", format_duration(it).to_string())));
         rows.extend(status.links.iter().map(|link| {
             let state = if link.up { "up" } else { "down" };
             let why = link.problem.as_ref().map(|problem| format!(": {}", problem.text));
@@ -110,6 +113,20 @@ pub fn node(survey: &Survey, index: usize) -> String {
     }
     let rows = rows.into_iter().map(|(key, value)| vec![key.to_owned(), value]);
     format!("{}\n{}", headline(survey), table::table(&[], rows))
+}
+
+/// The last run that any node which answers has made, and the leader's next.
+fn schedule(survey: &Survey) -> Option<String> {
+    let jobs = || survey.statuses().filter_map(|(_, it)| Some((&it.name, it.job.as_ref()?)));
+    let runs = jobs().filter_map(|(name, job)| Some((job.last_run.as_ref()?, name, job)));
+    let last = runs.max_by_key(|(time, ..)| DateTime::parse_from_rfc3339(time).ok()).map(
+        |(time, name, job)| {
+            let result = job.last_exit.as_deref().filter(|_| !job.running).unwrap_or("running");
+            format!("Last run: {time} on {name}, {result}\n")
+        },
+    );
+    let next = jobs().find_map(|(_, job)| Some(format!("Next run: {}\n", job.next_run.as_ref()?)));
+    last.into_iter().chain(next).reduce(|last, next| last + &next)
 }
 
 fn describe_job(job: &JobStatus) -> String {
@@ -150,6 +167,7 @@ fn summary(survey: &Survey) -> String {
         let successor = survey.successor().map(|index| survey.node(index).name.as_str());
         lines.insert(0, format!("Successor: {}\n", successor.unwrap_or("none is ready")));
     }
+    lines.extend(schedule(survey));
     let (hosts, bridges) = (survey.fatal_hosts(), survey.bridges());
     if !hosts.is_empty() && survey.critical().is_empty() {
         lines.push(format!("Hosts that cannot be lost: {}\n", hosts.join(" ")));

@@ -5,6 +5,7 @@ use hm_client::control::Status;
 use hm_client::json::NodeJson;
 use hm_proto::mesh::{Mesh, Position};
 
+use super::plural;
 use crate::survey::Survey;
 
 /// Aligned columns with no rules, ending in a newline.
@@ -71,10 +72,19 @@ pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
         Err(why) => return vec![why.clone()],
     };
     let (job, control) = (status.job.as_ref(), &survey.node(index).control_address);
+    let duties = status.duties.as_ref();
     // A local process or a container has this folder's file, whatever it has read.
     let has_own_file = reply.pid.is_none() && !control.as_ref().is_some_and(|it| it.is_loopback());
     let own = [
         job.filter(|job| job.running).map(|_| "job running".into()),
+        duties
+            .filter(|it| it.active && !it.addresses.is_empty())
+            .map(|it| format!("holds {}", it.addresses.join(" "))),
+        duties.filter(|it| it.active && it.hooks).map(|_| "acquired".into()),
+        duties.filter(|it| it.sessions > 0).map(|it| plural(it.sessions, "session")),
+        duties
+            .and_then(|it| it.problem.clone())
+            .filter(|it| Some(it) != status.bar_detail.as_ref()),
         survey.lacks_job(index).map(|others| format!("has no job, unlike {others} other nodes")),
         status.office.filter(|it| it.leaving).map(|_| "handing over".into()),
         status.empty.then(|| "empty".into()),

@@ -5,9 +5,6 @@ use std::time::Duration;
 
 use hm_proto::topology::parse_duration;
 
-/// The default of `--stop-grace`.
-pub const STOP_GRACE: Duration = Duration::from_secs(10);
-
 pub fn positive(text: &str) -> Result<Duration, String> {
     Some(parse_duration(text)?)
         .filter(|span| !span.is_zero())

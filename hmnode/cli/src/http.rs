@@ -1,18 +1,34 @@
 //! An HTTP server that no client can hold up.
 
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use hm_client::pool::{Pool, next_connection};
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 
 /// At this many connections the oldest is closed.
 const MAX_CONNECTIONS: usize = 256;
 /// A client has this long to send its request, and to take any byte that is waiting for it.
 const CLIENT_LIMIT: Duration = Duration::from_secs(5);
 const MAX_REQUEST_BYTES: usize = 16 << 10;
+
+/// Each request has an `Option` of it as an extension, which is `Some` if it comes from this
+/// machine. Whoever keeps it keeps the socket open.
+#[derive(Clone)]
+pub struct LocalSocket(pub Arc<OwnedFd>);
+
+impl LocalSocket {
+    fn of(stream: &TcpStream) -> Option<Self> {
+        let (ours, theirs) = (stream.local_addr().ok()?.ip(), stream.peer_addr().ok()?.ip());
+        let is_local = theirs == ours || theirs.to_canonical().is_loopback();
+        is_local.then(|| stream.as_fd().try_clone_to_owned().ok().map(Arc::new).map(Self))?
+    }
+}
 
 /// Serves `router`, with one request a connection and every client bounded and timed.
 pub async fn serve(listener: TcpListener, router: Router) {
@@ -26,8 +42,12 @@ pub async fn serve(listener: TcpListener, router: Router) {
         let stream = next_connection(&listener).await;
         _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, CLIENT_LIMIT.as_millis() as u32);
         _ = stream.set_nodelay(true);
-        let connection =
-            http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+        let (local, router) = (LocalSocket::of(&stream), TowerToHyperService::new(router.clone()));
+        let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+            request.extensions_mut().insert(local.clone());
+            router.call(request)
+        });
+        let connection = http.serve_connection(TokioIo::new(stream), service);
         connections.spawn(async move { _ = connection.await });
     }
 }

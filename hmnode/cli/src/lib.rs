@@ -1,9 +1,13 @@
 //! What the `hmnode` and `hmctl` programs share, and a program that embeds a node does not need.
 
+pub mod duties;
 pub mod flags;
 pub mod http;
 pub mod inherited;
 mod manual;
+mod outliving;
+pub mod schedule;
 pub mod tree;
+pub mod vip;
 
 pub use manual::Manual;

@@ -76,6 +76,8 @@ pub struct Status {
     pub bridges: Vec<Member>,
     /// `None` if the node was given no job.
     pub job: Option<JobStatus>,
+    /// `None` if it has nothing to do as leader.
+    pub duties: Option<DutyStatus>,
     pub election: Option<RoundSummary>,
     pub uptime: Duration,
     pub configuration: ConfigurationStatus,
@@ -83,6 +85,13 @@ pub struct Status {
     pub keys: Vec<Fingerprint>,
     /// Why it could not read a file again, or how the topology that it has read is not the cluster's.
     pub file_problem: Option<String>,
+}
+
+impl Status {
+    /// Whether it was started with a job, a hook or an address.
+    pub fn has_duties(&self) -> bool {
+        self.job.is_some() || self.duties.iter().any(|it| it.hooks || !it.addresses.is_empty())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,6 +109,7 @@ pub struct ConfigurationStatus {
 pub struct Member {
     pub name: String,
     pub position: Position,
+    pub host: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,4 +145,20 @@ pub struct JobStatus {
     pub running: bool,
     /// How its last run ended.
     pub last_exit: Option<String>,
+    /// With a schedule: the time that this node last ran, and on the leader the next, by RFC 3339.
+    pub last_run: Option<String>,
+    pub next_run: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DutyStatus {
+    /// Whether the acquire hook has run and the addresses are up, and they have yet to be released.
+    pub active: bool,
+    pub hooks: bool,
+    pub addresses: Vec<String>,
+    /// How many programs wait for the node to lead, or have been told that it does.
+    pub sessions: usize,
+    pub stop_time_ms: u64,
+    /// What went wrong with a hook or an address, until that next works.
+    pub problem: Option<String>,
 }

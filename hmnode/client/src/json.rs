@@ -6,9 +6,9 @@ use hm_proto::topology::NodeEntry;
 use hm_proto::types::{Round, Term};
 use serde::Serialize;
 
-use crate::control::{JobStatus, Status};
+use crate::control::{DutyStatus, JobStatus, Status};
 
-/// `/status`, and each event of `/events`.
+/// `/status`.
 #[derive(Debug, Serialize)]
 pub struct NodeJson<'a> {
     pub name: &'a str,
@@ -16,12 +16,14 @@ pub struct NodeJson<'a> {
     pub position: Position,
     pub state: &'static str,
     pub leader: Option<&'a str>,
+    pub leader_host: Option<&'a str>,
     pub successor: Option<&'a str>,
     pub term: Option<Term>,
     pub version: Option<&'a str>,
     pub config_version: Option<u64>,
     pub ineligible: Option<Ineligibility>,
     pub job: Option<&'a JobStatus>,
+    pub duties: Option<&'a DutyStatus>,
     pub empty: Option<bool>,
     pub links: Vec<LinkJson<'a>>,
     pub bridges: Vec<&'a str>,
@@ -42,12 +44,14 @@ impl<'a> NodeJson<'a> {
             position: status.position,
             state: status.state.name(),
             leader: status.leader.as_ref().map(|leader| leader.name.as_str()),
+            leader_host: status.leader.as_ref().map(|leader| leader.host.as_str()),
             successor: status.successor.as_ref().map(|successor| successor.name.as_str()),
             term: Some(status.term),
             version: Some(&status.version),
             config_version: Some(status.configuration.version),
             ineligible: status.bar,
             job: status.job.as_ref(),
+            duties: status.duties.as_ref(),
             empty: Some(status.empty),
             links: links.collect(),
             bridges: status.bridges.iter().map(|other| other.name.as_str()).collect(),
@@ -61,12 +65,14 @@ impl<'a> NodeJson<'a> {
             position: node.position,
             state: Self::UNREACHABLE,
             leader: None,
+            leader_host: None,
             successor: None,
             term: None,
             version: None,
             config_version: None,
             ineligible: None,
             job: None,
+            duties: None,
             empty: None,
             links: Vec::new(),
             bridges: Vec::new(),
@@ -86,8 +92,32 @@ pub struct LinkJson<'a> {
 pub struct LeaderJson<'a> {
     pub node: &'a str,
     pub leader: Option<&'a str>,
+    pub leader_host: Option<&'a str>,
     pub term: Term,
     pub time_left_ms: u64,
+}
+
+/// Each event of `/events`.
+#[derive(Debug, Serialize)]
+pub struct EventJson<'a> {
+    #[serde(flatten)]
+    pub node: NodeJson<'a>,
+    pub time_left_ms: u64,
+}
+
+/// Each event of `/session`.
+#[derive(Debug, Serialize)]
+#[serde(tag = "state", rename_all = "lowercase")]
+pub enum SessionJson {
+    Wait,
+    Lead {
+        term: Term,
+        time_left_ms: u64,
+        /// The same in seconds of `CLOCK_MONOTONIC`, which holds however late the event is read.
+        until: f64,
+        stop_time_ms: u64,
+    },
+    Stop,
 }
 
 /// `/health`.

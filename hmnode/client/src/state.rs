@@ -17,8 +17,8 @@ use hm_proto::mesh::Position;
 use hm_proto::node::DiskState;
 use hm_proto::policy::PolicyState;
 use hm_proto::topology::Configuration;
-use hm_proto::types::{BootId, Term};
-use hm_proto::wire::Claimant;
+use hm_proto::types::{Booking, BootId, Term};
+use hm_proto::wire::{Claimant, LastLeader};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -51,11 +51,13 @@ pub struct Record {
     empty: bool,
     drained: bool,
     failures: u8,
+    booked: Booking,
+    last_leader: Option<LastLeader>,
 }
 
 impl Record {
     pub fn new(serial: u64, node: &str, state: &DiskState) -> Self {
-        let HardState { term, owner, promisee, remembers, stamp } = state.hard;
+        let HardState { term, owner, promisee, remembers, stamp, booked, last_leader } = state.hard;
         Self {
             format: FORMAT,
             serial,
@@ -68,13 +70,16 @@ impl Record {
             empty: !remembers,
             drained: state.policy.drained,
             failures: state.policy.failures,
+            booked,
+            last_leader,
         }
     }
 
     pub fn parts(&self) -> (HardState, PolicyState) {
-        let Self { term, owner, stamp, drained, failures, .. } = *self;
+        let Self { term, owner, stamp, drained, failures, booked, last_leader, .. } = *self;
         let promisee = self.promisee.map(|(claimant, lease)| promisee(claimant, lease));
-        let hard = HardState { term, owner, promisee, remembers: !self.empty, stamp };
+        let hard =
+            HardState { term, owner, promisee, remembers: !self.empty, stamp, booked, last_leader };
         (hard, PolicyState { drained, failures })
     }
 
@@ -131,6 +136,7 @@ impl FirstRecord {
             promisee: self.promisee.map(|(life, lease)| promisee(claimant(life), lease)),
             remembers,
             stamp: Stamp { term: Term(remembers.into()), step: 0, edition: seed.edition },
+            ..HardState::default()
         };
         (hard, PolicyState { drained: self.drained, failures: self.short_spells })
     }

@@ -3,14 +3,13 @@
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use clap::Parser;
 use clap::builder::BoolishValueParser;
+use clap::{Command, CommandFactory, Parser};
 use hm_cli::Manual;
-use hm_cli::flags::{ip_and_port, positive};
+use hm_cli::duties::DutyFlags;
+use hm_cli::flags::ip_and_port;
 use hm_client::BadFile;
-use hm_proto::topology::parse_duration;
 use tracing::Level;
 
 use super::logging::Format;
@@ -52,30 +51,10 @@ pub struct Args {
     #[arg(long, env = "HM_LISTEN", value_name = "ADDR", value_parser = ip_and_port)]
     pub listen: Option<SocketAddr>,
 
-    /// Serve /leader, /health, /status, /metrics and /events on this IP:PORT, to anyone
+    /// Serve /leader, /health, /status, /metrics and /events on this IP:PORT, to anyone, and /session
+    /// to this machine
     #[arg(long, env = "HM_HTTP", value_name = "ADDR", value_parser = ip_and_port)]
     pub http: Option<SocketAddr>,
-
-    /// A shell line to run again and again; while it fails, the node hands over and does not lead
-    #[arg(long, env = "HM_CHECK", value_name = "CMD")]
-    check: Option<OsString>,
-
-    /// The pause between two health checks
-    #[arg(long, env = "HM_CHECK_INTERVAL", value_name = "D", default_value = "1s", value_parser = positive)]
-    check_interval: Duration,
-
-    /// A health check that takes longer is killed, and has failed
-    #[arg(long, env = "HM_CHECK_TIMEOUT", value_name = "D", default_value = "5s", value_parser = positive)]
-    check_timeout: Duration,
-
-    /// How many health checks in a row must fail to make a healthy node unhealthy
-    #[arg(long, env = "HM_CHECK_FAILURES", value_name = "N", default_value = "3")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    check_failures: u32,
-
-    /// In a handover, how long the job has after SIGTERM before it is killed
-    #[arg(long, env = "HM_STOP_GRACE", value_name = "D", default_value = "10s", value_parser = parse_duration)]
-    pub stop_grace: Duration,
 
     /// Force the topology file on a cluster that cannot change itself. Stop every node first
     #[arg(long, env = "HM_RESTAMP", value_parser = BoolishValueParser::new())]
@@ -103,6 +82,9 @@ pub struct Args {
     #[arg(long)]
     pub probe: bool,
 
+    #[command(flatten)]
+    pub duties: DutyFlags,
+
     #[command(subcommand)]
     manual: Option<Manual>,
 
@@ -112,12 +94,24 @@ pub struct Args {
 }
 
 impl Args {
+    /// Gives a variable to each flag that `hmctl` shares too.
+    pub fn with_variables() -> Command {
+        let shared = <DutyFlags as clap::Args>::augment_args(Command::new(""));
+        Self::command().mut_args(|flag| match shared.get_arguments().any(|it| *it == flag) {
+            true => {
+                let variable = format!("HM_{}", flag.get_id().as_str().to_uppercase());
+                flag.env(variable)
+            }
+            false => flag,
+        })
+    }
+
     pub fn config(&self) -> Result<Config, Error> {
         let state_dir = self.state_dir.clone().unwrap_or_default();
         let mut config = Config::new(&self.topology, self.node()?, state_dir);
         (config.key_file, config.listen, config.restamp) =
             (self.key_file.clone(), self.listen, self.restamp);
-        config.healthy = self.check.is_none();
+        config.healthy = self.duties.check.is_none();
         Ok(config)
     }
 
@@ -137,10 +131,10 @@ impl Args {
 
     pub fn check(&self) -> Option<Check> {
         Some(Check {
-            line: self.check.clone()?,
-            interval: self.check_interval,
-            limit: self.check_timeout,
-            failures: self.check_failures,
+            line: self.duties.check.clone()?,
+            interval: self.duties.check_interval(),
+            limit: self.duties.check_timeout(),
+            failures: self.duties.check_failures(),
         })
     }
 }

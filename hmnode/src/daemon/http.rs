@@ -1,30 +1,36 @@
-//! The read-only HTTP endpoints, for load balancers and monitors.
+//! The HTTP endpoints: for load balancers and monitors, and for programs that hold a session.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
-use futures_util::stream;
+use axum::{Extension, Json, Router};
+use futures_util::{StreamExt, stream};
+use hm_cli::http::LocalSocket;
 use hm_client::control::Status;
-use hm_client::json::{HealthJson, LeaderJson, NodeJson};
+use hm_client::json::{EventJson, HealthJson, LeaderJson, NodeJson};
+use hm_proto::lease::Leadership;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
+use super::duties::Sessions;
 use super::logging::dropped_lines;
 use super::metrics::Metrics;
 use crate::handle::Handle;
 use crate::node::Node;
 
+/// What a browser or a proxy adds. Either would hold a session for somebody who is elsewhere.
+const FOREIGN_HEADERS: [&str; 5] =
+    ["origin", "sec-fetch-site", "forwarded", "x-forwarded-for", "via"];
 /// Event streams may take only this many of the server's connections.
 const MAX_STREAMS: usize = 64;
 
-pub(super) fn router(node: &Node, metrics: Arc<Metrics>) -> Router {
+pub(super) fn router(node: &Node, metrics: Arc<Metrics>, sessions: Sessions) -> Router {
     let streams = Arc::new(Semaphore::new(MAX_STREAMS));
     let metrics = async move |State(engine): State<Handle>| -> Result<Response, StatusCode> {
         let text = metrics.render(&ask(&engine).await?, dropped_lines());
@@ -37,7 +43,11 @@ pub(super) fn router(node: &Node, metrics: Arc<Metrics>) -> Router {
         .route("/status", get(status))
         .route("/metrics", get(metrics))
         .route("/events", get(move |engine| events(engine, streams.clone())))
-        .fallback((StatusCode::NOT_FOUND, "try /leader, /health, /status, /metrics or /events\n"))
+        .route("/session", get(move |socket, headers| session(socket, headers, sessions.clone())))
+        .fallback((
+            StatusCode::NOT_FOUND,
+            "try /leader, /health, /status, /metrics, /events or /session\n",
+        ))
         .with_state(node.engine.clone())
 }
 
@@ -51,17 +61,22 @@ fn answer(good: bool, body: impl Serialize) -> Response {
     (code, [(header::CACHE_CONTROL, "no-store")], Json(body)).into_response()
 }
 
+/// The clock is read after the status, so a pause while that was on its way cannot leave it stale.
+fn own_leadership(engine: &Handle, status: &Status) -> (Option<Leadership>, u64) {
+    let own = engine.leadership.current().filter(|own| own.term == status.term);
+    (own, own.map_or(Duration::ZERO, |own| own.until - crate::clock::now()).as_millis() as u64)
+}
+
 async fn leader(State(engine): State<Handle>) -> Result<Response, StatusCode> {
     let status = ask(&engine).await?;
-    // The clock is read last, so a pause while the status was on its way cannot leave it stale.
-    let own = engine.leadership.current().filter(|own| own.term == status.term);
-    let left = own.map_or(Duration::ZERO, |own| own.until - crate::clock::now());
+    let (own, time_left_ms) = own_leadership(&engine, &status);
     let leader = status.leader.as_ref().filter(|it| it.name != status.name || own.is_some());
     let body = LeaderJson {
         node: &status.name,
         leader: leader.map(|leader| leader.name.as_str()),
+        leader_host: leader.map(|leader| leader.host.as_str()),
         term: status.term,
-        time_left_ms: left.as_millis() as u64,
+        time_left_ms,
     };
     Ok(answer(own.is_some_and(|own| !own.leaving), body))
 }
@@ -76,7 +91,7 @@ async fn status(State(engine): State<Handle>) -> Result<Response, StatusCode> {
     Ok(answer(true, NodeJson::new(&ask(&engine).await?)))
 }
 
-/// The status now, and again at each change. A slow reader skips to the latest.
+/// The status now, and again at each change and each of this node's renewals. A slow reader skips to the latest.
 async fn events(
     State(engine): State<Handle>,
     streams: Arc<Semaphore>,
@@ -84,11 +99,33 @@ async fn events(
     let permit = streams.try_acquire_owned().map_err(|_| StatusCode::TOO_MANY_REQUESTS)?;
     let mut changes = engine.changes();
     changes.mark_changed();
-    let events =
-        stream::unfold((engine, changes, permit), |(engine, mut changes, permit)| async move {
-            changes.changed().await.ok()?;
-            let event = Event::default().json_data(NodeJson::new(&engine.status().await?)).ok()?;
-            Some((Ok::<Event, Infallible>(event), (engine, changes, permit)))
-        });
+    let state = (engine.leadership.changes(), engine, changes, permit);
+    let events = stream::unfold(state, |(mut renewals, engine, mut changes, permit)| async move {
+        tokio::select! {
+            _ = changes.changed() => renewals.mark_unchanged(),
+            _ = renewals.changed() => changes.mark_unchanged(),
+        }
+        let status = engine.status().await?;
+        let (_, time_left_ms) = own_leadership(&engine, &status);
+        let event =
+            Event::default().json_data(EventJson { node: NodeJson::new(&status), time_left_ms });
+        Some((Ok::<Event, Infallible>(event.ok()?), (renewals, engine, changes, permit)))
+    });
+    Ok(Sse::new(events).keep_alive(KeepAlive::new()).into_response())
+}
+
+async fn session(
+    Extension(socket): Extension<Option<LocalSocket>>,
+    headers: HeaderMap,
+    sessions: Sessions,
+) -> Result<Response, (StatusCode, String)> {
+    let socket = socket.filter(|_| !FOREIGN_HEADERS.iter().any(|it| headers.contains_key(*it)));
+    let refusal =
+        "only a program on the node's own machine can hold a session; others can follow /events\n";
+    let socket = socket.ok_or((StatusCode::FORBIDDEN, refusal.into()))?;
+    let events = sessions
+        .open(&socket)
+        .map_err(|why| (StatusCode::TOO_MANY_REQUESTS, format!("{why}\n")))?;
+    let events = events.map(|event| Event::default().json_data(event));
     Ok(Sse::new(events).keep_alive(KeepAlive::new()).into_response())
 }

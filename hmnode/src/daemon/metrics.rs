@@ -101,7 +101,7 @@ impl Metrics {
         let help = "Lines that the log could not take.";
         let dropped = valid(IntCounter::new("hm_log_lines_dropped_total", help));
         dropped.inc_by(dropped_lines);
-        let collectors: [Box<dyn Collector>; 17] = [
+        let collectors: [Box<dyn Collector>; 19] = [
             gauge(
                 "hm_config_version",
                 "The version of the topology that is in force at this node.",
@@ -129,6 +129,16 @@ impl Metrics {
             ),
             gauge("hm_eligible", "1 while this node may lead.", status.bar.is_none().into()),
             gauge("hm_job_running", "1 while this node runs the job.", job_runs.into()),
+            gauge(
+                "hm_duties_active",
+                "1 from the acquire hook and the addresses until their release.",
+                status.duties.as_ref().is_some_and(|it| it.active).into(),
+            ),
+            gauge(
+                "hm_duties_failing",
+                "1 while a hook, an address or a session is in trouble.",
+                status.duties.as_ref().is_some_and(|it| it.problem.is_some()).into(),
+            ),
             Box::new(messages),
             Box::new(self.leader_changes.clone()),
             Box::new(self.election_time.clone()),

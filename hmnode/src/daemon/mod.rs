@@ -1,6 +1,7 @@
-//! The `hmnode` program: a [`Node`] with a command line, a job, a health check, HTTP and a log.
+//! The `hmnode` program: a [`Node`] with a command line, duties, a health check, HTTP and a log.
 
 mod args;
+mod duties;
 mod http;
 mod logging;
 mod metrics;
@@ -8,6 +9,8 @@ mod probe;
 mod realtime;
 mod signals;
 mod supervise;
+mod user;
+mod vip;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -16,10 +19,12 @@ use std::io::{self, Read, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use clap::{CommandFactory, FromArgMatches};
+use clap::FromArgMatches;
+use clap::error::ErrorKind;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::warn;
 
+use hm_cli::duties::DutyFlags;
 use hm_cli::{Manual, inherited};
 use hm_client::BadFile;
 use hm_client::files::PARSED_VARIABLE;
@@ -27,13 +32,18 @@ use hm_proto::topology::Roster;
 
 use crate::engine::Meter;
 use crate::error::Error;
+use crate::handle::Command;
 use crate::net::listen::bind;
-use crate::node::{Extras, Node};
+use crate::node::{Config, Extras, Node};
 use args::Args;
+use duties::Duties;
 use logging::Log;
 use metrics::Metrics;
 use signals::Signals;
-use supervise::{Children, Supervisor, Testament, check, job, watchdog};
+use supervise::orders::{Brief, SHELL};
+use supervise::{Children, Debt, Supervisor, Testament, watchdog};
+use user::User;
+use vip::Devices;
 
 /// Enough open files for every connection that a node will hold, and the fewest that it can work with.
 const WANTED_FILES: u64 = 1024;
@@ -46,13 +56,16 @@ pub fn main() -> ExitCode {
         return watchdog::main(&words[1..]);
     }
     inherited::reset_process();
-    let matches = inherited::parse_arguments(Args::command(), words);
+    let matches = inherited::parse_arguments(Args::with_variables(), words);
     if let Ok(manual) = Manual::from_arg_matches(&matches) {
         return manual
-            .write(Args::command())
+            .write(Args::with_variables())
             .map_or_else(|bad| report(bad.into()), |()| ExitCode::SUCCESS);
     }
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Err(why) = args.duties.validate(&args.job) {
+        clap::Error::raw(ErrorKind::ArgumentConflict, why + "\n").exit();
+    }
     let outcome = raise_file_limit().and_then(|()| {
         let _log = Log::start(args.log_format, args.log_level, args.log_file.as_deref())?;
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(run(args))
@@ -73,8 +86,10 @@ fn raise_file_limit() -> Result<(), Error> {
 
 fn report(error: Error) -> ExitCode {
     _ = writeln!(io::stderr(), "error: {error}");
-    let is_bad_file =
-        matches!(error, Error::File { .. } | Error::UnknownNode(_) | Error::Removed { .. });
+    let is_bad_file = matches!(
+        error,
+        Error::File { .. } | Error::UnknownNode(_) | Error::Removed { .. } | Error::Unfit(_)
+    );
     ExitCode::from(if is_bad_file { 2 } else { 1 })
 }
 
@@ -83,18 +98,24 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
         return probe::run(args.config()?).await;
     }
     let ((mut signals, mut hangups), children) = (Signals::install()?, Children::start_reaping()?);
-    let check = args.check();
+    let (check, flags) = (args.check(), &args.duties);
     args.job.first().map(|program| find("the job", program)).transpose()?;
-    check.as_ref().map(|_| find("the health check's shell", check::SHELL.as_ref())).transpose()?;
+    check.as_ref().map(|_| find("the health check's shell", SHELL.as_ref())).transpose()?;
+    flags.has_hooks().then(|| find("the hooks' shell", SHELL.as_ref())).transpose()?;
     let http =
         args.http.map(bind).transpose()?.map(tokio::net::TcpListener::from_std).transpose()?;
-    if check.is_some() || !args.job.is_empty() {
+    if check.is_some() || flags.has_hooks() || !args.job.is_empty() {
         supervise::adopt_orphans()?;
     }
     let mut config = args.config()?;
     let state_dir = config.state_dir.clone();
-    // It must not lead beside what is left of its own last job.
-    config.healthy &= !supervise::may_have_leftovers(&state_dir);
+    let devices = match &flags.vip[..] {
+        [] => None,
+        vips => Some(Devices::find(vips).await?),
+    };
+    let brief = brief(flags, devices.as_ref(), &config)?;
+    // It must not lead beside what is left of its last life, or before it has looked at its devices.
+    config.healthy &= !supervise::may_have_leftovers(&state_dir) && brief.debt.is_none();
     let metrics = Arc::new(Metrics::new());
     let recorder = metrics.clone();
     let (testament, will_file) = Testament::new()?;
@@ -107,21 +128,41 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     let node = Node::start_with(config, extras)?;
     return_free_memory();
     tokio::spawn(realtime::await_short_lease(node.engine.clone()));
+    let supervisor = Supervisor::new(
+        node.engine.clone(),
+        &state_dir,
+        children,
+        testament,
+        brief,
+        flags.has_hooks(),
+    );
     let supervisor = tokio::select! {
-        supervisor = Supervisor::new(&node, &state_dir, children, testament) => supervisor?,
+        supervisor = supervisor => supervisor?,
         () = signals.stop() => return Ok(ExitCode::SUCCESS),
     };
+    let duties = Duties::new(&node.engine, &supervisor, flags, &args.job);
+    if let Some(devices) = &devices {
+        node.engine.send(Command::Device(devices.problem().await));
+    }
     if check.is_none() {
         node.set_healthy(Ok(()));
     }
     if let Some(listener) = http {
-        tokio::spawn(hm_cli::http::serve(listener, http::router(&node, metrics)));
+        tokio::spawn(hm_cli::http::serve(
+            listener,
+            http::router(&node, metrics, duties.sessions.clone()),
+        ));
     }
     if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
         warn!("cannot tell systemd that the node is ready: {error}");
     }
 
-    let work = job::keep(&node, &supervisor, &args.job, args.stop_grace);
+    let watching = async {
+        match devices {
+            Some(devices) => devices.watch(&node.engine).await,
+            None => pending().await,
+        }
+    };
     let checking = async {
         match &check {
             Some(check) => check.keep(&node, &supervisor).await,
@@ -144,7 +185,8 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
         }
     };
     tokio::select! {
-        () = work => {}
+        () = duties.keep() => {}
+        () = watching => {}
         () = checking => {}
         () = reloading => {}
         () = signals => {}
@@ -155,6 +197,22 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
         Some(&version) => Err(Error::Removed { node: node.name().into(), version }),
         None => Ok(ExitCode::SUCCESS),
     }
+}
+
+/// What the leader's watchdog is to know.
+fn brief(flags: &DutyFlags, devices: Option<&Devices>, config: &Config) -> Result<Brief, Error> {
+    let user = flags.user.as_deref().map(User::find).transpose()?;
+    user.iter().try_for_each(|user| user.shut_out(&config.key_path(), &config.state_dir))?;
+    let can_owe = flags.on_release.is_some() || devices.is_some();
+    Ok(Brief {
+        user,
+        acquire: flags.on_acquire.clone(),
+        vips: devices.map(|devices| devices.vips.clone()).unwrap_or_default(),
+        last_hook: flags.on_release.clone(),
+        hook_timeout: flags.hook_timeout(),
+        debt: can_owe.then(|| Debt::of(&config.state_dir)),
+        realtime: false,
+    })
 }
 
 fn parsed_topology() -> Option<(Arc<Roster>, File)> {

@@ -133,6 +133,12 @@ impl Journal<'_> {
             Event::SteppedDown(term, Ending::Expired) => {
                 warn!(term = term.0, "lost the lease: no majority renewed it");
             }
+            Event::SteppedDown(term, Ending::Unconfirmed) => {
+                warn!(
+                    term = term.0,
+                    "stepped down with its work perhaps running, so its stop time must pass"
+                );
+            }
             Event::Leader(Some((leader, term))) => {
                 info!(term = term.0, "{} leads", self.name(leader))
             }

@@ -139,9 +139,13 @@ impl Engine {
                 self.facts.health_error = health.err();
                 self.node.obey(now, Order::Health(self.facts.health_error.is_none()));
             }
-            Command::Job(job) => {
-                self.facts.job = Some(job);
+            Command::Duties(job, duties) => {
+                (self.facts.job, self.facts.duties) = (job, duties);
                 self.handle.note_change();
+            }
+            Command::Device(error) => {
+                self.facts.device_error = error;
+                self.node.obey(now, Order::DeviceDown(self.facts.device_error.is_some()));
             }
             Command::Written(written) => {
                 (self.meter.record)(Measurement::Write(written.as_ref().ok().copied()));
@@ -292,7 +296,10 @@ impl Engine {
             let now = clock::now();
             let leadership = self.node.leadership(now);
             self.meter.lease(now, leadership.map(|leadership| leadership.until));
-            let Some(term) = self.handle.leadership.publish(leadership) else { return };
+            let Some(term) = self.handle.leadership.publish(leadership, self.node.unconfirmed())
+            else {
+                return;
+            };
             self.node.obey(now, Order::WorkStopped(term));
         }
     }

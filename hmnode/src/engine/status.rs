@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use hm_client::Fingerprint;
 use hm_client::control::{
-    ConfigurationStatus, JobStatus, LeadershipStatus, LinkProblem, LinkStatus, Member, Status,
+    ConfigurationStatus, DutyStatus, JobStatus, LeadershipStatus, LinkProblem, LinkStatus, Member,
+    Status,
 };
 use hm_proto::config::MemberId;
 use hm_proto::mesh::Position;
@@ -29,7 +30,9 @@ pub(super) struct Facts {
     pub awaited: String,
     pub disk_error: Option<String>,
     pub health_error: Option<String>,
+    pub device_error: Option<String>,
     pub job: Option<JobStatus>,
+    pub duties: Option<DutyStatus>,
 }
 
 impl Facts {
@@ -47,7 +50,9 @@ impl Facts {
             awaited,
             disk_error,
             health_error,
+            device_error: None,
             job,
+            duties: None,
         }
     }
 
@@ -67,7 +72,11 @@ impl Facts {
             })
         });
         let named = |member| {
-            view.find(member).map(|row| Member { name: row.name.into(), position: row.position })
+            view.find(member).map(|row| Member {
+                name: row.name.into(),
+                position: row.position,
+                host: row.address().host,
+            })
         };
         Status {
             name: view.name.clone(),
@@ -91,6 +100,7 @@ impl Facts {
             links: links.collect(),
             bridges: peers.bridges().filter_map(|peer| named(peers.member(peer))).collect(),
             job: self.job.clone(),
+            duties: self.duties.clone(),
             election: node.last_election().cloned(),
             uptime: now - self.started,
             configuration: ConfigurationStatus {
@@ -109,6 +119,8 @@ impl Facts {
         match why {
             Ineligibility::DiskFailed => self.disk_error.clone(),
             Ineligibility::Unhealthy => self.health_error.clone(),
+            Ineligibility::DeviceDown => self.device_error.clone(),
+            Ineligibility::CleaningUp => self.duties.as_ref()?.problem.clone(),
             Ineligibility::BackingOff => node.policy().backing_off_until().map(|until| {
                 let left = (until - now).as_secs_f64().ceil();
                 format!("its last term as leader failed; {left} s more, or until `hmctl undrain`")

@@ -5,7 +5,7 @@ use hm_proto::lease::{HardState, Promisee};
 use hm_proto::mesh::{Mesh, Position};
 use hm_proto::topology::{Address, IdOrder, Roster, Settings, Topology, numbered_nodes};
 use hm_proto::types::{BootId, MAX_COUNTER, Term};
-use hm_proto::wire::Claimant;
+use hm_proto::wire::{Claimant, LastLeader};
 use tempfile::{TempDir, tempdir};
 
 use super::*;
@@ -32,6 +32,13 @@ fn state(term: u64) -> DiskState {
         promisee: Some(Promisee { claimant: claimant(2), lease: Duration::from_millis(500) }),
         remembers: true,
         stamp: Stamp { term: Term(8), step: 3, edition: configuration.edition },
+        booked: Booking(1_700_000_000),
+        last_leader: Some(LastLeader {
+            term: Term(8),
+            stopped: true,
+            claimant: claimant(2),
+            unfenced: Some(member),
+        }),
     };
     DiskState { configuration, hard, policy: PolicyState { drained: true, failures: 3 } }
 }
@@ -59,7 +66,8 @@ fn a_state_of_format_1_migrates_whole() {
     fs::write(folder.path().join(STATE_FILE), include_bytes!("../../testdata/state-1")).unwrap();
     let Ok(Some(Stored::First(record))) = state::read(folder.path()) else { panic!() };
     let stamp = Stamp { term: Term(1), step: 0, edition: seed(6, 1).edition };
-    assert_eq!(record.parts(&seed(6, 1)), (HardState { stamp, ..state(9).hard }, state(9).policy));
+    let hard = HardState { stamp, booked: Booking(0), last_leader: None, ..state(9).hard };
+    assert_eq!(record.parts(&seed(6, 1)), (hard, state(9).policy));
     assert!(open(&folder).is_err_and(|error| error.remedy.contains("--restamp")));
 }
 

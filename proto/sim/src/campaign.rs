@@ -146,7 +146,8 @@ struct Run {
 
 pub fn run(seed: u64, choices: &Choices) -> Report {
     let mut random = Random::new(seed);
-    let setup = pick_setup(&mut random, choices);
+    let mut setup = pick_setup(&mut random, choices);
+    pick_duties(&mut setup);
     let (mesh, algorithm) = (setup.settings.mesh.clone(), setup.settings.algorithm);
     let lease = setup.settings.lease;
     let world = World::new(setup);
@@ -223,6 +224,14 @@ fn pick_setup(random: &mut Random, choices: &Choices) -> Setup {
     }
     (setup.drift, setup.trace) = (random.chance(60), choices.trace);
     setup
+}
+
+fn pick_duties(setup: &mut Setup) {
+    let (mut random, lease) = (Random::new(!setup.seed), setup.settings.lease);
+    if setup.job.is_some() && random.chance(30) {
+        setup.stop_time = lease * random.pick(&[1, 5, 20, 80]) / 20;
+    }
+    setup.schedule = random.chance(20).then(|| lease * random.pick(&[1, 4]) / 2);
 }
 
 /// Usually one that the node is connected to now, by a link or a bridge.
@@ -364,6 +373,7 @@ impl Run {
                 world.start_copy(node)
             }
             (Kind::SecondCopy, _) => world.stop_copy(),
+            (Kind::FailJob, true) if !world.setup().stop_time.is_zero() => world.fail_release(),
             (Kind::FailJob, _) => world.fail_job(node),
         }
     }
@@ -459,7 +469,8 @@ impl Run {
     fn demand_progress(&mut self) -> Result<(), Violation> {
         let (lease, world) = (self.world.longest_lease(), &mut self.world);
         // A lease that was won before the healing has run out by then.
-        world.run(lease)?;
+        let stop_time = world.setup().stop_time;
+        world.run(lease + stop_time)?;
         world.run_until(lease * LEADER_BOUND, "a leader", |world| {
             world.promises().agreed_leader().is_some() || !world.promises().could_elect()
         })?;

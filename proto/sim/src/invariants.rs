@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hm_proto::config::Members;
 use hm_proto::lease::HardState;
-use hm_proto::types::{Term, Time};
+use hm_proto::types::{Booking, Term, Time};
 use hm_proto::wire::Claimant;
 
 /// A broken promise. Nodes are numbered from 1 in row order, like their default names.
@@ -14,6 +14,8 @@ pub enum Violation {
     TwoLeaders { first: usize, second: usize },
     #[error("two jobs: node {} started one while that of node {} ran", .second + 1, .first + 1)]
     TwoJobs { first: usize, second: usize },
+    #[error("the scheduled time {later} ran after {earlier}")]
+    RanAgain { earlier: Booking, later: Booking },
     #[error("term {later} began after term {earlier}")]
     TermFell { earlier: Term, later: Term },
     #[error("node {} lost its lease although an undisturbed majority was connected to it", .0 + 1)]
@@ -42,11 +44,14 @@ pub(crate) struct InvariantChecker {
     quorum: usize,
     /// The term that a wipe took from each node that is still empty.
     losses: BTreeMap<usize, Term>,
+    /// The last scheduled time that has run, and in which term.
+    last_run: (Booking, Term),
 }
 
 impl InvariantChecker {
     pub fn new(members: usize) -> Self {
-        Self { terms: Vec::new(), quorum: Members::quorum_of(members), losses: BTreeMap::new() }
+        let (terms, losses, last_run) = Default::default();
+        Self { terms, quorum: Members::quorum_of(members), losses, last_run }
     }
 
     pub fn leader(&self, now: Time) -> Option<ObservedTerm> {
@@ -56,6 +61,15 @@ impl InvariantChecker {
     pub fn note_wipe(&mut self, node: usize, lost: HardState) {
         let loss = self.losses.entry(node).or_default();
         *loss = lost.term.max(*loss);
+    }
+
+    /// Notes the last scheduled time that a leader has won, and says whether that is news.
+    pub fn note_run(&mut self, term: Term, later: Booking) -> Result<bool, Violation> {
+        if later == Booking::default() || (later, term) == self.last_run {
+            return Ok(false);
+        }
+        let (earlier, _) = std::mem::replace(&mut self.last_run, (later, term));
+        if later > earlier { Ok(true) } else { Err(Violation::RanAgain { earlier, later }) }
     }
 
     /// Whether the node has been wiped, and is still empty.
@@ -88,6 +102,9 @@ impl InvariantChecker {
                 return Err(Violation::TwoLeaders { first: last.node, second: node });
             }
             (None, Some((claimant, term, until))) => {
+                if self.is_forgotten(Term::default()) {
+                    self.last_run = Default::default();
+                }
                 if let Some(earlier) = self.terms.last().filter(|last| term <= last.term)
                     && !self.is_forgotten(term)
                 {

@@ -6,13 +6,15 @@
 use crate::config::{MemberSet, Peer, PeerSet};
 use crate::timing::Timing;
 use crate::types::Time;
-use crate::wire::{Answers, Claim, Claimant, Learners, Refusal, Tally};
+use crate::wire::{Answers, Claim, Claimant, Duties, Learners, Refusal, Tally};
 
 /// The votes of this node's subtree so far.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Votes {
     /// When the wave reached this node. For the claimant, the send time.
     pub heard: Time,
+    /// What its claim said.
+    pub duties: Duties,
     /// When a tally last brought a new grant.
     pub grew: Time,
     pub granted: MemberSet,
@@ -73,6 +75,7 @@ impl Wave {
             named: Learners::default(),
             votes: Votes {
                 heard: now,
+                duties: claim.duties,
                 grew: now,
                 granted,
                 empty,

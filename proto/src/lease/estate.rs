@@ -3,7 +3,7 @@
 use crate::broadcast::Votes;
 use crate::config::{Edition, Members};
 use crate::timing::Timing;
-use crate::types::{Term, Time};
+use crate::types::{Booking, Term, Time};
 use crate::wire::{Claimant, Handover, Offer, Purpose, Release, Succession};
 
 /// A handover that is ready to be sent.
@@ -93,7 +93,7 @@ impl Estate {
         {
             let so_far = !newest.settled && self.seal.is_some_and(|seal| seal.outlives);
             self.seal = Some(Seal {
-                handover: Handover { ended, offer, reserved, edition },
+                handover: Handover { ended, offer, reserved, edition, booked: Booking::default() },
                 spent_at: newest.heard + timing.lease,
                 outlives: newest.heard < self.spare_lasts || so_far,
             });
@@ -107,7 +107,7 @@ impl Estate {
     }
 
     /// The handover that is worth sending if this node goes for good.
-    pub(super) fn lasting(&self) -> Option<Handover> {
+    fn lasting(&self) -> Option<Handover> {
         self.seal.filter(|seal| seal.outlives).map(|seal| seal.handover)
     }
 }

@@ -8,13 +8,15 @@
 //!
 //! A leader may instead pass its promises on to a successor (`estate.rs`), which takes them over
 //! with no vote (`heir.rs`). And it may step to another configuration, once a quorum has stored
-//! the present one under its term.
+//! the present one under its term. Work that takes time to stop has promises that outlast the
+//! leadership (`work.rs`).
 
 mod estate;
 mod hard_state;
 mod heir;
 mod role;
 mod voter;
+mod work;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,20 +24,21 @@ use std::time::Duration;
 pub use estate::Seal;
 pub use hard_state::{HardState, Promisee};
 pub use heir::Ambition;
-pub use role::{Leadership, Role};
+pub use role::{Leadership, Previous, Role};
 
 use crate::broadcast::{Broadcast, Grant, Votes};
 use crate::config::{Edition, Members, Peer, PeerSet, Stamp};
 use crate::storage::{Durable, Revision};
 use crate::timing::Timing;
-use crate::types::{Term, Time};
+use crate::types::{Booking, Term, Time};
 use crate::wire::{
-    Answers, Claim, Claimant, Learners, LeaseMessage, Notice, Purpose, Refusal, Release,
-    Succession, WaveId, Will,
+    Answers, Claim, Claimant, Duties, Handover, LastLeader, Learners, LeaseMessage, Notice,
+    Purpose, Refusal, Release, Succession, WaveId, Will,
 };
 use estate::Estate;
 use heir::{Answer, Heir};
 use voter::{Vote, Voter};
+use work::Work;
 
 /// What policy should know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -78,7 +81,8 @@ pub struct Lease {
     role: Role,
     estate: Estate,
     heir: Heir,
-    /// As leader: whether the present stamp is committed, so that a step may follow.
+    work: Work,
+    /// As leader: whether the present stamp and booking are committed, so that a step may follow.
     committed: bool,
     /// Until then a successor may be leading on this node's promises, so it must not claim.
     silent_until: Time,
@@ -108,6 +112,7 @@ impl Lease {
             role: Role::Follower,
             estate: Estate::default(),
             heir: Heir::default(),
+            work: Work::default(),
             silent_until: Time::default(),
             handed_over: Term::default(),
             broadcast: Broadcast::new(me, timing),
@@ -146,14 +151,18 @@ impl Lease {
     }
 
     pub fn seal(&self) -> Option<Seal> {
-        self.estate.seal.filter(|_| matches!(self.role, Role::Leader(_)))
+        let (Role::Leader(Leadership { booked, .. }), seal) = (self.role, self.estate.seal?) else {
+            return None;
+        };
+        Some(Seal { handover: Handover { booked, ..seal.handover }, ..seal })
     }
 
     /// What to send if this node's process dies now. A driver that keeps it for that day must
     /// replace it before it sends anything else.
     pub fn will(&self) -> Option<Will> {
         let Role::Leader(Leadership { term, .. }) = self.role else { return None };
-        Some(Will { handover: self.estate.lasting(), release: Release { claimant: self.me, term } })
+        let handover = self.seal().filter(|seal| seal.outlives).map(|seal| seal.handover);
+        Some(Will { handover, release: Release { claimant: self.me, term } })
     }
 
     /// The leader's newest wave, if everybody has answered it.
@@ -234,9 +243,50 @@ impl Lease {
         self.voter.state.edit(|state| state.remembers = true);
     }
 
-    /// Follower to candidate. In any other role, or just after a handover, it does nothing.
+    /// How long this node's work may need to stop, once its leadership is over.
+    pub fn set_stop_time(&mut self, stop_time: Duration) {
+        self.voter.stop_time = stop_time;
+    }
+
+    pub fn note_work_begun(&mut self) {
+        self.work.has_begun = true;
+    }
+
+    /// As leader, asks for a time of the schedule, unless that or a later one has been booked.
+    pub fn book(&mut self, time: Booking) {
+        if let Role::Leader(leadership) = &mut self.role
+            && time > leadership.booked
+        {
+            (leadership.booked, self.work.booking, self.committed) = (time, Some(time), false);
+        }
+    }
+
+    pub fn is_booking(&self) -> bool {
+        self.work.booking.is_some()
+    }
+
+    /// The term that is over, and whose work is not known to have stopped.
+    pub fn unconfirmed(&self) -> Option<Term> {
+        self.work.unconfirmed.filter(|_| self.role == Role::Follower)
+    }
+
+    /// That work has stopped after all, so nobody need wait for the rest of its stop time.
+    pub fn confirm_stop(&mut self, term: Term) {
+        if self.unconfirmed() == Some(term) {
+            self.work = Work::default();
+            self.hear_release(None, Release { claimant: self.me, term });
+        }
+    }
+
+    /// Leader to follower, with its promises left to run out.
+    pub fn abandon(&mut self) {
+        self.work.unconfirmed = self.role.expire(Time::NEVER).or(self.work.unconfirmed);
+    }
+
+    /// Follower to candidate. In any other role, just after a handover or during a clean-up, it
+    /// does nothing.
     pub fn nominate(&mut self, now: Time) {
-        if self.role == Role::Follower && now >= self.silent_until {
+        if self.is_idle() && now >= self.silent_until {
             self.choose_term(Term::default());
         }
     }
@@ -255,7 +305,9 @@ impl Lease {
         self.waves_sent += 1;
         let wave = WaveId { claimant: self.me, term, seq: self.waves_sent };
         let (mut named, mut succession) = (Learners::default(), Succession::default());
-        if purpose.is_renewal() {
+        let mut duties = Duties::default();
+        if let Role::Leader(leadership) = self.role {
+            duties = self.work.announce(&leadership, self.voter.stop_time);
             named = self.broadcast.take_learners(term);
             succession = self.estate.announce(
                 now,
@@ -267,7 +319,7 @@ impl Lease {
             self.heir.used = self.heir.used.max(succession.reserved.unwrap_or_default());
         }
         let (stamp, commits) = (self.stamp(), purpose.is_renewal() && !self.committed);
-        let claim = Claim { wave, priority, purpose, succession, stamp, commits };
+        let claim = Claim { wave, priority, purpose, succession, stamp, commits, duties };
         if !self.hear_claim(now, None, claim, &named) {
             // An older wave would pass for the newest.
             self.estate.forget_offer();
@@ -285,6 +337,7 @@ impl Lease {
     /// The hard state has the term already, so the next one will be higher.
     pub fn release(&mut self) {
         if let Some(term) = std::mem::replace(&mut self.role, Role::Follower).term() {
+            self.work = Work::default();
             self.hear_release(None, Release { claimant: self.me, term });
         }
     }
@@ -293,7 +346,7 @@ impl Lease {
     pub fn hand_over(&mut self) {
         if let Some(Seal { handover, spent_at, .. }) = self.seal() {
             (self.role, self.silent_until) = (Role::Follower, spent_at);
-            self.handed_over = handover.ended.term;
+            (self.handed_over, self.work) = (handover.ended.term, Work::default());
             let will = Will { handover: Some(handover), release: handover.ended };
             self.events.push(LeaseEvent::HandedOver(will));
         }
@@ -306,12 +359,19 @@ impl Lease {
             Notice::Release(release) => return self.hear_release(None, release),
         };
         // Under a later edition the lease may be longer than the promises that are handed over.
-        let is_free = self.role == Role::Follower && handover.edition == self.stamp().edition;
+        let is_free = self.is_idle() && handover.edition == self.stamp().edition;
         match self.heir.answer(now, self.me, is_free, &handover, &self.timing) {
-            Answer::Lead(leadership) => {
+            Answer::Lead(mut leadership) => {
                 let from = handover.ended.claimant;
-                self.role = Role::Leader(leadership);
-                self.estate = Estate::inherited(from, now + self.timing.longest_lease);
+                let (term, HardState { last_leader, promisee, .. }) =
+                    (handover.ended.term, self.state().value());
+                let unfenced = last_leader.and_then(|last| last.unfenced);
+                let last = LastLeader { term, stopped: true, claimant: from, unfenced };
+                leadership.inherit(Some(last), handover.booked);
+                (self.role, self.work) = (Role::Leader(leadership), Work::default());
+                let promised = promisee.map(|it| it.lease).unwrap_or_default();
+                self.estate =
+                    Estate::inherited(from, now + self.timing.longest_lease.max(promised));
                 self.restamp(leadership.term);
                 self.events.push(LeaseEvent::Elected(leadership.term, Some(from)));
             }
@@ -362,6 +422,10 @@ impl Lease {
         held.chain(expiry).fold(self.broadcast.deadline(), Time::min)
     }
 
+    fn is_idle(&self) -> bool {
+        self.role == Role::Follower && self.work.unconfirmed.is_none()
+    }
+
     fn reconfigure(&mut self, stamp: Stamp, members: &Arc<Members>, timing: Timing) {
         if stamp.edition != self.stamp().edition {
             (self.members, self.timing) = (members.clone(), timing);
@@ -381,7 +445,7 @@ impl Lease {
 
     fn choose_term(&mut self, above: Term) {
         let term = self.state().value().term.max(self.heir.used).max(above).next();
-        (self.heir.used, self.estate) = (term, Estate::default());
+        (self.heir.used, self.estate, self.work) = (term, Estate::default(), Work::default());
         self.role = Role::Storing(term, self.voter.raise_term(term, self.me));
     }
 
@@ -435,6 +499,10 @@ impl Lease {
                     if claim.commits && self.voter.has_stored(claim.stamp) {
                         answers.stored.insert(index);
                     }
+                    if !claim.purpose.is_renewal() {
+                        let HardState { booked, last_leader, .. } = self.voter.state.value();
+                        (answers.booked, answers.last_leader) = (booked, last_leader);
+                    }
                     if let Some(term) = asked.reserved {
                         let reserved = self.voter.has_reserved(term, claim.wave.claimant);
                         if reserved != Ok(true) {
@@ -471,8 +539,8 @@ impl Lease {
             false => self.members.is_quorum(&votes.granted),
         };
         let won = self.broadcast.own_waves(term).find(is_enough);
-        if let Some(sent) = won.map(|votes| votes.heard)
-            && self.role.win(now, sent, &self.timing)
+        if let Some((votes, sent)) = won.map(|votes| (votes, votes.heard))
+            && self.role.win(now, votes, &self.timing)
         {
             let event = if was_candidate {
                 self.restamp(term);
@@ -484,11 +552,15 @@ impl Lease {
         }
         // The leadership must rest on this wave alone. Promises of a longer lease may still back
         // it, and members two steps on would know nothing of those.
-        if let (Role::Leader(leadership), false) = (self.role, self.committed) {
+        if let (Role::Leader(leadership), false) = (&mut self.role, self.committed) {
             self.committed = self.broadcast.own_waves(term).any(|votes| {
                 self.members.is_quorum(&votes.answers.stored)
                     && votes.heard + self.timing.leadership >= leadership.until
+                    && votes.duties.booked == leadership.booked
             });
+            if let Some(time) = self.work.booking.take_if(|_| self.committed) {
+                leadership.won = time;
+            }
         }
     }
 }

@@ -1,8 +1,31 @@
 //! The claimant's side: from follower to candidate to leader, and back.
 
+use std::time::Duration;
+
+use crate::broadcast::Votes;
+use crate::config::MemberId;
 use crate::storage::Revision;
 use crate::timing::Timing;
-use crate::types::{Term, Time};
+use crate::types::{Booking, Term, Time};
+use crate::wire::LastLeader;
+
+/// The leader whose work this one's follows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Previous {
+    pub member: MemberId,
+    /// Whether it has confirmed that its work has stopped.
+    pub stopped: bool,
+}
+
+impl Previous {
+    /// A leader that gave up before it had fenced its predecessor leaves that to the next.
+    fn after(last: LastLeader) -> Self {
+        match last.unfenced.filter(|_| last.stopped) {
+            Some(member) => Self { member, stopped: false },
+            None => Self { member: last.claimant.member, stopped: last.stopped },
+        }
+    }
+}
 
 /// One term as leader. It is over at `until`, whatever else happens or fails to happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,6 +39,14 @@ pub struct Leadership {
     renewed: Time,
     /// The leader is handing over: its work should stop, though the lease is still renewed.
     pub leaving: bool,
+    /// For how long after `until` no other node can lead. Work that takes time to stop must not
+    /// start until this is long enough.
+    pub stop_time: Duration,
+    pub previous: Option<Previous>,
+    /// The last time of the schedule that any leader may have run.
+    pub booked: Booking,
+    /// The last that this one has booked and a quorum has stored. It may run that, and nobody else.
+    pub won: Booking,
 }
 
 impl Leadership {
@@ -23,7 +54,13 @@ impl Leadership {
     pub(super) fn new(term: Term, now: Time, sent: Time, timing: &Timing) -> Self {
         let until = sent + timing.leadership;
         let kill_at = until.earlier_by(timing.kill_margin);
-        Self { term, since: now, until, kill_at, renewed: sent, leaving: false }
+        let (leaving, stop_time, previous, booked, won) = Default::default();
+        let (since, renewed) = (now, sent);
+        Self { term, since, until, kill_at, renewed, leaving, stop_time, previous, booked, won }
+    }
+
+    pub(super) fn inherit(&mut self, last: Option<LastLeader>, booked: Booking) {
+        (self.previous, self.booked) = (last.map(Previous::after), booked);
     }
 }
 
@@ -60,15 +97,20 @@ impl Role {
     ///
     /// Every granter heard the wave after `sent`, and keeps its promise for a lease from then. So
     /// leadership is counted from `sent`, however long the tally took.
-    pub(super) fn win(&mut self, now: Time, sent: Time, timing: &Timing) -> bool {
-        let won = Leadership::new(self.term().unwrap_or_default(), now, sent, timing);
+    pub(super) fn win(&mut self, now: Time, votes: &Votes, timing: &Timing) -> bool {
+        let sent = votes.heard;
+        let mut won = Leadership::new(self.term().unwrap_or_default(), now, sent, timing);
         match self {
             // With less time left than this, the job would be started only to be killed.
-            Self::Candidate(_) if now + timing.renew < won.until => *self = Self::Leader(won),
+            Self::Candidate(_) if now + timing.renew < won.until => {
+                won.inherit(votes.answers.last_leader, votes.answers.booked);
+                *self = Self::Leader(won);
+            }
             // What a longer lease has won is not taken back: the work has been told of it.
             Self::Leader(it) if sent > it.renewed => {
+                let clear = (it.until + it.stop_time).max(won.until + votes.duties.stop_time);
                 (it.until, it.kill_at) = (it.until.max(won.until), it.kill_at.max(won.kill_at));
-                it.renewed = sent;
+                (it.renewed, it.stop_time) = (sent, clear - it.until);
             }
             _ => return false,
         }

@@ -1,11 +1,13 @@
 //! When a node grants a claim.
 
+use std::time::Duration;
+
 use super::hard_state::{HardState, Promisee};
 use crate::config::Stamp;
 use crate::storage::{Durable, Revision};
 use crate::timing::Timing;
 use crate::types::{Term, Time};
-use crate::wire::{Claim, Claimant, Refusal, Release, WaveId};
+use crate::wire::{Claim, Claimant, LastLeader, Refusal, Release, WaveId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Vote {
@@ -37,7 +39,10 @@ pub(super) struct Voter {
     inherited_until: Time,
     /// With nothing stored: when this life began. Its wait depends on the configuration.
     blank_since: Option<Time>,
-    /// The revisions that last changed the stored stamp and term, and the one that the promise rests on.
+    /// This node's own, which stands in for that of any promise that it has forgotten.
+    pub stop_time: Duration,
+    /// The revisions that last changed the stored stamp or booking, and the term; and the one that
+    /// the promise rests on.
     stamp_revision: Revision,
     term_revision: Revision,
     promise_revision: Revision,
@@ -52,6 +57,7 @@ impl Voter {
             inherited: stored.promisee.map(|promisee| (promisee.claimant, stored.term)),
             inherited_until: now + wait.unwrap_or_default(),
             blank_since: wait.is_none().then_some(now),
+            stop_time: Duration::ZERO,
             stamp_revision: Revision::AT_START,
             term_revision: Revision::AT_START,
             promise_revision: Revision::AT_START,
@@ -84,6 +90,7 @@ impl Voter {
         let WaveId { claimant, term, .. } = claim.wave;
         // The term is stored even if a promise stands in the way, so the disk works during the wait.
         self.raise_term(highest_term(claim), claimant);
+        self.note_leader(claim);
 
         // A renewal skips the term check, so a failed candidate's high term disturbs nobody. That
         // is safe because leadership is unbroken: the term passed this check when it began.
@@ -106,7 +113,9 @@ impl Voter {
         let term = live.map_or(term, |old| old.term.max(term));
         // Nor does its end come nearer, though the lease may have been shortened.
         let outstanding = live.map_or(now, |old| old.until).max(self.inherited_until);
-        let until = outstanding.max(now + timing.lease);
+        let asked = timing.promise(claim.duties.stop_time);
+        let until = outstanding.max(now + asked);
+        self.book(claim);
         let old = self.promise.replace(Promise { claimant, term, until });
         // An inherited promise that has moved is part of this one now.
         (self.inherited, self.inherited_until, self.blank_since) = match self.inherited {
@@ -117,7 +126,7 @@ impl Voter {
         // paused, and a restart would then turn this node against it.
         let (lease, filed) = (until - now, stored.promisee.map(|promisee| promisee.lease));
         let is_new = old.is_none_or(|old| (old.claimant, old.term) != (claimant, term));
-        if is_new || Some(lease) > filed || lease == timing.lease {
+        if is_new || Some(lease) > filed || lease == asked {
             let revision =
                 self.state.edit(|state| state.promisee = Some(Promisee { claimant, lease }));
             if is_new || Some(lease) > filed {
@@ -141,6 +150,7 @@ impl Voter {
             }
             state.remembers = true;
         });
+        self.book(claim); // With the same write.
     }
 
     /// Whether `term` is on disk as the reservation of `owner`. `Err` is a term that is in its way.
@@ -152,11 +162,32 @@ impl Voter {
 
     pub(super) fn release(&mut self, release: Release) {
         self.promise.take_if(|promise| release.covers(promise.claimant, promise.term));
+        self.state.edit(|state| {
+            if let Some(last) = &mut state.last_leader {
+                last.stopped |= release.covers(last.claimant, last.term);
+            }
+        });
     }
 
     /// When this life's promise ends, if it is to someone other than `claimant`.
     pub(super) fn promise_to_another(&self, claimant: Claimant) -> Option<Time> {
         self.promise.filter(|promise| promise.claimant != claimant).map(|promise| promise.until)
+    }
+
+    fn book(&mut self, claim: &Claim) {
+        if claim.duties.booked > self.state.value().booked {
+            self.stamp_revision = self.state.edit(|state| state.booked = claim.duties.booked);
+        }
+    }
+
+    fn note_leader(&mut self, claim: &Claim) {
+        let (WaveId { claimant, term, .. }, unfenced) = (claim.wave, claim.duties.unfenced);
+        self.state.edit(|state| match &mut state.last_leader {
+            _ if !claim.purpose.is_renewal() => {}
+            Some(last) if last.term > term => {}
+            Some(last) if last.term == term => last.unfenced = last.unfenced.and(unfenced),
+            last => *last = Some(LastLeader { term, stopped: false, claimant, unfenced }),
+        });
     }
 
     /// When every promise has ended that is neither to the claimant nor handed over to it.
@@ -167,7 +198,7 @@ impl Voter {
         };
         let inherited = (!self.inherited.is_some_and(is_theirs)).then_some(self.inherited_until);
         let own = self.promise.filter(|promise| !is_theirs((promise.claimant, promise.term)));
-        let forgotten = self.blank_since.map(|since| since + timing.longest_lease);
+        let forgotten = self.blank_since.map(|since| since + timing.longest_lease + self.stop_time);
         own.map(|promise| promise.until).max(inherited).max(forgotten).unwrap_or_default()
     }
 }

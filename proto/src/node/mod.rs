@@ -314,6 +314,11 @@ impl StateMachine {
         self.lease.will()
     }
 
+    /// See [`Lease::unconfirmed`].
+    pub fn unconfirmed(&self) -> Option<Term> {
+        self.lease.unconfirmed()
+    }
+
     /// Whether the node has been told to stop, and is needed no longer.
     pub fn may_exit(&self, now: Time) -> bool {
         self.policy.may_exit(now, &self.lease)

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::event::Withdrawal;
+use crate::lease::Obstacle;
 use crate::types::Time;
 use crate::wire::Purpose;
 
@@ -18,6 +19,8 @@ pub(super) struct Candidacy {
     pub lease: Duration,
     /// Since when this node has been a candidate with no leaving leader to wait for.
     pub since: Time,
+    /// How much longer than a lease the promises in its way have had to run.
+    pub stop_time: Duration,
     pub preempting: bool,
     /// When it will stand, if it is giving way to higher nominees beyond a bridge.
     pub stands_at: Option<Time>,
@@ -25,11 +28,16 @@ pub(super) struct Candidacy {
 
 impl Candidacy {
     pub(super) fn new(now: Time, lease: Duration) -> Self {
-        Self { lease, since: now, preempting: false, stands_at: None }
+        Self { lease, since: now, stop_time: Duration::ZERO, preempting: false, stands_at: None }
     }
 
     pub(super) fn gives_up_at(&self) -> Time {
-        self.since + self.lease * CANDIDACY_LEASES
+        self.since + self.lease * CANDIDACY_LEASES + self.stop_time
+    }
+
+    pub(super) fn note_obstacle(&mut self, obstacle: Option<Obstacle>) {
+        let wait = obstacle.and_then(|it| it.wait).unwrap_or_default();
+        self.stop_time = self.stop_time.max(wait.saturating_sub(self.lease));
     }
 
     /// Whether another node's claim is a reason to withdraw.

@@ -25,6 +25,10 @@ pub enum Ineligibility {
     /// It is being added, or has not been.
     Joining,
     Removed,
+    /// What it started as leader is not known to have stopped.
+    CleaningUp,
+    /// That of a floating address.
+    DeviceDown,
 }
 
 impl Ineligibility {
@@ -32,7 +36,12 @@ impl Ineligibility {
     pub(super) fn ends_leadership(self) -> bool {
         matches!(
             self,
-            Self::Stopping | Self::ZeroId | Self::Drained | Self::Unhealthy | Self::Removed
+            Self::Stopping
+                | Self::ZeroId
+                | Self::Drained
+                | Self::Unhealthy
+                | Self::Removed
+                | Self::DeviceDown
         )
     }
 }
@@ -49,6 +58,8 @@ impl fmt::Display for Ineligibility {
             Self::BackingOff => "backing off",
             Self::Joining => "not yet a member",
             Self::Removed => "being removed",
+            Self::CleaningUp => "cleaning up",
+            Self::DeviceDown => "its device is down",
         })
     }
 }
@@ -56,6 +67,8 @@ impl fmt::Display for Ineligibility {
 pub(super) struct Eligibility {
     pub healthy: bool,
     pub stopping: bool,
+    pub has_leftovers: bool,
+    pub device_down: bool,
     /// What the configuration holds against the node.
     pub barred: Option<Ineligibility>,
     aside_until: Option<Time>,
@@ -66,7 +79,9 @@ pub(super) struct Eligibility {
 
 impl Eligibility {
     pub(super) fn new(now: Time, barred: Option<Ineligibility>, healthy: bool) -> Self {
-        Self { healthy, stopping: false, barred, aside_until: None, lacking: None, since: now }
+        let (stopping, has_leftovers, device_down, aside_until, lacking) = Default::default();
+        let since = now;
+        Self { healthy, stopping, has_leftovers, device_down, barred, aside_until, lacking, since }
     }
 
     pub(super) fn stand_aside(&mut self, now: Time, aside: bool) {
@@ -80,12 +95,15 @@ impl Eligibility {
         drained: bool,
         disk: Option<DiskFault>,
         backing_off: bool,
+        cleaning_up: bool,
     ) -> bool {
         self.aside_until.take_if(|until| now >= *until);
         let reasons = [
             (self.stopping || self.aside_until.is_some(), Ineligibility::Stopping),
             (self.barred.is_some(), self.barred.unwrap_or(Ineligibility::ZeroId)),
             (drained, Ineligibility::Drained),
+            (cleaning_up || self.has_leftovers, Ineligibility::CleaningUp),
+            (self.device_down, Ineligibility::DeviceDown),
             (!self.healthy, Ineligibility::Unhealthy),
             (disk == Some(DiskFault::Failed), Ineligibility::DiskFailed),
             (disk == Some(DiskFault::Slow), Ineligibility::DiskSlow),

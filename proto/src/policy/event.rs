@@ -94,4 +94,6 @@ pub enum Ending {
     Failed,
     /// No majority renewed the lease in time.
     Expired,
+    /// Its work may not have stopped, so it has left its promises to run out.
+    Unconfirmed,
 }

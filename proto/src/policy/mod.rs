@@ -10,6 +10,7 @@ mod departure;
 mod election_timer;
 mod eligibility;
 mod event;
+mod order;
 mod pacer;
 mod poll;
 mod preemption;
@@ -23,6 +24,7 @@ pub use change::change_patience;
 pub(crate) use change::{Reminder, newcomer_to_greet};
 pub use eligibility::Ineligibility;
 pub use event::{Cause, Ending, Event, Motive, Withdrawal};
+pub use order::Order;
 pub use pacer::Pacer;
 pub use preemption::Preempt;
 
@@ -71,30 +73,6 @@ pub struct PolicyState {
     pub drained: bool,
     /// Recent tries at leading that did not end in order.
     pub failures: u8,
-}
-
-/// What an operator, a health check or the node's work tells it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    Drain(bool),
-    Health(bool),
-    /// The node has work to do whenever it leads: a job, or a program's own.
-    HasWork,
-    /// An operator vouches for the node: it neither backs off nor stands aside any longer.
-    ResetBackOff,
-    /// An operator vouches that the node, if it is empty, has forgotten nothing.
-    Bootstrap,
-    /// Hand over if it leads, because the process is about to exit.
-    Stop,
-    /// The same for a few seconds only, while a whole cluster is being stopped.
-    StandAside,
-    /// An operator wants this node to lead, and to keep its place.
-    TakeOver,
-    /// The work of this term has stopped, so the lease may be released. If the node was not
-    /// leaving, the work has failed, and the node backs off.
-    WorkStopped(Term),
-    /// The work of this term has stopped because the lease was about to expire.
-    LeaseExpiring(Term),
 }
 
 /// What a node brings to an election.
@@ -303,7 +281,25 @@ impl Policy {
         match order {
             Order::Drain(drained) => self.drained = drained,
             Order::Health(healthy) => self.eligibility.healthy = healthy,
-            Order::HasWork => self.has_work = true,
+            Order::HasWork(has_work) => self.has_work = has_work,
+            Order::StopTime(stop_time) => {
+                lease.set_stop_time(stop_time);
+                self.pacer.hurry(now);
+            }
+            Order::Leftovers(has_any) => self.eligibility.has_leftovers = has_any,
+            Order::DeviceDown(is_down) => self.eligibility.device_down = is_down,
+            Order::WorkBegun(term) | Order::Book(term, _) | Order::StopUnconfirmed(term)
+                if lease.leadership(now).is_none_or(|it| it.term != term) => {}
+            Order::WorkBegun(_) => lease.note_work_begun(),
+            Order::Book(_, time) => {
+                lease.book(time);
+                self.pacer.hurry(now);
+            }
+            Order::StopUnconfirmed(term) => {
+                lease.abandon();
+                self.events.push(Event::SteppedDown(term, Ending::Unconfirmed));
+                self.back_off.begin(now);
+            }
             Order::ResetBackOff => {
                 self.eligibility.stand_aside(now, false);
                 self.back_off.reset(is_trying);
@@ -402,7 +398,7 @@ impl Policy {
         }
         if stands {
             self.back_off.note_try(now);
-            self.candidacy.since = now;
+            (self.candidacy.since, self.candidacy.stop_time) = (now, Duration::ZERO);
             lease.nominate(now);
         }
         stands
@@ -565,8 +561,11 @@ impl Policy {
             self.remembers = true;
             self.events.push(Event::Remembers);
         }
+        self.candidacy.note_obstacle(lease.obstacle());
         let backing_off = self.back_off.is_running(now);
-        let has_changed = self.eligibility.update(now, self.drained, disk, backing_off);
+        let cleaning_up = lease.unconfirmed().is_some();
+        let has_changed =
+            self.eligibility.update(now, self.drained, disk, backing_off, cleaning_up);
         self.review_succession(now, lease);
         if !has_changed {
             return false;
@@ -660,7 +659,10 @@ impl Policy {
 
     /// The work has stopped. `unasked` is how the term ends if the node had not begun to leave.
     fn step_down(&mut self, now: Time, term: Term, unasked: Ending, lease: &mut Lease) {
-        let Some(leadership) = lease.leadership(now).filter(|it| it.term == term) else { return };
+        lease.advance(now);
+        let Some(leadership) = lease.leadership(now).filter(|it| it.term == term) else {
+            return lease.confirm_stop(term);
+        };
         if !leadership.leaving && unasked == Ending::Expired {
             lease.release();
             self.note_expiry(now, term);

@@ -40,7 +40,10 @@ impl Pacer {
             LeaseEvent::Renewed(sent) => {
                 self.usual = (self.usual * 3 + (now - sent)) / 4;
                 if sent == self.last_wave {
-                    (self.next_wave, self.unanswered) = (sent + self.timing.renew, false);
+                    // One wave has a booking written, and a later one finds it on the disks.
+                    let Timing { renew, overdue, .. } = self.timing;
+                    let pause = if lease.is_booking() { overdue } else { renew };
+                    (self.next_wave, self.unanswered) = (sent + pause, false);
                 }
             }
             _ => {}

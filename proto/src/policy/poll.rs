@@ -87,8 +87,9 @@ impl Poll {
             self.running = Some((began, now + self.timing.renew));
             self.waves_sent += 1;
             let wave = WaveId { claimant: self.me, term: Term::default(), seq: self.waves_sent };
-            let (purpose, (succession, stamp, commits)) = (Purpose::First, Default::default());
-            let claim = Claim { wave, priority, purpose, succession, stamp, commits };
+            let (purpose, (succession, stamp, commits, duties)) =
+                (Purpose::First, Default::default());
+            let claim = Claim { wave, priority, purpose, succession, stamp, commits, duties };
             self.pass_on(now, None, claim, own);
         }
         self.broadcast.advance(now);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::duties::Duties;
 use super::learners::{Learners, MAX_LEARNERS};
 use super::succession::{Answers, Notice, Succession};
 use crate::config::{MemberId, MemberSet, Members, Stamp};
@@ -50,8 +51,9 @@ pub struct Claim {
     pub succession: Succession,
     /// The claimant's configuration.
     pub stamp: Stamp,
-    /// Whether it asks who has that on disk.
+    /// Whether it asks who has that, and its booking, on disk.
     pub commits: bool,
+    pub duties: Duties,
 }
 
 /// Why some nodes did not grant.
@@ -112,6 +114,7 @@ impl LeaseMessage {
         let (claimant, term) = match self {
             Self::Claim(claim, learners) => {
                 Invalid::unless(learners.count() <= MAX_LEARNERS, "too many empty members")?;
+                Invalid::unless(claim.duties.stop_time <= MAX_SPAN, "an endless stop time")?;
                 let Succession { reserved, successor, .. } = claim.succession;
                 Invalid::unless(successor.is_none_or(is_member), "a successor that is no member")?;
                 (claim.wave.claimant, claim.wave.term.max(reserved.unwrap_or_default()))
@@ -124,7 +127,7 @@ impl LeaseMessage {
                     tally.granted.covers(&tally.empty),
                     "an empty member with no grant",
                 )?;
-                Invalid::unless(tally.refusal.wait <= Some(MAX_SPAN), "an endless promise")?;
+                Invalid::unless(tally.refusal.wait <= Some(MAX_SPAN * 3), "an endless promise")?;
                 let Answers { unreserved, stored, taken, offer, .. } = &tally.answers;
                 let is_known = offer.is_none_or(|offer| is_member(offer.claimant.member));
                 Invalid::unless(

@@ -1,12 +1,14 @@
 //! What nodes send each other, and its encoding. `proto/tests/golden.rs` pins the bytes.
 
 pub mod codec;
+mod duties;
 mod frame;
 mod hello;
 mod learners;
 mod lease;
 mod succession;
 
+pub use duties::{Duties, LastLeader};
 pub use frame::{Frame, Mark, Message};
 pub use hello::{BadHello, Body, Greeting, Hello, Intent, WIRE_VERSION};
 pub use learners::Learners;

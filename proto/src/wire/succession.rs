@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::duties::LastLeader;
 use super::lease::{Claimant, Release};
 use crate::config::{Edition, MemberId, MemberSet};
-use crate::types::{Invalid, MAX_COUNTER, Term, Time};
+use crate::types::{Booking, Invalid, MAX_COUNTER, Term, Time};
 
 /// A renewal's part in handovers. A first claim has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -28,10 +29,10 @@ pub struct Offer {
     pub reading: Time,
 }
 
-/// What those who granted a renewal answer to it.
+/// What those who granted a claim answer to it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Answers {
-    /// If it asks: those that have its stamp on disk.
+    /// If it asks: those that have its stamp and its booking on disk.
     pub stored: MemberSet,
     /// Those that do not have the reservation on disk.
     pub unreserved: MemberSet,
@@ -40,6 +41,9 @@ pub struct Answers {
     pub offer: Option<Offer>,
     /// Whether an election would find a better offer than the renewal knew of.
     pub contested: bool,
+    /// To a first claim: the latest of each that they have stored.
+    pub booked: Booking,
+    pub last_leader: Option<LastLeader>,
 }
 
 impl Answers {
@@ -49,6 +53,8 @@ impl Answers {
         self.taken = self.taken.max(other.taken);
         self.offer = self.offer.max(other.offer);
         self.contested |= other.contested;
+        self.booked = self.booked.max(other.booked);
+        self.last_leader = self.last_leader.max(other.last_leader);
     }
 }
 
@@ -60,6 +66,7 @@ pub struct Handover {
     pub reserved: Term,
     /// What those promises were made under.
     pub edition: Edition,
+    pub booked: Booking,
 }
 
 /// What is to be sent for a leader that has stopped, once its work has too.

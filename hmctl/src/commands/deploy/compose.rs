@@ -44,6 +44,7 @@ pub struct Args {
 }
 
 pub fn run(folder: &Folder, args: &Args) -> Result<()> {
+    args.duties.validate()?;
     let mut plan = Plan::new(folder, &args.generate, Hosts::Containers)?;
     let replaced = Compose::of(folder).filter(|_| plan.is_new);
     if let Some(old) = &replaced {

@@ -91,6 +91,7 @@ impl Args {
 }
 
 pub fn run(folder: &Folder, args: &Args) -> Result<()> {
+    args.duties.validate()?;
     args.check()?;
     let mut plan = Plan::new(folder, &args.generate, Hosts::Containers)?;
     plan.refuse_if_compose()?;

@@ -8,10 +8,8 @@ mod quote;
 mod systemd;
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::Result;
-use hm_cli::flags::STOP_GRACE;
 
 use crate::compose::IMAGE;
 use crate::duties::Duties;
@@ -44,8 +42,11 @@ pub fn run(folder: &Folder, target: &Target) -> Result<()> {
 
 /// How long a node is given between SIGTERM and SIGKILL.
 fn stop_seconds(duties: &Duties) -> u64 {
-    let grace: Duration = duties.stop_grace.unwrap_or(STOP_GRACE);
-    grace.as_secs_f64().ceil() as u64 + EXIT_SECONDS
+    let flags = &duties.flags;
+    // An acquire or follow hook may be running, and the release hook follows.
+    (flags.stop_grace() + flags.hook_timeout() * 2 * flags.has_hooks().into()).as_secs_f64().ceil()
+        as u64
+        + EXIT_SECONDS
 }
 
 fn parse_image(text: &str) -> Result<String, &'static str> {
@@ -56,17 +57,21 @@ fn parse_image(text: &str) -> Result<String, &'static str> {
 
 /// Call it before `old` is replaced.
 fn warn_if_dropped(old: &Path, duties: &Duties) {
-    let has_duties = |text: String| text.contains("\"--\"") || text.contains("\"--check=");
+    let has_duties = |text: String| {
+        ["\"--\"", "\"--check=", "\"--on-", "\"--vip="].iter().any(|it| text.contains(it))
+    };
     if duties.arguments().is_empty() && std::fs::read_to_string(old).is_ok_and(has_duties) {
-        warn("the nodes had a job or a check, and now have none; give it again to keep it");
+        warn(
+            "the nodes had a job, a check, a hook or an address, and now have none; give it again to keep it",
+        );
     }
 }
 
 fn warn_if_bare(image: &str, duties: &Duties) {
-    if image == IMAGE && !duties.arguments().is_empty() {
+    if image == IMAGE && duties.runs_commands() {
         warn(format!(
             "{IMAGE} holds only hmnode and hmctl, and no shell; give an --image that also holds \
-             what the job and the check run"
+             what the job, the hooks and the check run"
         ));
     }
 }

@@ -43,6 +43,7 @@ fn parse_program(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn run(folder: &Folder, args: &Args) -> Result<()> {
+    args.duties.validate()?;
     let plan = Plan::new(folder, &args.generate, Hosts::Listed)?;
     plan.refuse_if_compose()?;
     if plan.is_new && args.generate.hosts.is_none() && !args.generate.same_cluster {

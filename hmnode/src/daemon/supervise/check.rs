@@ -1,6 +1,5 @@
 //! The periodic health check.
 
-use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,20 +8,17 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tracing::info;
 
+use super::orders::{Outcome, SHELL};
 use super::run::Supervisor;
-use super::watchdog::Outcome;
 use crate::clock;
 use crate::node::Node;
 
-pub const SHELL: &str = "/bin/sh";
-/// How much of the check's last line of output is shown with its failure.
-const SHOWN_CHARS: usize = 120;
 /// A check that is stuck in the kernel, as on a dead mount, outlives SIGKILL. No new one is
 /// started while this many are.
 const MAX_STUCK: usize = 4;
 
 pub struct Check {
-    pub line: OsString,
+    pub line: String,
     pub interval: Duration,
     pub limit: Duration,
     /// This many failures in a row make a healthy node unhealthy.
@@ -55,26 +51,21 @@ impl Check {
         supervisor: &Supervisor,
         slot: OwnedSemaphorePermit,
     ) -> Result<(), String> {
-        let command = [SHELL.into(), "-c".into(), self.line.clone()];
+        let command = [SHELL.into(), "-c".into(), self.line.as_str().into()];
         let started = supervisor.start_check(&command, clock::now() + self.limit);
-        let (mut run, last_line) =
+        let (mut run, mut last_line) =
             started.map_err(|error| Outcome::NotStarted(error.to_string()).to_string())?;
-        let outcome = timeout(self.limit, run.outcome()).await.unwrap_or(Outcome::Expired);
+        let outcome = timeout(self.limit, run.outcome()).await;
+        let (Ok(outcome) | Err(outcome)) = outcome.unwrap_or(Err(Outcome::Expired));
         // The result does not wait for the check's processes to go.
         tokio::spawn(async move {
-            run.end().await;
+            run.end(false).await;
             drop(slot);
         });
         match outcome {
             Outcome::Exited(0) => Ok(()),
             Outcome::Expired => Err(format!("no result within {}", format_duration(self.limit))),
-            outcome => {
-                let said = timeout(self.limit, last_line).await.ok().and_then(Result::ok);
-                Err(match said.filter(|said| !said.is_empty()) {
-                    Some(said) => format!("{outcome}: {said:.SHOWN_CHARS$}"),
-                    None => outcome.to_string(),
-                })
-            }
+            outcome => Err(last_line.explain(outcome, self.limit).await),
         }
     }
 }

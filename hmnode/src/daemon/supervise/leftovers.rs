@@ -8,11 +8,12 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use procfs::process::{Process, all_processes};
 use rustix::process::{Pid, getpid};
 
-use super::tree;
+use super::{tree, watchdog};
 use crate::state_file::LOCK_FILE;
 
 pub const VARIABLE: &str = "HM_JOB_OWNER";
@@ -43,9 +44,18 @@ impl Mark {
         _ = if running { File::create(&self.flag).map(drop) } else { fs::remove_file(&self.flag) };
     }
 
-    pub async fn kill_leftovers(&self) {
+    /// The last life's watchdog is first given this long to finish its hook, and to hand over.
+    pub async fn kill_leftovers(&self, hook_timeout: Duration) {
         if !self.flag.exists() {
             return;
+        }
+        let is_at_work = |pid: &Pid| {
+            let stat = Process::new(pid.as_raw_pid()).and_then(|it| it.stat());
+            stat.is_ok_and(|it| it.comm == watchdog::NAME && !matches!(it.state, 'T' | 'Z'))
+        };
+        let (found, give_up) = (self.bearers(), Instant::now() + hook_timeout);
+        while Instant::now() < give_up && found.iter().any(is_at_work) {
+            tokio::time::sleep(Duration::from_millis(5)).await;
         }
         if let Some(found) = tree::any(self.bearers()) {
             let (count, first) = (found.len(), found[0]);

@@ -1,4 +1,4 @@
-//! Running the job and the health check, so that no process of theirs outlives its welcome.
+//! Running the job, the hooks and the health check, so that no process of theirs outlives its welcome.
 //!
 //! A frozen or killed daemon cannot stop anything. So each command runs under a watchdog, a second
 //! process that holds the deadline (`watchdog.rs`). If instead the watchdog dies or hangs, the
@@ -7,13 +7,16 @@
 //! die, the kernel kills the command (`tripwire.rs`), and the next start looks for anything that
 //! escaped (`leftovers.rs`).
 //!
-//! The leader's watchdog also hands over for a daemon that has died (`testament.rs`), so a leader
-//! has one even if it has no job.
+//! The leader's watchdog also holds its addresses and runs its release hook (`release.rs`). And it
+//! hands over for a daemon that has died (`testament.rs`), so a leader has one even if it has no job.
 
 pub mod check;
 mod children;
-pub mod job;
+mod guard;
+mod launch;
 mod leftovers;
+pub mod orders;
+mod release;
 mod run;
 mod testament;
 mod tree;
@@ -22,6 +25,7 @@ pub mod watchdog;
 
 pub use children::Children;
 pub use leftovers::may_have_leftovers;
-pub use run::Supervisor;
+pub use release::Debt;
+pub use run::{LastLine, OUTPUT_LIMIT, Run, Supervisor};
 pub use testament::Testament;
 pub use tree::adopt_orphans;

@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::time::Duration;
 
-pub use hm_cli::tree::{children, descendants, signal_all, with_descendants};
+pub use hm_cli::tree::{children, signal_all, with_descendants};
 use rustix::process::{self as os, Pid, Signal};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -30,14 +30,19 @@ pub async fn kill_until_gone(mut roots: impl FnMut() -> Option<Vec<Pid>>) {
     let (mut pause, mut exits) =
         (FIRST_PAUSE, signal(SignalKind::child()).expect("SIGCHLD can be handled"));
     while let Some(roots) = roots() {
-        for pid in with_descendants(roots) {
-            // A process that leads a group takes with it any member that was born since the list.
-            _ = os::kill_process_group(pid, Signal::KILL);
-            _ = os::kill_process(pid, Signal::KILL);
-        }
+        kill_all(roots);
         if tokio::time::timeout(pause, exits.recv()).await.is_err() {
             pause = (pause * 5 / 4).min(LONGEST_PAUSE);
         }
+    }
+}
+
+/// One pass over `roots`, and all below them.
+pub fn kill_all(roots: Vec<Pid>) {
+    for pid in with_descendants(roots) {
+        // A process that leads a group takes with it any member that was born since the list.
+        _ = os::kill_process_group(pid, Signal::KILL);
+        _ = os::kill_process(pid, Signal::KILL);
     }
 }
 

@@ -21,6 +21,11 @@ const F_SETSIG: libc::c_int = 10;
 pub struct Tripwires(BTreeMap<i32, [OwnedFd; 2]>);
 
 impl Tripwires {
+    /// Kills every group that it covers, but for these.
+    pub fn trip_except(&mut self, spared: &BTreeSet<i32>) {
+        self.0.retain(|group, _| spared.contains(group));
+    }
+
     /// Covers as many of `groups` as it can, and lets go of those that have no process left.
     pub fn cover(&mut self, groups: &BTreeSet<i32>) {
         // A walk can miss a process that is changing parent, so the kernel is asked.

@@ -1,235 +1,260 @@
-//! The watchdog process: it runs one command, and ends all its processes by a deadline.
+//! The watchdog process: it starts what its daemon orders, and ends all of it by a deadline.
 //!
-//! It reads orders from standard input, each a term and either a deadline on the lease's clock or
-//! [`TERMINATE`]. The first order starts the command. When nothing is left of that, it writes an
-//! [`Outcome`] to standard output, and exits. The command's own output goes to standard error.
+//! It reads orders from standard input, and writes reports to standard output. What it starts
+//! writes to standard error. However it ends, it removes its addresses, kills its command, runs its
+//! last hook, and only then reports, or sends the will of a daemon that has died.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitCode, ExitStatus, Stdio};
+use std::process::{Command, ExitCode};
 use std::time::Duration;
-use std::{fmt, io};
 
-use hm_proto::types::Time;
-use rustix::process::{self as os, Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid};
-use serde::{Deserialize, Serialize};
-use tokio::io::AsyncReadExt;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, getpid};
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::testament::{self, Testament};
+use super::guard::{Guard, groups_below};
+use super::launch::{Launcher, has_children, reap, spawn};
+use super::orders::{self, Brief, Order, Outcome, Report};
+use super::release::{Debt, run_hook};
+use super::testament::Testament;
 use super::tree;
-use super::tripwire::Tripwires;
 use crate::clock::{self, Alarm};
 use crate::daemon::realtime;
+use crate::daemon::vip::Holder;
 
 /// The daemon runs itself under this name to get a watchdog. `pkill hmnode` does not match it.
 pub const NAME: &str = "hm-watchdog";
-/// The order to send the first process SIGTERM, then the rest once it has gone, and wait for all.
-pub const TERMINATE: Time = Time::NEVER;
-/// Set for a watchdog that has a short lease to keep.
-pub const REALTIME: &str = "HM_REALTIME";
 
-/// The command's process groups are listed this often, or less often if that would take more than
-/// a hundredth of a processor.
-const CENSUS_PAUSE: Duration = Duration::from_millis(100);
-/// One call kills a group, but each group woken to die competes with the watchdog for a processor.
-/// So killing begins this much earlier for each.
-const TIME_PER_GROUP: Duration = Duration::from_micros(500);
-
-/// How a command ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outcome {
-    /// With the wait status of its first process.
-    Exited(i32),
-    /// It was killed at its deadline.
-    Expired,
-    /// It was killed because the daemon had closed the watchdog's orders, or died.
-    Abandoned,
-    NotStarted(String),
-    /// The daemon's own finding, when there is no report.
-    WatchdogDied,
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exited(status) => ExitStatus::from_raw(*status).fmt(f),
-            Self::Expired => f.write_str("killed, because the lease was running out"),
-            Self::Abandoned => f.write_str("killed, because its daemon has gone"),
-            Self::NotStarted(why) => write!(f, "could not run: {why}"),
-            Self::WatchdogDied => f.write_str("killed, because its watchdog died"),
-        }
-    }
-}
+/// How long the release hook waits for the job to die.
+const SWEEP_LIMIT: Duration = Duration::from_millis(500);
 
 pub fn main(command: &[OsString]) -> ExitCode {
     _ = rustix::thread::set_name(c"hm-watchdog");
     let testament = Testament::inherited();
-    if std::env::var_os(REALTIME).is_some() {
+    let brief = std::env::var(orders::VARIABLE).ok().and_then(|it| serde_json::from_str(&it).ok());
+    let brief: Brief = brief.unwrap_or_default();
+    if brief.realtime {
         _ = (realtime::raise_priority(), realtime::lock_memory());
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.and_then(|runtime| {
-        runtime.block_on(async {
-            let outcome = watch(command).await;
-            tree::kill_until_gone(|| {
-                reap(getpid());
-                has_children().then(|| tree::children(getpid()))
-            })
-            .await;
-            if let (Ok(Outcome::Abandoned), Some(testament)) = (&outcome, testament) {
-                testament.execute().await?;
-            }
-            outcome
-        })
-    });
-    let outcome = outcome.unwrap_or_else(|error| Outcome::NotStarted(error.to_string()));
-    _ = serde_json::to_writer(io::stdout(), &outcome);
-    ExitCode::SUCCESS
+    let served = runtime.and_then(|runtime| runtime.block_on(serve(command, brief, testament)));
+    // A daemon that gets no report does the clean-up itself.
+    served.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
-/// Returning trips the wires, which kills every group that is known.
-async fn watch(command: &[OsString]) -> io::Result<Outcome> {
-    if !command.is_empty() {
-        tree::adopt_orphans()?;
-    }
+async fn serve(command: &[OsString], brief: Brief, testament: Option<Testament>) -> io::Result<()> {
     // A signal meant for the whole service is the daemon's to act on, in order.
     let _ignored = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGUSR1, libc::SIGUSR2]
         .map(|number| signal(SignalKind::from_raw(number)));
-    let (mut exits, mut alarm) = (signal(SignalKind::child())?, Alarm::strict()?);
-    let mut orders = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
-    let Some((term, deadline)) = next_order(&mut orders).await else {
-        return Ok(Outcome::Abandoned);
-    };
-    if clock::now() >= deadline {
-        return Ok(Outcome::Expired);
+    let mut watchdog = Watchdog::new(command, brief)?;
+    let outcome = watchdog.watch().await.unwrap_or_else(|it| Outcome::NotStarted(it.to_string()));
+    let released = watchdog.end().await;
+    match testament.filter(|_| released.is_ok() && !watchdog.is_shared && is_abandoned()) {
+        Some(testament) => testament.execute().await?,
+        None => report(&Report::Ended(outcome, released)),
     }
-    let first = spawn(command, term)?;
-    let (mut guard, mut status, mut terminating) = (Guard::new(first, deadline), None, false);
-    loop {
-        tokio::select! {
-            biased;
-            order = next_order(&mut orders) => match order {
-                Some((_, TERMINATE)) => {
-                    terminating = true;
-                    // It alone knows how to stop its workers. Any that are stopped must be able to.
-                    tree::signal_all(&[first], Signal::TERM);
-                    tree::signal_all(&tree::descendants(getpid()), Signal::CONT);
-                }
-                Some((_, later)) => guard.extend(later),
-                None => return Ok(Outcome::Abandoned),
-            },
-            () = alarm.until(guard.next_wake()) => if guard.is_due() { return Ok(Outcome::Expired) },
-            _ = exits.recv() => {
-                let exit = reap(first).filter(|_| status.is_none());
-                if terminating && exit.is_some() {
-                    tree::signal_all(&tree::descendants(getpid()), Signal::TERM);
-                }
-                status = status.or(exit);
-                // In a handover, a worker keeps its grace time though the shell above it has gone.
-                if let Some(status) = status.filter(|_| !terminating || !has_children()) {
-                    return Ok(Outcome::Exited(status));
-                }
+    Ok(())
+}
+
+/// The command or the acquire hook, until it has been reported as done.
+struct Running {
+    first: Pid,
+    is_hook: bool,
+    is_terminating: bool,
+    status: Option<i32>,
+}
+
+struct Watchdog<'a> {
+    command: &'a [OsString],
+    brief: Brief,
+    launcher: Launcher,
+    guard: Guard,
+    holder: Option<Holder>,
+    running: Option<Running>,
+    /// What the acquire hook has left running. It is the release hook's to stop, and is killed after that.
+    spared: Vec<Pid>,
+    is_owed: bool,
+    is_shared: bool,
+}
+
+impl<'a> Watchdog<'a> {
+    fn new(command: &'a [OsString], brief: Brief) -> io::Result<Self> {
+        let vips = Some(brief.vips.clone()).filter(|vips| !vips.is_empty());
+        let term = brief.debt.as_ref().and_then(Debt::term);
+        Ok(Self {
+            command,
+            launcher: Launcher { user: brief.user.clone(), term },
+            guard: Guard::new(),
+            holder: vips.map(Holder::new).transpose()?,
+            running: None,
+            spared: Vec::new(),
+            is_owed: false,
+            is_shared: false,
+            brief,
+        })
+    }
+
+    /// Returns when all is to end, with the reason.
+    async fn watch(&mut self) -> io::Result<Outcome> {
+        if !self.command.is_empty() || self.brief.acquire.is_some() {
+            tree::adopt_orphans()?;
+        }
+        let (mut exits, mut alarm) = (signal(SignalKind::child())?, Alarm::strict()?);
+        let orders = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
+        let mut orders = BufReader::new(orders).lines();
+        loop {
+            let wake = self.guard.next_wake();
+            // In a handover, a worker keeps its grace time though the shell above it has gone.
+            let sweeps =
+                self.running.as_ref().is_some_and(|it| it.status.is_some() && !it.is_terminating);
+            tokio::select! {
+                biased;
+                line = orders.next_line() => match line? {
+                    Some(line) => if let Some(outcome) = self.obey(serde_json::from_str(&line)?).await? {
+                        return Ok(outcome);
+                    },
+                    None => return Ok(Outcome::Abandoned),
+                },
+                () = alarm.until(wake) => if self.guard.is_due() { return Ok(Outcome::Expired) },
+                () = self.sweep(), if sweeps => self.note_exits(),
+                _ = exits.recv() => self.note_exits(),
             }
         }
     }
-}
 
-/// A term of 0 is none.
-pub fn order(term: u64, deadline: Time) -> [u8; 16] {
-    (u128::from(term) << 64 | u128::from(deadline.0)).to_be_bytes()
-}
+    /// Gives an outcome if all is to end.
+    async fn obey(&mut self, order: Order) -> io::Result<Option<Outcome>> {
+        let mut result = Ok(());
+        match order {
+            Order::End { is_owed } => {
+                self.is_owed |= is_owed;
+                return Ok(Some(Outcome::Expired));
+            }
+            Order::Shared(is_shared) => self.is_shared = is_shared,
+            Order::Deadline(deadline) => {
+                self.guard.extend(deadline);
+                if let Some(holder) = self.holder.as_mut().filter(|it| it.is_holding()) {
+                    result = holder.hold(deadline).await;
+                }
+            }
+            _ if clock::now() >= self.guard.deadline => return Ok(Some(Outcome::Expired)),
+            Order::Begin(term) => {
+                let has_hook = self.brief.last_hook.is_some();
+                result = self.brief.debt.iter().try_for_each(|debt| debt.incur(term, has_hook));
+                (self.launcher.term, self.is_owed) = (Some(term), result.is_ok());
+            }
+            Order::Acquire(variables) => {
+                let line = self.brief.acquire.as_deref().unwrap_or_default();
+                self.start(self.launcher.hook(line).envs(variables), true)?;
+            }
+            Order::HoldAddresses => {
+                if let Some(holder) = &mut self.holder {
+                    result = holder.hold(self.guard.deadline).await;
+                }
+                result = result.map(|()| report(&Report::Done(Outcome::Exited(0))));
+            }
+            Order::Command(variables) => {
+                self.start(self.launcher.command(self.command).envs(variables), false)?;
+            }
+            Order::Terminate => {
+                let processes = tree::with_descendants(self.own_children().unwrap_or_default());
+                if let Some(running) = self.running.as_mut().filter(|it| it.status.is_none()) {
+                    running.is_terminating = true;
+                    // It alone knows how to stop its workers. Any that are stopped must be able to.
+                    tree::signal_all(&[running.first], Signal::TERM);
+                    tree::signal_all(&processes, Signal::CONT);
+                }
+            }
+        }
+        Ok(result.err().map(Outcome::Failed))
+    }
 
-/// Each order is one atomic write, so dropping this loses no part of one.
-async fn next_order(orders: &mut pipe::Receiver) -> Option<(u64, Time)> {
-    let order = orders.read_u128().await.ok()?;
-    Some(((order >> 64) as u64, Time(order as u64)))
-}
+    fn start(&mut self, command: &mut Command, is_hook: bool) -> io::Result<()> {
+        let first = spawn(command)?;
+        self.guard.cover(first);
+        self.running = Some(Running { first, is_hook, is_terminating: false, status: None });
+        Ok(())
+    }
 
-/// Keeps the tripwires up to date, and works out when the killing must begin.
-struct Guard {
-    tripwires: Tripwires,
-    groups: u32,
-    deadline: Time,
-    next_census: Time,
-    /// Half-way to the deadline a renewal is overdue. The groups are counted one last time then.
-    last_census: Time,
-}
+    fn note_exits(&mut self) {
+        let exits = reap();
+        self.spared.retain(|pid| exits.iter().all(|(gone, _)| gone != pid));
+        let Some(mut running) = self.running.take() else { return };
+        if let Some(&(_, status)) =
+            exits.iter().find(|it| it.0 == running.first && running.status.is_none())
+        {
+            running.status = Some(status);
+            if running.is_hook {
+                self.spared = tree::children(getpid());
+            } else if running.is_terminating {
+                let rest = tree::with_descendants(self.own_children().unwrap_or_default());
+                tree::signal_all(&rest, Signal::TERM);
+            }
+        }
+        match running.status.filter(|_| self.own_children().is_none()) {
+            Some(status) => report(&Report::Done(Outcome::Exited(status))),
+            None => self.running = Some(running),
+        }
+    }
 
-impl Guard {
-    fn new(first: Pid, deadline: Time) -> Self {
-        let mut guard = Self {
-            tripwires: Tripwires::default(),
-            groups: 1,
-            deadline: Time::default(),
-            next_census: clock::now() + CENSUS_PAUSE / 10,
-            last_census: Time::NEVER,
+    /// Those that are not spared, or `None` if there is none.
+    fn own_children(&self) -> Option<Vec<Pid>> {
+        let mut children = has_children().then(|| tree::children(getpid()))?;
+        children.retain(|child| !self.spared.contains(child));
+        (self.spared.is_empty() || !children.is_empty()).then_some(children)
+    }
+
+    async fn sweep(&self) {
+        tree::kill_until_gone(|| {
+            reap();
+            self.own_children()
+        })
+        .await;
+    }
+
+    /// Says whether all has been released.
+    async fn end(&mut self) -> Result<(), String> {
+        self.guard.tripwires.trip_except(&groups_below(self.spared.clone()));
+        let is_owed = self.is_owed || self.brief.debt.as_ref().is_some_and(Debt::is_owed);
+        let mut released = Ok(());
+        if let Some(holder) = self.holder.as_ref().filter(|_| is_owed) {
+            released = holder.remove().await;
+        }
+        let Brief { last_hook, hook_timeout, .. } = &self.brief;
+        let Some(line) = last_hook.as_ref().filter(|_| is_owed) else {
+            self.spared.clear();
+            self.sweep().await;
+            return released
+                .inspect(|()| self.brief.debt.iter().filter(|_| is_owed).for_each(Debt::settle));
         };
-        guard.tripwires.cover(&[first.as_raw_pid()].into());
-        guard.extend(deadline);
-        guard
-    }
-
-    fn extend(&mut self, deadline: Time) {
-        if std::mem::replace(&mut self.deadline, deadline) != deadline {
-            let now = clock::now();
-            self.last_census = now + (deadline - now) / 2;
-        }
-    }
-
-    fn next_wake(&self) -> Time {
-        match self.last_census {
-            Time::NEVER => self.deadline.earlier_by(TIME_PER_GROUP * self.groups),
-            last => self.next_census.min(last),
-        }
-    }
-
-    /// Does what is due at [`Guard::next_wake`], and says whether that is to kill.
-    fn is_due(&mut self) -> bool {
-        let began = clock::now();
-        if self.last_census == Time::NEVER || began >= self.deadline {
-            return true;
-        }
-        let processes = tree::descendants(getpid()).into_iter();
-        let groups: BTreeSet<i32> =
-            processes.filter_map(|pid| Some(os::getpgid(Some(pid)).ok()?.as_raw_pid())).collect();
-        self.tripwires.cover(&groups);
-        self.groups = groups.len() as u32;
-        self.next_census = began + CENSUS_PAUSE.max((clock::now() - began) * 100);
-        if began >= self.last_census {
-            self.last_census = Time::NEVER;
-        }
-        false
+        // A process that is stuck in the kernel must not keep the hook from stopping the rest.
+        let is_swept = tokio::time::timeout(SWEEP_LIMIT, self.sweep()).await.is_ok();
+        let earlier = tree::children(getpid());
+        released = released.and(run_hook(self.launcher.hook(line), *hook_timeout).await);
+        self.guard.tripwires.trip_except(&Default::default());
+        tree::kill_until_gone(|| {
+            reap();
+            let mut left = tree::children(getpid());
+            left.retain(|child| !is_swept || earlier.contains(child));
+            tree::any(left)
+        })
+        .await;
+        released.inspect(|()| self.brief.debt.iter().for_each(Debt::settle))
     }
 }
 
-/// The kernel's own word. A list from `/proc` is empty also when it could not be read.
-fn has_children() -> bool {
-    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    !matches!(os::waitid(WaitId::All, options), Err(rustix::io::Errno::CHILD))
+/// The daemon keeps the orders open until it has had the last report.
+fn is_abandoned() -> bool {
+    let stdin = io::stdin();
+    let mut orders = [PollFd::new(&stdin, PollFlags::empty())];
+    _ = poll(&mut orders, Some(&Timespec::default()));
+    orders[0].revents().contains(PollFlags::HUP)
 }
 
-/// Reaps every child that has exited, and returns the wait status of `wanted` if it is one.
-fn reap(wanted: Pid) -> Option<i32> {
-    let exits = std::iter::from_fn(|| os::wait(WaitOptions::NOHANG).ok()?);
-    exits.filter(|(pid, _)| *pid == wanted).last().map(|(_, status)| status.as_raw())
-}
-
-fn spawn(words: &[OsString], term: u64) -> io::Result<Pid> {
-    let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut command = Command::new(program);
-    // With a group of its own, a job's `kill 0` does not reach the watchdog.
-    command.args(arguments).stdin(Stdio::null()).stdout(io::stderr()).process_group(0);
-    command.env_remove(testament::VARIABLE).env_remove(REALTIME);
-    command.envs((term > 0).then(|| ("HM_TERM", term.to_string())));
-    // This covers the moment before its tripwire is set.
-    // SAFETY: the closure makes one system call, and neither allocates nor takes a lock.
-    #[allow(unsafe_code)]
-    unsafe {
-        command.pre_exec(|| Ok(os::set_parent_process_death_signal(Some(Signal::KILL))?));
-    }
-    Ok(Pid::from_child(&command.spawn()?))
+fn report(report: &Report) {
+    _ = writeln!(io::stdout(), "{}", serde_json::to_string(report).expect("it is plain data"));
 }

@@ -69,7 +69,15 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
                 ..Succession::default()
             };
             Message::Lease(LeaseMessage::Claim(
-                Claim { wave, priority: rank.id, purpose, succession, stamp, commits: true },
+                Claim {
+                    wave,
+                    priority: rank.id,
+                    purpose,
+                    succession,
+                    stamp,
+                    commits: true,
+                    duties: Default::default(),
+                },
                 Learners::of(claimant),
             ))
         }

@@ -4,6 +4,7 @@ mod bridges;
 mod change_rules;
 mod changes;
 mod checks;
+mod duties;
 mod elections;
 mod faults;
 mod handover_rules;

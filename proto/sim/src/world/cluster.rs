@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hm_proto::config::{MemberId, Stamp};
-use hm_proto::lease::Leadership;
 use hm_proto::mesh::{Denial, FixedPeer, Origin, Route};
 use hm_proto::node::{DiskState, Effect, StateMachine};
 use hm_proto::policy::{Event, Motive, Order};
@@ -53,6 +52,8 @@ pub struct Counts {
     pub writes: u64,
     pub events: u64,
     pub jobs: u64,
+    /// Of the schedule.
+    pub runs: u64,
     pub handovers: u64,
     /// Of configurations, by a leader.
     pub steps: u64,
@@ -211,7 +212,7 @@ impl Cluster {
         let running = machines[..self.count()].iter().filter(|it| it.is_running());
         let newest = running.filter_map(|it| it.node.as_ref()).max_by_key(|node| node.stamp());
         let configuration = newest.map_or(self.configuration(), StateMachine::configuration);
-        let (indices, lease) = (&self.indices, self.longest_lease);
+        let (indices, lease) = (&self.indices, self.longest_lease + setup.stop_time);
         Promises { now, setup, machines, network, checker, configuration, indices, lease }
     }
 
@@ -304,42 +305,11 @@ impl Cluster {
             self.violate(Violation::Misbehaved(index, "has held over two bridges for a lease"));
         }
         self.supervise(index, leadership);
+        self.keep_schedule(index);
         if may_exit {
             self.exit(index);
         }
         Some(result)
-    }
-
-    /// The daemon's part in the job: starting it, and passing each renewal on to its watchdog.
-    fn supervise(&mut self, index: usize, leadership: Option<Leadership>) {
-        let Some(Leadership { term, kill_at, leaving, .. }) = leadership else { return };
-        let (now, machine) = (self.now, &mut self.machines[index]);
-        let deadline = machine.clock.when(kill_at);
-        if machine.job_term != Some(term) {
-            if leaving {
-                return self.order(index, Order::WorkStopped(term));
-            } else if self.setup.job.is_none() || now >= deadline {
-                return;
-            }
-            machine.job_term = Some(term);
-            if let Some(first) = self.worker() {
-                self.violate(Violation::TwoJobs { first, second: index });
-            }
-            self.jobs.push(Job::new(
-                index,
-                term,
-                deadline,
-                self.random.span(self.timing.lease * 9 / 100),
-            ));
-            self.counts.jobs += 1;
-        }
-        let is_it = |job: &&mut Job| (job.machine, job.term) == (index, term) && job.has_daemon;
-        let Some(job) = self.jobs.iter_mut().find(is_it) else { return };
-        job.set_deadline(now, deadline);
-        job.exit_by(self.setup.job.filter(|_| leaving).map_or(Time::NEVER, |stop| now + stop));
-        if let Some(end) = job.new_end() {
-            self.schedule(end, index, Alarm::JobEnded);
-        }
     }
 
     pub(super) fn schedule(&mut self, at: Time, index: usize, alarm: Alarm) {
@@ -712,7 +682,7 @@ impl Cluster {
         }
     }
 
-    fn violate(&mut self, violation: Violation) {
+    pub(super) fn violate(&mut self, violation: Violation) {
         self.violation.get_or_insert(violation);
     }
 

@@ -7,6 +7,7 @@ mod network;
 mod post;
 mod promises;
 mod setup;
+mod work;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -80,8 +81,9 @@ impl World {
             self.cluster.schedule(self.cluster.now + pause, index, alarm);
         }
         if !thawing {
-            let has_job = self.cluster.setup.job.is_some();
-            self.call(index, |node, now| has_job.then(|| node.obey(now, Order::HasWork)));
+            let (has_job, stop_time) = (self.setup().job.is_some(), self.setup().stop_time);
+            self.order(index, Order::HasWork(has_job));
+            self.order(index, Order::StopTime(stop_time));
         }
     }
 
@@ -202,6 +204,13 @@ impl World {
             .filter(|job| job.machine == index)
             .for_each(|job| job.exit_by(self.cluster.now));
         self.cluster.schedule(self.cluster.now, index, Alarm::JobEnded);
+    }
+
+    /// Has the leader's release hook fail. Its job lingers, though no longer than its stop time.
+    pub fn fail_release(&mut self) {
+        if let Some(leader) = self.leader().filter(|it| self.worker() == Some(it.node)) {
+            self.order(leader.node, Order::StopUnconfirmed(leader.term));
+        }
     }
 
     /// Holds back, or lets through, all that goes from one machine to another.

@@ -22,6 +22,10 @@ pub struct Setup {
     pub sync: Duration,
     /// If the nodes have a job: how long it takes to stop when it is asked to.
     pub job: Option<Duration>,
+    /// The job may linger for this long after it has been killed.
+    pub stop_time: Duration,
+    /// If the leader runs a schedule: the time between two runs. Wall clocks are up to five of those apart.
+    pub schedule: Option<Duration>,
     /// Whether clocks run at the limits of the drift that the promises allow.
     pub drift: bool,
     pub trace: bool,
@@ -40,6 +44,8 @@ impl Setup {
             slow_links: Duration::ZERO,
             sync: Duration::from_millis(2),
             job: None,
+            stop_time: Duration::ZERO,
+            schedule: None,
             drift: false,
             trace: false,
             seed,

@@ -1,0 +1,162 @@
+//! The flags that say what a node does as leader, and when it is fit to. `hmctl` passes them on.
+
+use std::ffi::OsStr;
+use std::time::Duration;
+
+use hm_proto::timing::MAX_SPAN;
+use hm_proto::topology::parse_duration;
+use humantime::format_duration;
+
+use crate::flags::positive;
+use crate::outliving;
+use crate::schedule::Schedule;
+use crate::vip::Vip;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct DutyFlags {
+    /// A floating IP address for the leader to hold; may be repeated
+    #[arg(long, value_name = "ADDRESS/PREFIX[@DEVICE]", value_delimiter = ',')]
+    pub vip: Vec<Vip>,
+
+    /// A shell line that a new leader runs first, and that must succeed
+    #[arg(long, value_name = "CMD", value_parser = line)]
+    pub on_acquire: Option<String>,
+
+    /// A shell line that undoes it, after the job, however the term ends; it must be safe to repeat
+    #[arg(long, value_name = "CMD", value_parser = line)]
+    pub on_release: Option<String>,
+
+    /// A shell line that the others run for each new leader, with HM_LEADER and HM_LEADER_HOST set
+    #[arg(long, value_name = "CMD", value_parser = line)]
+    pub on_follow: Option<String>,
+
+    /// A hook that takes longer is killed, and has failed [default: 10s, or the stop time if longer]
+    #[arg(long, value_name = "D", value_parser = positive)]
+    hook_timeout: Option<Duration>,
+
+    /// How long a successor waits for a silent leader's clean-up [default: 2s with a release hook
+    /// or a session, and otherwise no more than is needed]
+    #[arg(long, value_name = "D", value_parser = stop_time)]
+    pub stop_time: Option<Duration>,
+
+    /// In a handover, how long the job has before it is killed, and a session to close [default: 10s]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    stop_grace: Option<Duration>,
+
+    /// Run the job at these times, once each in the cluster: five fields, or six with seconds first
+    #[arg(long, value_name = "CRON")]
+    pub schedule: Option<Schedule>,
+
+    /// Who runs the job, the hooks and the check
+    #[arg(long, value_name = "NAME")]
+    pub user: Option<String>,
+
+    /// A shell line to run again and again; while it fails, the node hands over and does not lead
+    #[arg(long, value_name = "CMD")]
+    pub check: Option<String>,
+
+    /// The pause between two health checks [default: 1s]
+    #[arg(long, value_name = "D", value_parser = positive)]
+    check_interval: Option<Duration>,
+
+    /// A health check that takes longer is killed, and has failed [default: 5s]
+    #[arg(long, value_name = "D", value_parser = positive)]
+    check_timeout: Option<Duration>,
+
+    /// How many health checks in a row must fail to make a healthy node unhealthy [default: 3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    check_failures: Option<u32>,
+}
+
+impl DutyFlags {
+    pub fn hook_timeout(&self) -> Duration {
+        self.hook_timeout.unwrap_or(Duration::from_secs(10).max(self.stop_time.unwrap_or_default()))
+    }
+
+    pub fn stop_grace(&self) -> Duration {
+        self.stop_grace.unwrap_or(Duration::from_secs(10))
+    }
+
+    pub fn check_interval(&self) -> Duration {
+        self.check_interval.unwrap_or(Duration::from_secs(1))
+    }
+
+    pub fn check_timeout(&self) -> Duration {
+        self.check_timeout.unwrap_or(Duration::from_secs(5))
+    }
+
+    pub fn check_failures(&self) -> u32 {
+        self.check_failures.unwrap_or(3)
+    }
+
+    pub fn has_hooks(&self) -> bool {
+        self.on_acquire.is_some() || self.on_release.is_some() || self.on_follow.is_some()
+    }
+
+    /// Refuses flags that do not go with `job`, with the remedy.
+    pub fn validate(&self, job: &[impl AsRef<OsStr>]) -> Result<(), String> {
+        if self.schedule.is_some() && job.is_empty() {
+            return Err("--schedule has nothing to run; put the task after `--`".into());
+        }
+        if let Some(twice) = self.vip.iter().enumerate().find_map(|(at, vip)| {
+            self.vip[..at].iter().map(Vip::ip).find(|earlier| *earlier == vip.ip())
+        }) {
+            return Err(format!("--vip has {twice} twice; give it once"));
+        }
+        let words: Vec<_> = job.iter().map(|word| word.as_ref().to_string_lossy()).collect();
+        outliving::refusal(&words.join(" "))
+            .filter(|_| self.on_release.is_none())
+            .map_or(Ok(()), Err)
+    }
+
+    /// The same, as `hmnode`'s arguments.
+    pub fn arguments(&self) -> Vec<String> {
+        let span = |span: Option<Duration>| span.map(|span| format_duration(span).to_string());
+        let flags = [
+            ("on-acquire", self.on_acquire.clone()),
+            ("on-release", self.on_release.clone()),
+            ("on-follow", self.on_follow.clone()),
+            ("hook-timeout", span(self.hook_timeout)),
+            ("stop-time", span(self.stop_time)),
+            ("schedule", self.schedule.as_ref().map(Schedule::to_string)),
+            ("user", self.user.clone()),
+            ("check", self.check.clone()),
+            ("check-interval", span(self.check_interval)),
+            ("check-timeout", span(self.check_timeout)),
+            ("check-failures", self.check_failures.map(|count| count.to_string())),
+            ("stop-grace", span(self.stop_grace)),
+        ];
+        let flags = self.vip.iter().map(|vip| ("vip", Some(vip.to_string()))).chain(flags);
+        flags.filter_map(|(flag, value)| Some(format!("--{flag}={}", value?))).collect()
+    }
+
+    /// These, with the `earlier` ones in place of what is not given.
+    pub fn over(self, earlier: Self) -> Self {
+        Self {
+            vip: if self.vip.is_empty() { earlier.vip } else { self.vip },
+            on_acquire: self.on_acquire.or(earlier.on_acquire),
+            on_release: self.on_release.or(earlier.on_release),
+            on_follow: self.on_follow.or(earlier.on_follow),
+            hook_timeout: self.hook_timeout.or(earlier.hook_timeout),
+            stop_time: self.stop_time.or(earlier.stop_time),
+            stop_grace: self.stop_grace.or(earlier.stop_grace),
+            schedule: self.schedule.or(earlier.schedule),
+            user: self.user.or(earlier.user),
+            check: self.check.or(earlier.check),
+            check_interval: self.check_interval.or(earlier.check_interval),
+            check_timeout: self.check_timeout.or(earlier.check_timeout),
+            check_failures: self.check_failures.or(earlier.check_failures),
+        }
+    }
+}
+
+/// An unset variable in a script gives an empty one, which would pass for a clean-up.
+fn line(text: &str) -> Result<String, &'static str> {
+    let line = Some(text.trim_end_matches(['\r', '\n'])).filter(|line| !line.trim().is_empty());
+    line.map(str::to_owned).ok_or("it is empty; give a line for /bin/sh, or drop the flag")
+}
+
+fn stop_time(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?).filter(|&it| it <= MAX_SPAN).ok_or("it may be 1h at most".into())
+}

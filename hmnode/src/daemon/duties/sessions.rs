@@ -1,0 +1,150 @@
+//! Programs on this machine that work while the node leads, and say when they have stopped.
+//!
+//! A session is one HTTP connection. It waits, is admitted to a term, and is told to stop. Only the
+//! program's closing it counts as a stop, so this end never closes it.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Duration;
+
+use futures_util::{Stream, stream};
+use hm_cli::http::LocalSocket;
+use hm_client::json::SessionJson;
+use hm_proto::policy::Order;
+use hm_proto::types::{Term, Time};
+use rustix::time::{ClockId, clock_gettime};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+
+use super::stop_time::StopTimes;
+use crate::clock;
+use crate::handle::Handle;
+
+const MAX_SESSIONS: usize = 64;
+
+#[derive(Default)]
+pub struct Roll {
+    opened: u64,
+    pub waiting: BTreeSet<u64>,
+    pub holding: BTreeSet<u64>,
+    /// The term that those hold, until they are to stop.
+    term: Option<Term>,
+}
+
+impl Roll {
+    pub fn count(&self) -> usize {
+        self.waiting.len() + self.holding.len()
+    }
+}
+
+#[derive(Clone)]
+pub struct Sessions {
+    engine: Handle,
+    pub(super) stop_times: StopTimes,
+    pub(super) roll: watch::Sender<Roll>,
+}
+
+impl Sessions {
+    pub(super) fn new(engine: Handle, stop_times: StopTimes) -> Self {
+        let sessions = Self { engine, stop_times, roll: Default::default() };
+        sessions.edit(|_| ());
+        sessions
+    }
+
+    pub(super) fn stop_time(&self) -> Duration {
+        let StopTimes { standing, with_session } = self.stop_times;
+        standing.max(with_session * (self.roll.borrow().count() > 0).into())
+    }
+
+    pub(super) fn admit(&self, term: Term) {
+        self.roll.send_modify(|roll| {
+            roll.holding.append(&mut roll.waiting);
+            roll.term = Some(term);
+        });
+    }
+
+    pub(super) fn tell_to_stop(&self) {
+        self.roll.send_if_modified(|roll| roll.term.take().is_some());
+    }
+
+    /// What to tell the program at the other end of `socket`.
+    pub fn open(
+        &self,
+        socket: &LocalSocket,
+    ) -> io::Result<impl Stream<Item = SessionJson> + use<>> {
+        if self.roll.borrow().count() >= MAX_SESSIONS {
+            return Err(io::Error::other(format!("{MAX_SESSIONS} sessions are open")));
+        }
+        let socket = TcpStream::from_std(socket.0.try_clone()?.into())?;
+        // A program that has stopped reading has not stopped working.
+        rustix::net::sockopt::set_tcp_user_timeout(&socket, 0)?;
+        let (id, sessions) = (self.roll.borrow().opened, self.clone());
+        self.edit(|roll| (roll.opened, _) = (id + 1, roll.waiting.insert(id)));
+        tokio::spawn(async move {
+            let mut ignored = [0; 256];
+            while socket.readable().await.is_ok() {
+                match socket.try_read(&mut ignored) {
+                    Ok(1..) => {}
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    Ok(0) | Err(_) => break,
+                }
+            }
+            sessions.edit(|roll| _ = (roll.waiting.remove(&id), roll.holding.remove(&id)));
+        });
+        Ok(stream::unfold((self.clone(), None), move |(sessions, last)| async move {
+            let next = sessions.next_event(id, last).await;
+            Some((sessions.show(next), (sessions, Some(next))))
+        }))
+    }
+
+    fn edit(&self, change: impl FnOnce(&mut Roll)) {
+        self.roll.send_modify(change);
+        self.engine.order(Order::StopTime(self.stop_time()));
+    }
+
+    async fn next_event(&self, id: u64, last: Option<Stage>) -> Stage {
+        let (mut roll, mut renewals) = (self.roll.subscribe(), self.engine.leadership.changes());
+        loop {
+            let (is_waiting, term) = (roll.borrow().waiting.contains(&id), roll.borrow().term);
+            let stage = match self.engine.leadership.current() {
+                _ if is_waiting => Stage::Wait,
+                Some(it) if Some(it.term) == term && last != Some(Stage::Stop) => {
+                    Stage::Lead(it.term, it.until)
+                }
+                _ => Stage::Stop,
+            };
+            if last != Some(stage) {
+                return stage;
+            }
+            tokio::select! {
+                _ = roll.changed() => {}
+                _ = renewals.changed() => {}
+            }
+        }
+    }
+
+    fn show(&self, stage: Stage) -> SessionJson {
+        match stage {
+            Stage::Wait => SessionJson::Wait,
+            Stage::Lead(term, until) => {
+                let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+                let left = until - clock::now();
+                SessionJson::Lead {
+                    term,
+                    time_left_ms: left.as_millis() as u64,
+                    // That clock may be slewed.
+                    until: (now + clock::timer_span(left)).as_millis() as f64 / 1e3,
+                    stop_time_ms: self.stop_times.with_session.as_millis() as u64,
+                }
+            }
+            Stage::Stop => SessionJson::Stop,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Wait,
+    Lead(Term, Time),
+    Stop,
+}

@@ -1,0 +1,67 @@
+//! How long a successor must wait for this node's clean-up.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use hm_cli::duties::DutyFlags;
+
+/// For what this node cannot kill: whatever a release hook stops, and a session's program.
+const CLEAN_UP: Duration = Duration::from_secs(2);
+/// Taking an address away can wait for a lock of the kernel's.
+const ADDRESS: Duration = Duration::from_millis(25);
+/// With any stop time at all, duties wait until a majority knows of their leader, and a failed
+/// clean-up releases nothing.
+const LEAST: Duration = Duration::from_millis(1);
+/// Under a CPU quota the watchdog waits its turn behind the job's threads, which may have overdrawn
+/// it by a tick on each processor. This much of the quota sees it through.
+const TURN: Duration = Duration::from_millis(200);
+const OVERDRAFT: Duration = Duration::from_millis(10);
+/// The default goes no higher, so that a tiny quota does not look like a hang.
+const MOST_THROTTLED: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub struct StopTimes {
+    pub standing: Duration,
+    pub with_session: Duration,
+}
+
+impl StopTimes {
+    pub fn new(flags: &DutyFlags, has_duties: bool) -> Self {
+        let (has_vip, has_release) = (!flags.vip.is_empty(), flags.on_release.is_some());
+        let throttled = if flags.stop_time.is_some() { Duration::ZERO } else { throttling() };
+        let needed = (CLEAN_UP * has_release.into()).max(ADDRESS * has_vip.into()) + throttled;
+        let least = LEAST * (has_vip || has_release || flags.on_acquire.is_some()).into();
+        Self {
+            standing: flags.stop_time.unwrap_or(needed).max(least) * has_duties.into(),
+            with_session: flags.stop_time.unwrap_or(CLEAN_UP + throttled).max(LEAST),
+        }
+    }
+}
+
+/// The longest that the quotas of this process's cgroup, and of those above it, may hold it up.
+fn throttling() -> Duration {
+    let groups = procfs::process::Process::myself().and_then(|it| it.cgroups());
+    let folders = groups.into_iter().flatten().filter_map(|group| {
+        let root = match group.controllers.iter().any(|it| it == "cpu") {
+            true => "/sys/fs/cgroup/cpu",
+            false if group.hierarchy == 0 => "/sys/fs/cgroup",
+            false => return None,
+        };
+        Some(Path::new(root).join(group.pathname.trim_start_matches('/')))
+    });
+    let waits = folders.filter_map(|folder| folder.ancestors().filter_map(wait_under).max());
+    waits.max().unwrap_or_default().min(MOST_THROTTLED)
+}
+
+/// `None` if the cgroup has no quota, which is written "max" or -1.
+fn wait_under(cgroup: &Path) -> Option<Duration> {
+    let files = ["cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"];
+    let text: String =
+        files.iter().filter_map(|it| fs::read_to_string(cgroup.join(it)).ok()).collect();
+    let mut spans = text.split_whitespace().map(|it| it.parse().ok().map(Duration::from_micros));
+    let (quota, period) = (spans.next()??, spans.next()??);
+    let processors = rustix::thread::sched_getaffinity(None).ok()?.count();
+    let periods = (TURN + OVERDRAFT * processors).div_duration_f64(quota).ceil() as u32 + 2;
+    (quota < period * processors).then(|| period * periods)
+}

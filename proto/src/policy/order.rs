@@ -1,0 +1,40 @@
+//! What a node is told.
+
+use std::time::Duration;
+
+use crate::types::{Booking, Term};
+
+/// What an operator, a health check or the node's work tells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Drain(bool),
+    Health(bool),
+    /// Whether the node has work to do whenever it leads: a job, or a program's own.
+    HasWork(bool),
+    /// How long that work may need to stop, once the node's leadership is over.
+    StopTime(Duration),
+    /// Whether the work of the node's last life may not have stopped.
+    Leftovers(bool),
+    DeviceDown(bool),
+    /// The work of this term has begun, and has dealt with the last leader's.
+    WorkBegun(Term),
+    /// The work of this term wants to run this time of its schedule.
+    Book(Term, Booking),
+    /// An operator vouches for the node: it neither backs off nor stands aside any longer.
+    ResetBackOff,
+    /// An operator vouches that the node, if it is empty, has forgotten nothing.
+    Bootstrap,
+    /// Hand over if it leads, because the process is about to exit.
+    Stop,
+    /// The same for a few seconds only, while a whole cluster is being stopped.
+    StandAside,
+    /// An operator wants this node to lead, and to keep its place.
+    TakeOver,
+    /// The work of this term has stopped, so the lease may be released. If the node was not
+    /// leaving, the work has failed, and the node backs off.
+    WorkStopped(Term),
+    /// The work of this term has stopped because the lease was about to expire.
+    LeaseExpiring(Term),
+    /// The work of this term is over, but may not have stopped. One of the last two says when it has.
+    StopUnconfirmed(Term),
+}
