@@ -8,6 +8,7 @@ mod figures;
 mod others;
 mod ours;
 mod plot;
+mod recipes;
 mod scale;
 mod soak;
 mod stopwatch;
@@ -18,7 +19,7 @@ use figures::{Figures, Times};
 
 type Row = (&'static str, fn(&Figures) -> f64);
 
-const PARTS: [(&str, fn()); 18] = [
+const PARTS: [(&str, fn()); 21] = [
     ("peers", side_by_side),
     ("ours", || report(&[("hmnode, 54", ours::measure(""))])),
     ("job", ours::with_a_job),
@@ -33,6 +34,9 @@ const PARTS: [(&str, fn()); 18] = [
     ("large-minority", availability::large_minority),
     ("blackout", availability::blackout),
     ("heavy-loss", availability::heavy_loss),
+    ("address", recipes::address),
+    ("recipes", recipes::others),
+    ("quota", recipes::quota),
     ("churn", soak::churn),
     ("busy", soak::busy),
     ("loss", soak::loss),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use hm_tests::recipes::address::ADDRESS;
 use hm_tests::{Child, Cluster, Network, Signal, descendants, is_alive, signal, wait_until};
 
 use crate::figures::{Failure, Figures, Rest, pause};
@@ -15,10 +16,10 @@ const TRIALS: usize = 7;
 const SETTLING: Duration = Duration::from_millis(2500);
 
 /// With its descendants, because keepalived is two processes.
-struct Member(Child);
+pub struct Member(pub Child);
 
 impl Member {
-    fn pids(&self) -> Vec<i32> {
+    pub fn pids(&self) -> Vec<i32> {
         [descendants(self.0.pid()), vec![self.0.pid()]].concat()
     }
 }
@@ -130,29 +131,24 @@ pub fn zookeeper(count: usize) -> Figures {
 /// `advert` is in seconds.
 pub fn keepalived(count: usize, advert: &str) -> Figures {
     let network = Network::wired(count, Duration::ZERO);
-    let scratch = &network.cluster;
-    for nth in 0..count {
-        let settings = format!(
-            "vrrp_instance one {{\nversion 3\nstate BACKUP\nnopreempt\ninterface eth0\nvirtual_router_id 7\n\
-             priority {}\nadvert_int {advert}\nvirtual_ipaddress {{\n10.77.0.200/24\n}}\n}}\n",
-            150 - 50 * nth
-        );
-        write(scratch, &format!("{nth}.conf"), &settings);
-    }
-    measure(scratch.dir(), count, "Entering MASTER STATE", |nth| {
-        let (mut keepalived, file) =
-            (network.inside(nth + 1), |kind: &str| scratch.path(&format!("{nth}.{kind}")));
-        ["pid", "vrrp"].into_iter().for_each(|kind| _ = fs::remove_file(file(kind)));
-        keepalived.args(["keepalived", "--vrrp", "--dont-fork", "--log-console", "--no-syslog"]);
-        keepalived
-            .arg("-f")
-            .arg(file("conf"))
-            .arg("-p")
-            .arg(file("pid"))
-            .arg("-r")
-            .arg(file("vrrp"));
-        keepalived
+    measure(network.cluster.dir(), count, "Entering MASTER STATE", |nth| {
+        keepalived_on(&network, nth, advert)
     })
+}
+
+pub fn keepalived_on(network: &Network, nth: usize, advert: &str) -> Command {
+    let settings = format!(
+        "vrrp_instance one {{\nversion 3\nstate BACKUP\nnopreempt\ninterface eth0\nvirtual_router_id 7\n\
+         priority {}\nadvert_int {advert}\nvirtual_ipaddress {{\n{ADDRESS}/24\n}}\n}}\n",
+        150 - 50 * nth
+    );
+    write(&network.cluster, &format!("{nth}.conf"), &settings);
+    let (mut keepalived, file) =
+        (network.inside(nth + 1), |kind: &str| network.cluster.path(&format!("{nth}.{kind}")));
+    ["pid", "vrrp"].into_iter().for_each(|kind| _ = fs::remove_file(file(kind)));
+    keepalived.args(["keepalived", "--vrrp", "--dont-fork", "--log-console", "--no-syslog"]);
+    keepalived.arg("-f").arg(file("conf")).arg("-p").arg(file("pid")).arg("-r").arg(file("vrrp"));
+    keepalived
 }
 
 fn write(scratch: &Cluster, file: &str, text: &str) {

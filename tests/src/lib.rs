@@ -8,6 +8,7 @@ pub mod http;
 mod network;
 mod ports;
 mod programs;
+pub mod recipes;
 
 use std::time::{Duration, Instant};
 

@@ -3,8 +3,11 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use rustix::thread::move_into_link_name_space;
 
 use crate::{Child, Cluster, Signal, run, signal, wait_until};
 
@@ -73,28 +76,64 @@ impl Network {
         run(self.inside(number).args(["sh", "-ec", script])).succeeded();
     }
 
+    /// Runs a shell line on a host, which knows the others by name.
+    pub fn on_host(&self, number: usize, line: &str) -> Command {
+        // `ip netns exec` gives the command a mount namespace too, so these are seen by it alone.
+        let names = "mount --bind etc-hosts /etc/hosts; mount --bind etc-resolv /etc/resolv.conf";
+        let mut command = self.inside(number);
+        command.args(["sh", "-ec", &format!("{names}; {line}"), "sh"]);
+        command
+    }
+
+    /// Moves the calling thread onto a host, or with 0 to the hub. Its sockets stay where they are made.
+    pub fn visitor(&self) -> impl Fn(usize) + Send + use<> {
+        let open = |name: &String| File::open(format!("/run/netns/{name}")).expect("it exists");
+        let namespaces: Vec<File> = self.namespaces.0.iter().map(open).collect();
+        move |number| {
+            move_into_link_name_space(namespaces[number].as_fd(), None).expect("this is root")
+        }
+    }
+
+    pub fn pid(&self, number: usize) -> i32 {
+        self.nodes[number].as_ref().expect("it is running").pid()
+    }
+
     pub fn start_node(&mut self, number: usize) {
+        let mut node = self.on_host(number, r#"exec hmnode "$@""#);
+        self.run_as_node(number, node.args(self.cluster.scribe()));
+    }
+
+    /// `command` is to end by running `hmnode`, and has that node's variables.
+    pub fn run_as_node(&mut self, number: usize, command: &mut Command) {
         let (name, cluster) = (self.name(number), &self.cluster);
         fs::create_dir_all(cluster.path(&format!("nodes/{name}"))).expect("a writable folder");
         let log = File::options()
             .append(true)
             .create(true)
             .open(cluster.path(&format!("nodes/{name}/log")));
-        // `ip netns exec` gives the command a mount namespace too, so these are seen by it alone.
-        let script = r#"mount --bind etc-hosts /etc/hosts; mount --bind etc-resolv /etc/resolv.conf; exec "$@""#;
-        let mut node = self.inside(number);
-        node.args(["sh", "-ec", script, "sh"]).arg(crate::program("hmnode"));
-        node.args([
-            "--topology=topology.toml",
-            &format!("--node={name}"),
-            &format!("--state-dir=nodes/{name}"),
-        ]);
+        let (programs, path) = (crate::program("hmnode").with_file_name(""), std::env::var("PATH"));
+        command.env("PATH", format!("{}:{}", programs.display(), path.expect("a path")));
+        command.env("HM_TOPOLOGY", "topology.toml").env("HM_STATE_DIR", format!("nodes/{name}"));
         self.nodes[number] =
-            Some(Child::spawn(node.args(cluster.scribe()).stderr(log.expect("a log"))));
+            Some(Child::spawn(command.env("HM_NODE", name).stderr(log.expect("a log"))));
     }
 
     pub fn kill(&mut self, number: usize) {
         self.nodes[number] = None;
+    }
+
+    pub fn stop_all(&mut self) {
+        let pids: Vec<i32> = self.nodes.iter().flatten().map(Child::pid).collect();
+        let all: Vec<i32> =
+            pids.iter().flat_map(|&pid| [vec![pid], crate::children(pid)].concat()).collect();
+        for how in [Signal::TERM, Signal::CONT] {
+            pids.iter().for_each(|&pid| signal(pid, how));
+        }
+        // It may be failing already, so this wait must not.
+        let give_up = Instant::now() + crate::WAIT_LIMIT;
+        while all.iter().any(|&pid| crate::is_alive(pid)) && Instant::now() < give_up {
+            std::thread::sleep(Duration::from_millis(20));
+        }
     }
 
     pub fn freeze(&self, number: usize) {
@@ -224,7 +263,7 @@ impl Network {
         self.delay_lines.extend([filter, switch]);
     }
 
-    fn write_files(&self, flags: &str) {
+    pub fn write_files(&self, flags: &str) {
         let (cluster, all) = (&self.cluster, 1..self.nodes.len());
         let write = |file: &str, text: String| {
             fs::write(cluster.path(file), text).expect("a writable folder")

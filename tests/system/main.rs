@@ -1,6 +1,7 @@
 //! The tests that need root, Docker, a browser or other programs. `.ci/install` installs those, and
 //! a test whose needs are not met fails.
 
+mod addresses;
 mod browser;
 mod builds;
 mod deploy;
@@ -9,4 +10,5 @@ mod docker;
 mod install;
 mod integrations;
 mod network;
+mod recipes;
 mod users;

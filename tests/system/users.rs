@@ -120,3 +120,24 @@ fn as_pid_1_a_node_reaps_orphans_and_spares_strangers() {
         wait_until("it to be reaped", || !children(daemon).contains(&stranger));
     }
 }
+
+#[test]
+fn with_user_the_job_and_the_hooks_are_that_user_and_cannot_read_the_key_or_the_state() {
+    let cluster = Cluster::generate("--nodes 1");
+    run(Command::new("chmod").arg("a+rx").arg(cluster.dir())).succeeded();
+    let report = "echo $0 $(id -un) $(id -G) $HOME $USER $(grep CapEff /proc/self/status) \
+                  $(cat topology.toml | head -c1) $(cat cluster.key nodes/n1/state 2>&1 | grep -c denied)";
+    let mut up = cluster.command("up --user daemon");
+    up.args(["--check", "test $(id -un) = daemon", "--on-acquire", report, "--on-release", report]);
+    run(up.args(["--", "sh", "-c", &format!("{report}; exec sleep 1000"), "job"])).succeeded();
+    let expected = "daemon 1 /usr/sbin daemon CapEff: 0000000000000000 # 2";
+    cluster.wait_log("n1", &format!("job {expected}"));
+    cluster.ok("down");
+    assert_eq!(cluster.log("n1").matches(&format!("/bin/sh {expected}")).count(), 2);
+
+    run(cluster.hmnode("n1").args(["--user", "no one"])).exited(2).complained("there is no user");
+    run(Command::new("chmod").arg("a+r").arg(cluster.path("cluster.key"))).succeeded();
+    run(cluster.hmnode("n1").arg("--user=daemon")).exited(2).complained("can read it");
+    let mut plain = cluster.hmnode_under(&["setpriv", "--bounding-set=-setuid"], "n1");
+    run(plain.arg("--user=daemon")).exited(2).complained("run hmnode as root");
+}

@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::time::Duration;
 
-use hm_proto::timing::MAX_SPAN;
 use hm_proto::topology::parse_duration;
 use humantime::format_duration;
 
@@ -37,7 +36,7 @@ pub struct DutyFlags {
 
     /// How long a successor waits for a silent leader's clean-up [default: 2s with a release hook
     /// or a session, and otherwise no more than is needed]
-    #[arg(long, value_name = "D", value_parser = stop_time)]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
     pub stop_time: Option<Duration>,
 
     /// In a handover, how long the job has before it is killed, and a session to close [default: 10s]
@@ -155,8 +154,4 @@ impl DutyFlags {
 fn line(text: &str) -> Result<String, &'static str> {
     let line = Some(text.trim_end_matches(['\r', '\n'])).filter(|line| !line.trim().is_empty());
     line.map(str::to_owned).ok_or("it is empty; give a line for /bin/sh, or drop the flag")
-}
-
-fn stop_time(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?).filter(|&it| it <= MAX_SPAN).ok_or("it may be 1h at most".into())
 }

@@ -1,6 +1,6 @@
 //! An HTTP server that no client can hold up.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,12 +22,9 @@ const MAX_REQUEST_BYTES: usize = 16 << 10;
 #[derive(Clone)]
 pub struct LocalSocket(pub Arc<OwnedFd>);
 
-impl LocalSocket {
-    fn of(stream: &TcpStream) -> Option<Self> {
-        let (ours, theirs) = (stream.local_addr().ok()?.ip(), stream.peer_addr().ok()?.ip());
-        let is_local = theirs == ours || theirs.to_canonical().is_loopback();
-        is_local.then(|| stream.as_fd().try_clone_to_owned().ok().map(Arc::new).map(Self))?
-    }
+fn is_local(stream: &TcpStream) -> bool {
+    let Ok(theirs) = stream.peer_addr().map(|address| address.ip()) else { return false };
+    theirs.to_canonical().is_loopback() || stream.local_addr().is_ok_and(|ours| ours.ip() == theirs)
 }
 
 /// Serves `router`, with one request a connection and every client bounded and timed.
@@ -42,9 +39,15 @@ pub async fn serve(listener: TcpListener, router: Router) {
         let stream = next_connection(&listener).await;
         _ = rustix::net::sockopt::set_tcp_user_timeout(&stream, CLIENT_LIMIT.as_millis() as u32);
         _ = stream.set_nodelay(true);
-        let (local, router) = (LocalSocket::of(&stream), TowerToHyperService::new(router.clone()));
+        let local = is_local(&stream).then(|| stream.as_raw_fd());
+        let router = TowerToHyperService::new(router.clone());
         let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-            request.extensions_mut().insert(local.clone());
+            // SAFETY: only the connection calls this, and it owns the stream.
+            #[allow(unsafe_code)]
+            let socket = local.map(|fd| unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned());
+            request
+                .extensions_mut()
+                .insert(socket.and_then(Result::ok).map(Arc::new).map(LocalSocket));
             router.call(request)
         });
         let connection = http.serve_connection(TokioIo::new(stream), service);

@@ -187,8 +187,10 @@ impl<'a> Duties<'a> {
         let (mut run, mut output) = match standby.take() {
             Ok(watchdog) => watchdog,
             Err(error) => {
-                return self
-                    .note(Trouble::Start, Some(Outcome::NotStarted(error.to_string()).to_string()));
+                return self.note(
+                    Trouble::Start,
+                    Some(Outcome::NotStarted(error.to_string()).to_string()),
+                );
             }
         };
         self.note(Trouble::Follow, None);
