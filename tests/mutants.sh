@@ -55,8 +55,8 @@ a stored promise includes the stop time | safety | lease/voter.rs | Some(Promise
 an empty node's wait includes the stop time | rare | lease/voter.rs | longest_lease + self.stop_time | longest_lease
 no claim during a clean-up | safety | lease/work.rs | (!self.asked.is_zero()).then_some(leadership.term) | None
 a failed clean-up releases nothing | safety | policy/mod.rs | lease.abandon(); | lease.release();
-slow work waits for a renewal | rare | lease/role.rs | (self.previous, self.booked) = | self.stop_time = Duration::from_secs(60); (self.previous, self.booked) =
-an unfenced leader is not forgotten | rare | lease/role.rs | last.unfenced.filter(|_| last.stopped) | last.unfenced.filter(|_| false)
+slow work waits for a renewal | rare | lease/role.rs | (self.last_leader, self.booked) = | self.stop_time = Duration::from_secs(60); (self.last_leader, self.booked) =
+an unfenced leader is not forgotten | rare | lease/role.rs | .chain(last.unfenced.members()) | .chain(None)
 a booking is stored before it is won | rare | lease/voter.rs | self.stamp_revision = self.state.edit(|state| state.booked | self.state.edit(|state| state.booked
 an earlier wave wins no booking | rare | lease/mod.rs | && votes.duties.booked == leadership.booked | && true
 a first claim learns the last booking | safety | lease/role.rs | votes.answers.booked | Booking(0)

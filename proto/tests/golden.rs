@@ -51,7 +51,7 @@ fn handover() -> Handover {
 
 fn lease_messages() -> Vec<LeaseMessage> {
     let Handover { ended: Release { claimant, .. }, offer, reserved, booked, .. } = handover();
-    let unfenced = Some(claimant.member);
+    let unfenced = [claimant.member].into_iter().collect();
     let duties = Duties { stop_time: Duration::from_secs(2), booked, unfenced };
     let succession = Succession {
         predecessor: Some(claimant),

@@ -125,6 +125,22 @@ fn a_follow_hook_that_fails_is_shown_and_tried_again() {
 }
 
 #[test]
+fn a_hook_does_not_outlive_its_watchdog() {
+    let cluster = start("", &[]);
+    let workers = Strays(cluster.path("workers"));
+    fs::write(
+        cluster.path("follow"),
+        "[ $HM_NODE != n1 ] || { sleep 1000 & echo $PPID $! >>workers; wait; }",
+    )
+    .unwrap();
+    cluster.ok("transfer n2");
+    let pids = workers.wait_for(2);
+    fs::remove_file(cluster.path("follow")).unwrap();
+    signal(pids[0], Signal::KILL);
+    wait_until("its worker to die", || !is_alive(pids[1]));
+}
+
+#[test]
 fn duties_that_cannot_work_are_refused_with_the_remedy() {
     let cluster = Cluster::generate("--nodes 1");
     for (words, remedy) in [

@@ -52,7 +52,7 @@ fn a_time_that_was_missed_runs_late_once_and_runs_never_overlap() {
     let (before, last) = (times(&cluster).len(), times(&cluster).pop().unwrap());
     let mut now = String::new();
     wait_until("a later second", || {
-        now = date("+%FT%TZ %-S %-M %-H %-d %-m *");
+        now = date("+%FT%T%:z %-S %-M %-H %-d %-m *");
         now[..last.len()] > *last
     });
     let (missed, schedule) = now.split_once(' ').unwrap();

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use chrono::DateTime;
 use hm_client::control::JobStatus;
 use hm_proto::mesh::{Edge, Position};
 use humantime::format_duration;
@@ -119,7 +118,7 @@ pub fn node(survey: &Survey, index: usize) -> String {
 fn schedule(survey: &Survey) -> Option<String> {
     let jobs = || survey.statuses().filter_map(|(_, it)| Some((&it.name, it.job.as_ref()?)));
     let runs = jobs().filter_map(|(name, job)| Some((job.last_run.as_ref()?, name, job)));
-    let last = runs.max_by_key(|(time, ..)| DateTime::parse_from_rfc3339(time).ok()).map(
+    let last = runs.max_by_key(|(time, ..)| time.parse::<jiff::Timestamp>().ok()).map(
         |(time, name, job)| {
             let result = job.last_exit.as_deref().filter(|_| !job.running).unwrap_or("running");
             format!("Last run: {time} on {name}, {result}\n")

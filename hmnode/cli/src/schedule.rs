@@ -3,45 +3,50 @@
 use std::fmt;
 use std::str::FromStr;
 
-use chrono::{DateTime, Local, SecondsFormat};
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
 use hm_proto::types::Booking;
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
     text: String,
     cron: Box<Cron>,
+    zone: TimeZone,
 }
 
 impl Schedule {
     pub fn next_after(&self, time: Booking) -> Option<Booking> {
-        self.cron.find_next_occurrence(&local(time)?, false).ok().map(booking)
+        let next = self.cron.find_next_occurrence(&in_zone(time, &self.zone)?, false).ok();
+        next.map(|it| booking(it.timestamp())).filter(|&next| next > time)
     }
 
     /// The latest time that is after `booked`, and not after `now`. It stands for any before it.
     pub fn due(&self, booked: Booking, now: Booking) -> Option<Booking> {
         let first = self.next_after(booked).filter(|&first| first <= now)?;
-        let latest = self.cron.find_previous_occurrence(&local(now)?, true).ok().map(booking);
-        latest.filter(|&latest| latest <= now).max(Some(first))
+        let latest = self.cron.find_previous_occurrence(&in_zone(now, &self.zone)?, true).ok();
+        latest.map(|it| booking(it.timestamp())).filter(|&latest| latest <= now).max(Some(first))
     }
 }
 
 pub fn now() -> Booking {
-    booking(Local::now())
+    booking(Timestamp::now())
 }
 
 /// By RFC 3339, with the zone's offset.
 pub fn show(time: Booking) -> String {
-    local(time).map(|it| it.to_rfc3339_opts(SecondsFormat::Secs, true)).unwrap_or_default()
+    in_zone(time, &TimeZone::system())
+        .map(|it| it.strftime("%FT%T%:z").to_string())
+        .unwrap_or_default()
 }
 
-fn local(time: Booking) -> Option<DateTime<Local>> {
-    DateTime::from_timestamp(time.0.try_into().ok()?, 0).map(Into::into)
+fn in_zone(time: Booking, zone: &TimeZone) -> Option<ZonedDateTime> {
+    Some(Timestamp::from_second(time.0.try_into().ok()?).ok()?.to_zoned_datetime(zone.clone()))
 }
 
-fn booking(time: DateTime<Local>) -> Booking {
-    Booking(time.timestamp().try_into().unwrap_or_default())
+fn booking(time: Timestamp) -> Booking {
+    Booking(time.as_second().try_into().unwrap_or_default())
 }
 
 impl FromStr for Schedule {
@@ -56,7 +61,7 @@ impl FromStr for Schedule {
                 "write five fields in quotes, such as '30 2 * * *', or six with seconds first";
             format!("{}; {example}", error.trim_end_matches('.'))
         })?;
-        let schedule = Self { text, cron: cron.into() };
+        let schedule = Self { text, cron: cron.into(), zone: TimeZone::system() };
         schedule.next_after(now()).ok_or("that time never comes; check its day and month")?;
         Ok(schedule)
     }
@@ -80,6 +85,24 @@ mod tests {
         assert_eq!(schedule.due(at(0), at(10)), Some(at(10)));
         assert_eq!(schedule.due(at(0), at(95)), Some(at(90)));
         assert_eq!(schedule.due(at(90), at(85)), None);
+    }
+
+    #[test]
+    fn a_change_of_summer_time_neither_skips_nor_repeats_a_run() {
+        let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        for start in ["2027-03-27T22:00:01Z", "2027-10-30T22:00:01Z"] {
+            let start = booking(start.parse().unwrap());
+            for (text, in_six_hours) in [("*/10 * * * *", 36), ("30 2 * * *", 1)] {
+                let schedule = Schedule { zone: zone.clone(), ..text.parse().unwrap() };
+                let (mut booked, mut runs) = (start, 0);
+                for minute in 1..=360 {
+                    if let Some(time) = schedule.due(booked, Booking(start.0 + minute * 60)) {
+                        (booked, runs) = (time, runs + 1);
+                    }
+                }
+                assert_eq!(runs, in_six_hours, "{text}");
+            }
+        }
     }
 
     #[test]

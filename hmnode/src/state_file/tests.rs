@@ -37,7 +37,7 @@ fn state(term: u64) -> DiskState {
             term: Term(8),
             stopped: true,
             claimant: claimant(2),
-            unfenced: Some(member),
+            unfenced: [member].into_iter().collect(),
         }),
     };
     DiskState { configuration, hard, policy: PolicyState { drained: true, failures: 3 } }

@@ -24,7 +24,7 @@ use std::time::Duration;
 pub use estate::Seal;
 pub use hard_state::{HardState, Promisee};
 pub use heir::Ambition;
-pub use role::{Leadership, Previous, Role};
+pub use role::{Leadership, Role};
 
 use crate::broadcast::{Broadcast, Grant, Votes};
 use crate::config::{Edition, Members, Peer, PeerSet, Stamp};
@@ -307,7 +307,7 @@ impl Lease {
         let (mut named, mut succession) = (Learners::default(), Succession::default());
         let mut duties = Duties::default();
         if let Role::Leader(leadership) = self.role {
-            duties = self.work.announce(&leadership, self.voter.stop_time);
+            duties = self.work.announce(&leadership, self.me.member, self.voter.stop_time);
             named = self.broadcast.take_learners(term);
             succession = self.estate.announce(
                 now,
@@ -365,7 +365,7 @@ impl Lease {
                 let from = handover.ended.claimant;
                 let (term, HardState { last_leader, promisee, .. }) =
                     (handover.ended.term, self.state().value());
-                let unfenced = last_leader.and_then(|last| last.unfenced);
+                let unfenced = last_leader.map(|last| last.unfenced).unwrap_or_default();
                 let last = LastLeader { term, stopped: true, claimant: from, unfenced };
                 leadership.inherit(Some(last), handover.booked);
                 (self.role, self.work) = (Role::Leader(leadership), Work::default());

@@ -7,25 +7,7 @@ use crate::config::MemberId;
 use crate::storage::Revision;
 use crate::timing::Timing;
 use crate::types::{Booking, Term, Time};
-use crate::wire::LastLeader;
-
-/// The leader whose work this one's follows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Previous {
-    pub member: MemberId,
-    /// Whether it has confirmed that its work has stopped.
-    pub stopped: bool,
-}
-
-impl Previous {
-    /// A leader that gave up before it had fenced its predecessor leaves that to the next.
-    fn after(last: LastLeader) -> Self {
-        match last.unfenced.filter(|_| last.stopped) {
-            Some(member) => Self { member, stopped: false },
-            None => Self { member: last.claimant.member, stopped: last.stopped },
-        }
-    }
-}
+use crate::wire::{LastLeader, Unfenced};
 
 /// One term as leader. It is over at `until`, whatever else happens or fails to happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,7 +24,7 @@ pub struct Leadership {
     /// For how long after `until` no other node can lead. Work that takes time to stop must not
     /// start until this is long enough.
     pub stop_time: Duration,
-    pub previous: Option<Previous>,
+    last_leader: Option<LastLeader>,
     /// The last time of the schedule that any leader may have run.
     pub booked: Booking,
     /// The last that this one has booked and a quorum has stored. It may run that, and nobody else.
@@ -54,13 +36,25 @@ impl Leadership {
     pub(super) fn new(term: Term, now: Time, sent: Time, timing: &Timing) -> Self {
         let until = sent + timing.leadership;
         let kill_at = until.earlier_by(timing.kill_margin);
-        let (leaving, stop_time, previous, booked, won) = Default::default();
+        let (leaving, stop_time, last_leader, booked, won) = Default::default();
         let (since, renewed) = (now, sent);
-        Self { term, since, until, kill_at, renewed, leaving, stop_time, previous, booked, won }
+        Self { term, since, until, kill_at, renewed, leaving, stop_time, last_leader, booked, won }
     }
 
     pub(super) fn inherit(&mut self, last: Option<LastLeader>, booked: Booking) {
-        (self.previous, self.booked) = (last.map(Previous::after), booked);
+        (self.last_leader, self.booked) = (last, booked);
+    }
+
+    pub fn previous(&self) -> Option<MemberId> {
+        self.last_leader.map(|last| last.claimant.member)
+    }
+
+    /// Those whose work may still be running. A leader that ended before it had fenced them leaves
+    /// that to the next. This node is none of them: it cleans up before it stands.
+    pub fn unfenced(&self, me: MemberId) -> Unfenced {
+        let Some(last) = self.last_leader else { return Unfenced::default() };
+        let latest = (!last.stopped).then_some(last.claimant.member);
+        latest.into_iter().chain(last.unfenced.members()).filter(|&it| it != me).collect()
     }
 }
 

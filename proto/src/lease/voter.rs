@@ -185,7 +185,7 @@ impl Voter {
         self.state.edit(|state| match &mut state.last_leader {
             _ if !claim.purpose.is_renewal() => {}
             Some(last) if last.term > term => {}
-            Some(last) if last.term == term => last.unfenced = last.unfenced.and(unfenced),
+            Some(last) if last.term == term => last.unfenced = last.unfenced.min(unfenced),
             last => *last = Some(LastLeader { term, stopped: false, claimant, unfenced }),
         });
     }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::role::{Leadership, Previous};
+use super::role::Leadership;
+use crate::config::MemberId;
 use crate::types::{Booking, Term};
 use crate::wire::Duties;
 
@@ -21,11 +22,16 @@ pub(super) struct Work {
 
 impl Work {
     /// What a renewal says, if the node now needs `stop_time`.
-    pub(super) fn announce(&mut self, leadership: &Leadership, stop_time: Duration) -> Duties {
+    pub(super) fn announce(
+        &mut self,
+        leadership: &Leadership,
+        me: MemberId,
+        stop_time: Duration,
+    ) -> Duties {
         self.asked = self.asked.max(stop_time);
         self.unconfirmed = (!self.asked.is_zero()).then_some(leadership.term);
-        let is_owed = |it: &Previous| !it.stopped && !self.has_begun && !self.asked.is_zero();
-        let unfenced = leadership.previous.filter(is_owed).map(|it| it.member);
+        let is_owed = !self.has_begun && !self.asked.is_zero();
+        let unfenced = if is_owed { leadership.unfenced(me) } else { Default::default() };
         Duties { stop_time: self.asked, booked: leadership.booked, unfenced }
     }
 }

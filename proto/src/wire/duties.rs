@@ -15,8 +15,27 @@ pub struct Duties {
     pub stop_time: Duration,
     /// The last time of the schedule that any leader may have run.
     pub booked: Booking,
-    /// An earlier leader that never confirmed its stop, until the claimant has dealt with that.
-    pub unfenced: Option<MemberId>,
+    /// Until the claimant has dealt with them.
+    pub unfenced: Unfenced,
+}
+
+/// Earlier leaders that never confirmed their stop: the last three, the latest first.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct Unfenced([Option<MemberId>; 3]);
+
+impl Unfenced {
+    pub fn members(self) -> impl Iterator<Item = MemberId> {
+        self.0.into_iter().flatten()
+    }
+}
+
+impl FromIterator<MemberId> for Unfenced {
+    fn from_iter<I: IntoIterator<Item = MemberId>>(members: I) -> Self {
+        let mut members = members.into_iter();
+        Self(std::array::from_fn(|_| members.next()))
+    }
 }
 
 /// The last leadership whose renewal a node has heard. Of two, the greater is the later word.
@@ -26,5 +45,5 @@ pub struct LastLeader {
     /// Whether it has released or handed over, which it does only once its work has stopped.
     pub stopped: bool,
     pub claimant: Claimant,
-    pub unfenced: Option<MemberId>,
+    pub unfenced: Unfenced,
 }

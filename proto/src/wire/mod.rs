@@ -8,7 +8,7 @@ mod learners;
 mod lease;
 mod succession;
 
-pub use duties::{Duties, LastLeader};
+pub use duties::{Duties, LastLeader, Unfenced};
 pub use frame::{Frame, Mark, Message};
 pub use hello::{BadHello, Body, Greeting, Hello, Intent, WIRE_VERSION};
 pub use learners::Learners;

@@ -100,10 +100,15 @@ impl<'a> Tenure<'a> {
     }
 
     async fn acquire(&mut self) -> Step<()> {
-        let (previous, view) = (self.leadership()?.previous, self.duties.engine.view());
-        let name = previous.map_or("", |it| view.name(it.member));
-        let stopped = if previous.is_none_or(|it| it.stopped) { "yes" } else { "no" };
-        let variables = [("HM_PREVIOUS", name), ("HM_PREVIOUS_STOPPED", stopped)];
+        let (leadership, view) = (self.leadership()?, self.duties.engine.view());
+        let unfenced: Vec<&str> =
+            leadership.unfenced(view.me()).members().map(|it| view.name(it)).collect();
+        let previous = unfenced.first().copied().or(leadership.previous().map(|it| view.name(it)));
+        let variables = [
+            ("HM_PREVIOUS", previous.unwrap_or_default()),
+            ("HM_PREVIOUS_STOPPED", if unfenced.is_empty() { "yes" } else { "no" }),
+            ("HM_UNFENCED", &unfenced.join("\n")),
+        ];
         self.order(&Order::Acquire(variables.map(|(name, it)| (name.into(), it.into())).into()))?;
         let limit = self.duties.flags.hook_timeout();
         let gives_up = clock::now() + limit;
@@ -213,11 +218,12 @@ impl<'a> Tenure<'a> {
         Ok(())
     }
 
-    /// Renews for them, but only for so long that the promises end with the grace.
+    /// Renews for them, for so long that the promises end with the grace, and for half of that at least.
     async fn await_sessions(&mut self) -> Step<()> {
         let Duties { flags, sessions, engine, .. } = self.duties;
+        let grace = flags.stop_grace();
         let promised = engine.view().timing().promise(sessions.stop_time());
-        let gives_up = self.begin_stopping() + flags.stop_grace().saturating_sub(promised);
+        let gives_up = self.begin_stopping() + grace.saturating_sub(promised).max(grace / 2);
         while !sessions.roll.borrow().holding.is_empty() && clock::now() < gives_up {
             self.step(gives_up).await?;
         }

@@ -12,6 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::launch::{reap, spawn};
 use super::orders::Outcome;
+use super::tripwire::Tripwires;
 use super::{leftovers, tree};
 
 const FILE: &str = "unreleased";
@@ -56,15 +57,20 @@ pub(super) async fn run_hook(mut hook: Command, limit: Duration) -> Result<(), S
     let not_started = |error: io::Error| Outcome::NotStarted(error.to_string()).to_string();
     let mut exits = signal(SignalKind::child()).map_err(not_started)?;
     let pid = spawn(hook.env_remove(leftovers::VARIABLE)).map_err(not_started)?;
+    let mut tripwire = Tripwires::default();
+    tripwire.cover(&[pid.as_raw_pid()].into());
     let exit = async {
         loop {
             if let Some((_, status)) = reap().into_iter().find(|&(it, _)| it == pid) {
+                tripwire.disarm();
                 return status;
             }
             exits.recv().await;
         }
     };
-    match tokio::time::timeout(limit, exit).await {
+    // The tripwire lasts until the hook's processes have been listed.
+    let mut exit = std::pin::pin!(exit);
+    match tokio::time::timeout(limit, &mut exit).await {
         Ok(0) => Ok(()),
         Ok(status) => Err(Outcome::Exited(status).to_string()),
         Err(_) => {

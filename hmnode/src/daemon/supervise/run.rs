@@ -179,7 +179,7 @@ impl Supervisor {
             children: self.children.clone(),
             strangers: Vec::new(),
             has_hooks: brief.acquire.is_some() || brief.last_hook.is_some(),
-            has_started: false,
+            has_started: brief.last_hook.is_some(),
             orders,
             reports: tokio::io::BufReader::new(reports).lines(),
             ending: None,

@@ -21,6 +21,14 @@ const F_SETSIG: libc::c_int = 10;
 pub struct Tripwires(BTreeMap<i32, [OwnedFd; 2]>);
 
 impl Tripwires {
+    /// Lets every group go, unharmed.
+    pub fn disarm(self) {
+        self.0
+            .values()
+            .flatten()
+            .for_each(|end| _ = rustix::fs::fcntl_setfl(end, rustix::fs::OFlags::empty()));
+    }
+
     /// Kills every group that it covers, but for these.
     pub fn trip_except(&mut self, spared: &BTreeSet<i32>) {
         self.0.retain(|group, _| spared.contains(group));

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, getpid};
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -53,7 +53,8 @@ async fn serve(command: &[OsString], brief: Brief, testament: Option<Testament>)
     let mut watchdog = Watchdog::new(command, brief)?;
     let outcome = watchdog.watch().await.unwrap_or_else(|it| Outcome::NotStarted(it.to_string()));
     let released = watchdog.end().await;
-    match testament.filter(|_| released.is_ok() && !watchdog.is_shared && is_abandoned()) {
+    match testament.filter(|_| released.is_ok() && is_abandoned()) {
+        Some(_) if watchdog.was_shared().await => {}
         Some(testament) => testament.execute().await?,
         None => report(&Report::Ended(outcome, released)),
     }
@@ -79,13 +80,16 @@ struct Watchdog<'a> {
     spared: Vec<Pid>,
     is_owed: bool,
     is_shared: bool,
+    orders: Lines<BufReader<pipe::Receiver>>,
 }
 
 impl<'a> Watchdog<'a> {
     fn new(command: &'a [OsString], brief: Brief) -> io::Result<Self> {
         let vips = Some(brief.vips.clone()).filter(|vips| !vips.is_empty());
         let term = brief.debt.as_ref().and_then(Debt::term);
+        let orders = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
         Ok(Self {
+            orders: BufReader::new(orders).lines(),
             command,
             launcher: Launcher { user: brief.user.clone(), term },
             guard: Guard::new(),
@@ -104,8 +108,6 @@ impl<'a> Watchdog<'a> {
             tree::adopt_orphans()?;
         }
         let (mut exits, mut alarm) = (signal(SignalKind::child())?, Alarm::strict()?);
-        let orders = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
-        let mut orders = BufReader::new(orders).lines();
         loop {
             let wake = self.guard.next_wake();
             // In a handover, a worker keeps its grace time though the shell above it has gone.
@@ -113,17 +115,27 @@ impl<'a> Watchdog<'a> {
                 self.running.as_ref().is_some_and(|it| it.status.is_some() && !it.is_terminating);
             tokio::select! {
                 biased;
-                line = orders.next_line() => match line? {
+                line = self.orders.next_line() => match line? {
                     Some(line) => if let Some(outcome) = self.obey(serde_json::from_str(&line)?).await? {
                         return Ok(outcome);
                     },
                     None => return Ok(Outcome::Abandoned),
                 },
                 () = alarm.until(wake) => if self.guard.is_due() { return Ok(Outcome::Expired) },
-                () = self.sweep(), if sweeps => self.note_exits(),
+                () = sweep(&self.spared), if sweeps => self.note_exits(),
                 _ = exits.recv() => self.note_exits(),
             }
         }
+    }
+
+    /// By the last word of a daemon that has gone, which may have come during the clean-up.
+    async fn was_shared(&mut self) -> bool {
+        while let Ok(Some(line)) = self.orders.next_line().await {
+            if let Ok(Order::Shared(is_shared)) = serde_json::from_str(&line) {
+                self.is_shared = is_shared;
+            }
+        }
+        self.is_shared
     }
 
     /// Gives an outcome if all is to end.
@@ -161,7 +173,8 @@ impl<'a> Watchdog<'a> {
                 self.start(self.launcher.command(self.command).envs(variables), false)?;
             }
             Order::Terminate => {
-                let processes = tree::with_descendants(self.own_children().unwrap_or_default());
+                let processes =
+                    tree::with_descendants(children_but(&self.spared).unwrap_or_default());
                 if let Some(running) = self.running.as_mut().filter(|it| it.status.is_none()) {
                     running.is_terminating = true;
                     // It alone knows how to stop its workers. Any that are stopped must be able to.
@@ -191,29 +204,14 @@ impl<'a> Watchdog<'a> {
             if running.is_hook {
                 self.spared = tree::children(getpid());
             } else if running.is_terminating {
-                let rest = tree::with_descendants(self.own_children().unwrap_or_default());
+                let rest = tree::with_descendants(children_but(&self.spared).unwrap_or_default());
                 tree::signal_all(&rest, Signal::TERM);
             }
         }
-        match running.status.filter(|_| self.own_children().is_none()) {
+        match running.status.filter(|_| children_but(&self.spared).is_none()) {
             Some(status) => report(&Report::Done(Outcome::Exited(status))),
             None => self.running = Some(running),
         }
-    }
-
-    /// Those that are not spared, or `None` if there is none.
-    fn own_children(&self) -> Option<Vec<Pid>> {
-        let mut children = has_children().then(|| tree::children(getpid()))?;
-        children.retain(|child| !self.spared.contains(child));
-        (self.spared.is_empty() || !children.is_empty()).then_some(children)
-    }
-
-    async fn sweep(&self) {
-        tree::kill_until_gone(|| {
-            reap();
-            self.own_children()
-        })
-        .await;
     }
 
     /// Says whether all has been released.
@@ -227,12 +225,12 @@ impl<'a> Watchdog<'a> {
         let Brief { last_hook, hook_timeout, .. } = &self.brief;
         let Some(line) = last_hook.as_ref().filter(|_| is_owed) else {
             self.spared.clear();
-            self.sweep().await;
+            sweep(&self.spared).await;
             return released
                 .inspect(|()| self.brief.debt.iter().filter(|_| is_owed).for_each(Debt::settle));
         };
         // A process that is stuck in the kernel must not keep the hook from stopping the rest.
-        let is_swept = tokio::time::timeout(SWEEP_LIMIT, self.sweep()).await.is_ok();
+        let is_swept = tokio::time::timeout(SWEEP_LIMIT, sweep(&self.spared)).await.is_ok();
         let earlier = tree::children(getpid());
         released = released.and(run_hook(self.launcher.hook(line), *hook_timeout).await);
         self.guard.tripwires.trip_except(&Default::default());
@@ -245,6 +243,21 @@ impl<'a> Watchdog<'a> {
         .await;
         released.inspect(|()| self.brief.debt.iter().for_each(Debt::settle))
     }
+}
+
+/// `None` if there is no other.
+fn children_but(spared: &[Pid]) -> Option<Vec<Pid>> {
+    let mut children = has_children().then(|| tree::children(getpid()))?;
+    children.retain(|child| !spared.contains(child));
+    (spared.is_empty() || !children.is_empty()).then_some(children)
+}
+
+async fn sweep(spared: &[Pid]) {
+    tree::kill_until_gone(|| {
+        reap();
+        children_but(spared)
+    })
+    .await;
 }
 
 /// The daemon keeps the orders open until it has had the last report.

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use hm_proto::lease::{Leadership, Previous};
+use hm_proto::config::MemberId;
+use hm_proto::lease::Leadership;
 use hm_proto::mesh::Mesh;
 use hm_proto::policy::Order;
 use hm_proto::types::Booking;
@@ -30,12 +31,12 @@ fn expect_worker(world: &mut World, node: usize, within: Duration) -> Outcome {
     world.run_until(within, "the job", |world| world.worker() == Some(node))
 }
 
-/// The leader's predecessor, and whether that confirmed its stop.
-fn previous(world: &World) -> (usize, bool) {
+/// Whom the leader must take to be running still.
+fn unfenced(world: &World) -> Vec<usize> {
     let node = world.node(world.leader().expect("a leader").node).expect("it runs");
-    let Previous { member, stopped } =
-        node.leadership(Default::default()).and_then(|it| it.previous).expect("a predecessor");
-    (world.index_of(member), stopped)
+    let unfenced =
+        node.leadership(Default::default()).expect("it leads").unfenced(node.me().member);
+    unfenced.members().map(|member| world.index_of(member)).collect()
 }
 
 #[test]
@@ -43,7 +44,7 @@ fn a_silent_leader_is_given_its_stop_time_and_no_more() -> Outcome {
     let mut world = with_slow_job()?;
     world.partition(|node| node == C, true);
     expect_worker(&mut world, B, STOP_TIME + LEASE * 3 / 2)?;
-    assert_eq!(previous(&world), (C, false));
+    assert_eq!(unfenced(&world), [C]);
     Ok(())
 }
 
@@ -56,7 +57,7 @@ fn a_restarted_voter_keeps_the_stop_time() -> Outcome {
         world.start(node);
     }
     expect_worker(&mut world, B, STOP_TIME + LEASE * 2)?;
-    assert_eq!(previous(&world), (C, false));
+    assert_eq!(unfenced(&world), [C]);
     Ok(())
 }
 
@@ -78,7 +79,7 @@ fn a_handover_ends_the_wait() -> Outcome {
     let mut world = with_slow_job()?;
     world.order(C, Order::Drain(true));
     expect_worker(&mut world, B, LEASE / 10)?;
-    assert_eq!(previous(&world), (C, true));
+    assert_eq!(unfenced(&world), []);
     Ok(())
 }
 
@@ -98,7 +99,7 @@ fn a_node_that_is_cleaning_up_neither_claims_nor_releases() -> Outcome {
 
     harness.nodes[A].lease.confirm_stop(term);
     exchange(&mut harness, &[A, B, C])?;
-    assert_eq!(leadership(&harness, B).previous.map(|it| it.stopped), Some(true));
+    assert_eq!(leadership(&harness, B).unfenced(MemberId::named("n2")).members().count(), 0);
     Ok(())
 }
 
@@ -136,8 +137,25 @@ fn a_leader_that_has_not_fenced_its_predecessor_leaves_that_to_the_next() -> Out
         world.run(LEASE)?;
         world.fail_job(B);
         expect_worker(&mut world, A, LEASE * 2)?;
-        assert_eq!(previous(&world), if has_begun { (B, true) } else { (C, false) });
+        assert_eq!(unfenced(&world), if has_begun { vec![] } else { vec![C] });
     }
+    Ok(())
+}
+
+#[test]
+fn two_silent_leaders_are_both_to_be_fenced_and_no_node_is_to_fence_itself() -> Outcome {
+    let mut world = with_slow_job()?;
+    world.cut_power(C);
+    expect_worker(&mut world, B, STOP_TIME + LEASE * 2)?;
+    world.cut_power(B);
+    world.start(C);
+    world.order(C, Order::Drain(true));
+    expect_worker(&mut world, A, STOP_TIME + LEASE * 4)?;
+    assert_eq!(unfenced(&world), [B, C]);
+    world.cut_power(A);
+    world.start(A);
+    expect_worker(&mut world, A, STOP_TIME + LEASE * 4)?;
+    assert_eq!(unfenced(&world), [B, C]);
     Ok(())
 }
 
