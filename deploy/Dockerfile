@@ -4,7 +4,7 @@
 #
 # deploy/image.sh builds on this machine instead, and so pulls nothing.
 
-# Any image with Rust 1.89 or later, a C linker and static glibc 2.34 or later.
+# Any image with Rust 1.89 or later, a C compiler and static glibc 2.34 or later.
 ARG BUILDER=rust:1-bookworm
 
 # This comes before the builder, because Docker without BuildKit runs every stage up to its target.

@@ -14,7 +14,7 @@ cargo build --release --locked --manifest-path "$root/Cargo.toml" --target-dir "
 hmctl=$(realpath --relative-base="$PWD" "$target/release/hmctl")
 "$hmctl" up "$@"
 echo
-"$hmctl" status
+"$hmctl" status --mesh
 
 run=$(printf '%q' "$hmctl")
 [[ -z ${HM_DIR:-} ]] || run+=$(printf ' --dir %q' "$HM_DIR")
@@ -23,6 +23,7 @@ cat <<EOF
 Try next:
   $run kill-leader
   $run status
+  $run history
   $run up
   $run down
 EOF

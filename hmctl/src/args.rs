@@ -8,7 +8,7 @@ use hm_cli::{Manual, inherited};
 use hm_proto::mesh::Position;
 
 use crate::commands::{
-    change, dashboard, deploy, generate, key, kill, leader, sim, status, up, watch,
+    change, dashboard, deploy, generate, history, key, kill, leader, pod, sim, status, up, watch,
 };
 
 /// Generate, start, inspect, break and simulate hmnode clusters
@@ -37,10 +37,12 @@ pub enum Command {
     Up(up::Args),
     /// Stop the cluster; its state stays
     Down,
-    /// Show the leader and every node; exit with 1 unless a majority agrees on a leader
+    /// Show the leader, its successor, the job and every host; exit with 1 unless a majority agrees on a leader
     Status(status::Args),
     /// Print the leader's name; exit with 1 if there is none
     Leader(leader::Args),
+    /// List past changes of leader: when, who, why, and the gap
+    History(history::Args),
     /// Hand over to a node, which then leads until it fails, is drained or is transferred from
     Transfer {
         /// By name or position
@@ -92,13 +94,16 @@ pub enum Command {
     Bootstrap,
     /// Print a line for each change of leader, link, bridge, node or topology
     Watch(watch::Args),
-    /// Show the live mesh in a browser, and replay its last election
+    /// Show the cluster in a browser: hosts, job, history and mesh, with drain and transfer
     Dashboard(dashboard::Args),
     /// Simulate one election, the papers' tables, or campaigns of faults; it reads no folder
     Sim(sim::Args),
     /// Write deployment files for the folder's topology, generating that if need be
     #[command(subcommand)]
     Deploy(deploy::Target),
+    /// What the pods of `deploy kubernetes` run beside their nodes
+    #[command(subcommand)]
+    Pod(pod::Command),
     #[command(flatten)]
     Manual(Manual),
 }

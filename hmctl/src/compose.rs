@@ -128,6 +128,12 @@ impl Compose {
         Ok(())
     }
 
+    /// Whether any node has ever been started.
+    pub fn has_volumes(&self) -> Result<bool> {
+        let label = "--filter=label=com.docker.compose.project=".to_owned() + &self.project()?;
+        Ok(!self.docker(&["volume", "ls", "--quiet", &label])?.is_empty())
+    }
+
     fn project(&self) -> Result<String> {
         let config: serde_json::Value =
             serde_json::from_str(&self.compose(&["config", "--format=json"])?)?;

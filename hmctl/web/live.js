@@ -1,32 +1,9 @@
 // The page that `hmctl dashboard` serves.
 
-import { byId, html, showDetails } from "./dom.js";
+import { byId, showDetails } from "./dom.js";
 import { MeshView } from "./mesh.js";
 import { Player } from "./player.js";
-
-/**
- * @typedef {object} LiveNode
- * @property {string} state
- * @property {string} address
- * @property {string | null} leader
- * @property {number | null} term
- * @property {number | null} pid
- * @property {string | null} ineligible
- * @property {{neighbour: string, up: boolean}[]} links
- * @property {string[]} bridges
- * @property {string[]} notes
- *
- * @typedef {object} Snapshot That of `hmctl status --json`, and the timeline.
- * @property {string | null} leader
- * @property {number} term
- * @property {number} quorum
- * @property {number} agreeing
- * @property {string | null} problem
- * @property {string} mesh The digest of the topology.
- * @property {{messages: number, ms: number} | null} election
- * @property {LiveNode[]} nodes
- * @property {{leader: string, term: number, at_ms: number, failover_ms: number | null}[]} timeline
- */
+import { showHistory, showService, steeringButtons } from "./service.js";
 
 /** `hmctl` sends something every second. */
 const SILENCE_MILLISECONDS = 5000;
@@ -59,7 +36,7 @@ class Dashboard {
     this.digest = mesh.digest;
     this.view = new MeshView(mesh, () => this.describeNode());
     this.player = new Player(this.view);
-    /** @type {Snapshot | undefined} */
+    /** @type {import("./service.js").Snapshot | undefined} */
     this.snapshot = undefined;
     /** @type {number | undefined} */
     this.silence = undefined;
@@ -76,7 +53,8 @@ class Dashboard {
       this.render();
     };
     byId("kill-leader").hidden = !this.controllable;
-    byId("leave").hidden = byId("history").hidden = false;
+    byId("leave").hidden = byId("service").hidden = false;
+    document.body.classList.add("live");
   }
 
   /** @returns {void} */
@@ -89,7 +67,13 @@ class Dashboard {
       window.clearTimeout(this.silence);
       this.silence = window.setTimeout(lose, SILENCE_MILLISECONDS);
       if (data !== "null") {
+        const before = this.snapshot;
         this.snapshot = JSON.parse(data);
+        if (this.snapshot?.leader !== before?.leader || this.snapshot?.term !== before?.term) {
+          this.fetchHistory();
+          // By then the nodes have told each other what they saw.
+          window.setTimeout(() => this.fetchHistory(), this.snapshot?.lease_ms);
+        }
         if (this.snapshot?.mesh !== this.digest) return location.reload();
         this.render();
       }
@@ -117,6 +101,13 @@ class Dashboard {
     call(`/nodes/${node}/${action}`, "POST").catch((error) => warn(error.message));
   }
 
+  /** @returns {void} */
+  fetchHistory() {
+    call("/history")
+      .then(async (response) => showHistory(await response.json()))
+      .catch((error) => warn(error.message));
+  }
+
   /** @returns {Promise<void>} */
   async replay() {
     this.player.open(await (await call("/election")).json());
@@ -126,7 +117,7 @@ class Dashboard {
   /** @returns {void} */
   render() {
     if (!this.snapshot) return;
-    const { leader, term, agreeing, quorum, problem, election, nodes, timeline } = this.snapshot;
+    const { leader, term, agreeing, quorum, problem, election, nodes } = this.snapshot;
     const replaying = this.player.election !== undefined;
     document.title = byId("headline").textContent =
       leader === null ? "No leader" : `${leader} leads with term ${term}`;
@@ -134,7 +125,7 @@ class Dashboard {
     byId("subline").textContent = replaying ? "The mesh shows a replay of an election" : agreement;
     byId("kill-leader").toggleAttribute("disabled", leader === null);
     byId("replay").hidden = replaying || !election;
-    byId("timeline").replaceChildren(...timeline.map(timelineRow).reverse());
+    showService(this.snapshot, (action, node) => this.act(action, node));
     this.describeNode();
     const places = new Map(this.view.mesh.nodes.map(({ name }, index) => [name, index]));
     const bridges = nodes.flatMap((node, one) =>
@@ -170,23 +161,13 @@ class Dashboard {
       ["Bridges", bridges.join(", ")],
     ];
     showDetails([...this.view.facts(index), ...rows.filter(([, value]) => value)]);
+    const buttons = steeringButtons(this.snapshot.nodes[index], (action) => this.act(action, index));
+    byId("steering").replaceChildren(...buttons);
     byId("actions").hidden = !this.controllable;
     byId("kill").toggleAttribute("disabled", down && pid === null);
     byId("freeze").toggleAttribute("disabled", down);
     byId("start").toggleAttribute("disabled", !down);
   }
-}
-
-/**
- * @param {Snapshot["timeline"][number]} entry
- * @returns {HTMLElement}
- */
-function timelineRow({ leader, term, at_ms, failover_ms }) {
-  const row = html("li", "");
-  const time = html("span", new Date(at_ms).toLocaleTimeString("en-GB"));
-  const failover = html("span", failover_ms === null ? "" : `in ${Math.round(failover_ms)} ms`);
-  row.append(time, html("b", leader), failover, html("span", `term ${term}`));
-  return row;
 }
 
 call("/mesh")

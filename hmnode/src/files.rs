@@ -1,15 +1,17 @@
-//! The topology and key files, which a node reads at its start and when it is told to.
+//! The files that a running node reads when it is told to: its topology, its key and its history.
 
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use hm_client::files::read_topology;
+use hm_client::history::{self, Entry};
 use hm_client::{BadFile, Keys};
 use hm_proto::topology::Roster;
 use tokio::sync::{Mutex, oneshot};
 
 use crate::error::Error;
-use crate::handle::{Command, Handle};
+use crate::handle::{Chore, Command, Handle};
 
 /// What a second reading has found. A file that is bad, or was not read, changes nothing.
 pub(crate) struct Reading {
@@ -21,20 +23,23 @@ pub(crate) struct Reading {
 pub(crate) struct Files {
     pub topology: PathBuf,
     pub keys: PathBuf,
+    pub state_dir: PathBuf,
     pub cluster_id: String,
     /// One reading at a time, so that an older one never follows a newer.
     pub turn: Mutex<()>,
 }
 
 impl Files {
-    /// It reads on a thread of its own, since the engine must not wait for a disk.
+    pub async fn history(&self, engine: &Handle) -> io::Result<Vec<Entry>> {
+        let recent = engine.ask(|reply| Command::Chronicle(Chore::Recent(reply))).await;
+        let folder = self.state_dir.clone();
+        Ok([on_thread(move || history::read(&folder)).await?, recent.unwrap_or_default()].concat())
+    }
+
     pub async fn reread(self: &Arc<Self>, engine: &Handle, both: bool) -> Result<(), Error> {
-        let (_turn, files, (reply, answer)) =
-            (self.turn.lock().await, self.clone(), oneshot::channel());
-        let read =
-            move || reply.send((Keys::read(&files.keys), both.then(|| files.roster()))).is_ok();
-        std::thread::Builder::new().name("reread".into()).spawn(read)?;
-        let (keys, roster) = answer.await.expect("the thread always answers");
+        let (_turn, files) = (self.turn.lock().await, self.clone());
+        let (keys, roster) =
+            on_thread(move || (Keys::read(&files.keys), both.then(|| files.roster()))).await?;
         let roster = roster.transpose();
         engine.send(Command::Read(Box::new(Reading {
             problem: keys.as_ref().err().or(roster.as_ref().err()).map(BadFile::to_string),
@@ -52,4 +57,11 @@ impl Files {
         }
         Ok(Roster::new(&topology))
     }
+}
+
+/// The engine must not wait for a disk.
+async fn on_thread<T: Send + 'static>(read: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+    let (reply, answer) = oneshot::channel();
+    std::thread::Builder::new().name("read".into()).spawn(move || reply.send(read()).is_ok())?;
+    Ok(answer.await.expect("the thread always answers"))
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use hm_client::control::{DutyStatus, JobStatus, Status};
+use hm_client::history::Entry;
 use hm_client::{Connection, NetError};
 use hm_proto::config::{MemberId, Stamp};
 use hm_proto::mesh::{Denial, Origin};
@@ -47,6 +48,14 @@ pub(crate) enum Command {
     Removed(u64),
     Propose(Arc<Roster>, oneshot::Sender<Result<(), Rejection>>),
     Read(Box<Reading>),
+    Chronicle(Chore),
+}
+
+/// What is due in keeping the history, or is asked of it.
+pub(crate) enum Chore {
+    Spread,
+    Write,
+    Recent(oneshot::Sender<Vec<Entry>>),
 }
 
 #[derive(Clone)]

@@ -142,6 +142,7 @@ impl Node {
         let files = Arc::new(Files {
             keys: config.key_path(),
             topology: config.topology,
+            state_dir: config.state_dir,
             cluster_id: filed.settings.cluster_id.clone(),
             turn: Default::default(),
         });

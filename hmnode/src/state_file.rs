@@ -189,7 +189,7 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.commit()
 }
 
-fn lock(folder: &Path) -> Result<File, BadFile> {
+pub(crate) fn lock(folder: &Path) -> Result<File, BadFile> {
     let path = folder.join(LOCK_FILE);
     // NFS locks only a file that is open for writing. Elsewhere reading is enough, so a node whose
     // disk has turned read-only still starts and routes.

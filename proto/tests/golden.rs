@@ -133,6 +133,7 @@ fn every_message_has_its_released_bytes() {
         poll,
         Message::Summon(Occasion::Succession),
         Message::Configuration(configuration().pack()),
+        Message::Gossip(b"{}".into()),
     ]
     .into_iter()
     .chain(lease)

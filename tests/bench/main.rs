@@ -7,6 +7,7 @@ mod faults;
 mod figures;
 mod others;
 mod ours;
+mod platforms;
 mod plot;
 mod recipes;
 mod scale;
@@ -19,7 +20,7 @@ use figures::{Figures, Times};
 
 type Row = (&'static str, fn(&Figures) -> f64);
 
-const PARTS: [(&str, fn()); 21] = [
+const PARTS: [(&str, fn()); 22] = [
     ("peers", side_by_side),
     ("ours", || report(&[("hmnode, 54", ours::measure(""))])),
     ("job", ours::with_a_job),
@@ -37,6 +38,7 @@ const PARTS: [(&str, fn()); 21] = [
     ("address", recipes::address),
     ("recipes", recipes::others),
     ("quota", recipes::quota),
+    ("platforms", platforms::crashes),
     ("churn", soak::churn),
     ("busy", soak::busy),
     ("loss", soak::loss),

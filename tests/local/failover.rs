@@ -129,7 +129,7 @@ fn the_four_phases_run_on_the_wire() {
         (inform >= 4 && ring >= 64 && result >= 4 && [88, 89].contains(&announce))
             .then_some(announce)
     });
-    cluster.ok("status").printed("Leader n53").printed(&format!("{announce} announce"));
+    cluster.ok("status --mesh").printed("Leader n53").printed(&format!("{announce} announce"));
     cluster.wait_log("n34", "ring 1 gathered");
     cluster.wait_log("n01", "for successor, of 53 nodes, n52 has the highest ID");
 }

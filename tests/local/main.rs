@@ -8,6 +8,7 @@ mod empty;
 mod failover;
 mod faults;
 mod handover;
+mod history;
 mod hooks;
 mod http;
 mod jobs;

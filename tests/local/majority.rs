@@ -118,7 +118,7 @@ fn status_watch_and_metrics_show_a_bridge() {
     lines.find("a bridge", |line| line.contains("bridge n1 - n3 is up"));
     assert!(cluster.node("n1")["bridges"].to_string().contains("n3"));
     // n1 may have a bridge to the leader too, and either may have come first.
-    cluster.ok("status").printed("Bridges: n1=").printed(" n1=n3").printed(" n1= ");
+    cluster.ok("status --mesh").printed("Bridges: n1=").printed(" n1=n3").printed(" n1= ");
     assert!(
         get(cluster.ports.http(1), "/metrics")
             .unwrap()

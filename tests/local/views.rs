@@ -8,13 +8,17 @@ fn the_map_fits_80_columns_and_reads_without_colour() {
     let cluster = Cluster::start("");
     cluster.ok("kill n22");
     cluster.ok("drain n12");
-    let status = cluster.ok("status").printed("[n54]").printed("✗n22").printed("~n12").stdout;
+    let status =
+        cluster.ok("status --mesh").printed("[n54]").printed("✗n22").printed("~n12").stdout;
     let (map, _) = status.split_once("NODE").unwrap();
     assert!(
         map.lines().all(|line| line.chars().count() <= 80) && !status.contains('\x1b'),
         "{map}"
     );
     let (mesh, _legend) = map.split_once("[leader]").unwrap();
+    let plain =
+        cluster.ok("status").printed("Duties of n54 on 127.0.0.1: job running").printed("HOST");
+    assert!(!plain.stdout.contains("POSITION"));
     assert_eq!((mesh.matches(['╱', '╲', '│']).count(), mesh.matches('·').count()), (69, 3));
 }
 
@@ -23,7 +27,7 @@ fn a_mesh_too_large_to_draw_gives_a_summary_and_the_nodes_in_trouble() {
     let cluster = Cluster::start("--nodes 151");
     cluster.ok("kill n70");
     let status = cluster.ok("status").printed("1 unreachable").printed("\nn070").stdout;
-    assert!(status.lines().count() < 15, "{status}");
+    assert!(status.lines().count() < 17, "{status}");
     assert!(cluster.ok("status --all").stdout.lines().count() > 151);
 }
 

@@ -6,6 +6,7 @@ mod cluster;
 mod faults;
 pub mod http;
 mod network;
+pub mod platforms;
 mod ports;
 mod programs;
 pub mod recipes;

@@ -75,7 +75,7 @@ fn an_address_that_cannot_be_held_is_an_error_at_start() {
         let line = format!(
             r#"exec {wrapper} "$1" --topology topology.toml --node n1 --state-dir s --vip {vip}"#
         );
-        run(hosts.network.on_host(1, &line).arg(program("hmnode"))).exited(2)
+        run(hosts.network.on_host(1, &line).arg(program("hmnode"))).exited(1)
     };
     start("setpriv --bounding-set -net_admin", "10.77.0.9/24").complained("needs CAP_NET_ADMIN");
     start("", "10.77.0.9/24@eth9").complained("No such device");

@@ -2,9 +2,10 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::path::Path;
 use std::process::{Command, Stdio};
 
-use hm_tests::{Child, Cluster, wait_for, wait_until};
+use hm_tests::{Child, Cluster, run, wait_for, wait_until};
 use serde_json::{Value, json};
 
 /// Just enough of WebDriver.
@@ -25,7 +26,7 @@ impl Browser {
             "--headless",
             "--no-sandbox",
             "--disable-gpu",
-            "--window-size=1240,900",
+            "--window-size=1400,1000",
             "--disable-background-networking",
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         ];
@@ -104,6 +105,15 @@ impl Browser {
         phases
     }
 
+    /// Into `target/tmp`, for a person to look at.
+    fn photograph(&self, name: &str) {
+        let picture = self.request("GET", "/screenshot", json!({})).unwrap();
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        std::fs::write(path.with_extension("base64"), picture.as_str().unwrap()).unwrap();
+        run(Command::new("sh").args(["-c", r#"base64 -d "$0.base64" >"$0.png""#]).arg(path))
+            .succeeded();
+    }
+
     fn assert_no_errors(&self) {
         assert_eq!(self.post("/se/log", json!({ "type": "browser" })), json!([]));
     }
@@ -131,7 +141,7 @@ fn the_dashboard_kills_the_leader_and_replays_the_election() {
     browser.click("#kill");
     browser.wait_text("#headline", &format!("{markup} leads"));
     browser.wait_text(".node.leader", markup);
-    browser.wait_text("#timeline li:first-child", " ms");
+    browser.wait_text("#history tr:first-child", " mscrash");
     assert_eq!(cluster.leader().0, markup);
 
     cluster.wait_status("a successor", |status| status["successor"] == "n52");
@@ -167,6 +177,39 @@ fn the_dashboard_draws_a_small_cluster_with_its_bridge() {
     browser.wait_text("#subline", "5 of 6");
     assert_eq!(browser.texts(".node").len(), 6);
     browser.assert_no_errors();
+}
+
+/// Drains the leader and transfers back to it, by the buttons.
+fn steer(count: usize, flags: &str) {
+    let (cluster, top) = (Cluster::start(&format!("--nodes {count} {flags}")), format!("n{count}"));
+    let (_dashboard, link) = cluster.dashboard();
+    let browser = Browser::open(cluster.ports.spare(0), &link);
+    browser.wait_text("#fact-leader", &format!("{top}127.0.0.1"));
+    browser.wait_text("#fact-successor", &format!("n{}", count - 1));
+    browser.wait_text("#fact-job", "running");
+    assert_eq!(browser.texts("#hosts tr").len(), count.min(60));
+    browser.click(".is-leader .drain");
+    browser.wait_text("#history tr:first-child", &format!("{top} → n{}", count - 1));
+    browser.wait_text("#history tr:first-child", "drain");
+    browser.click("#hosts .undrain");
+    browser.wait_text(".is-successor", &top);
+    browser.click(".is-successor .transfer");
+    browser.wait_text("#history tr:first-child", "transfer");
+    assert_eq!(cluster.leader().0, top);
+
+    cluster.ok("kill n1");
+    browser.wait_text(".is-unreachable", "not running");
+    browser.click(".node.leader");
+    browser.wait_text("#steering", "Drain");
+    browser.photograph(&format!("dashboard-{count}"));
+    browser.assert_no_errors();
+}
+
+#[test]
+fn the_dashboard_shows_the_service_and_drains_and_transfers_at_3_54_and_600_nodes() {
+    steer(3, "--lease 1s");
+    steer(54, "--lease 2s");
+    steer(600, "--lease 8s");
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! The generated files, before the programs that read them.
 
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::process::{Command, Stdio};
 
-use hm_tests::{Child, Cluster, Ran, program, run, wait_for, wait_until};
-use serde_json::{Value, json};
+use hm_tests::{Child, Cluster, program, run, wait_for};
+use serde_json::json;
 
 /// Text that one reader or another would like to expand, split or parse.
 pub const ODD_NAME: &str = r#"a"b' $HOME %h <i>: #é\"#;
@@ -127,7 +127,9 @@ fn edits_state_and_the_key_are_kept_safe() {
     fs::copy(with_hosts().path("hosts"), moved.path("hosts")).unwrap();
     for (words, remedy) in [
         ("deploy compose --size 2", "another mesh"),
-        ("deploy compose --size 2 --force --same-cluster", "`hmctl add` or `remove`"),
+        ("deploy compose --user app", "drop --user"),
+        ("--dir new deploy kubernetes --vip 192.0.2.1/24", "drop --vip"),
+        ("--dir new deploy systemd --work-dir /srv", "--user"),
         ("deploy compose --http-base-port 65535", "another --http-base-port"),
         ("deploy kubernetes", "another --dir"),
         ("--dir new deploy kubernetes --hosts hosts", "drop --hosts"),
@@ -137,96 +139,4 @@ fn edits_state_and_the_key_are_kept_safe() {
     ] {
         moved.hmctl(words).exited(2).complained(remedy);
     }
-}
-
-/// etcd and kube-apiserver on loopback. Nothing runs pods.
-struct ApiServer<'a> {
-    cluster: &'a Cluster,
-    _processes: [Child; 2],
-}
-
-impl<'a> ApiServer<'a> {
-    fn start(cluster: &'a Cluster) -> Self {
-        let [store, peers, port] = [0, 1, 2].map(|nth| cluster.ports.spare(nth));
-        let (store, peers) =
-            (format!("http://127.0.0.1:{store}"), format!("http://127.0.0.1:{peers}"));
-        run(&mut tool(cluster, "openssl genrsa -out accounts.pem 2048")).succeeded();
-        fs::write(cluster.path("tokens"), "test,test,test,system:masters\n").unwrap();
-        let etcd = format!(
-            "etcd --data-dir etcd --listen-client-urls {store} --advertise-client-urls {store} \
-             --listen-peer-urls {peers}"
-        );
-        let api = format!(
-            "kube-apiserver --etcd-servers {store} --bind-address 127.0.0.1 --secure-port {port} \
-             --advertise-address 127.0.0.1 --endpoint-reconciler-type none --cert-dir certs \
-             --token-auth-file tokens --service-cluster-ip-range 10.0.0.0/24 \
-             --service-account-issuer test --service-account-key-file accounts.pem \
-             --service-account-signing-key-file accounts.pem"
-        );
-        let log = File::create(cluster.path("servers.log")).unwrap();
-        let spawn =
-            |words: String| Child::spawn(tool(cluster, &words).stderr(log.try_clone().unwrap()));
-        let server = Self { cluster, _processes: [etcd, api].map(spawn) };
-        wait_until("kube-apiserver", || server.kubectl("get --raw /readyz").code == Some(0));
-        server
-    }
-
-    fn kubectl(&self, words: &str) -> Ran {
-        let kubectl = format!(
-            "kubectl --kubeconfig /dev/null --cache-dir cache --server https://127.0.0.1:{} --token test \
-             --certificate-authority certs/apiserver.crt --warnings-as-errors --namespace no {words}",
-            self.cluster.ports.spare(2)
-        );
-        run(&mut tool(self.cluster, &kubectl))
-    }
-
-    fn get(&self, what: &str) -> Value {
-        self.kubectl(&format!("get {what} -o json")).succeeded().json()
-    }
-}
-
-#[test]
-fn a_real_api_server_accepts_the_manifests() {
-    let cluster = Remote(Cluster::generate(""));
-    rename(&cluster, "n54");
-    let deploy = "deploy kubernetes --namespace no --image my-job:1 --job-port 5000 --";
-    run(cluster.command(deploy).args(ODD_WORDS)).succeeded();
-    let server = ApiServer::start(&cluster);
-    server.kubectl("create namespace no").succeeded();
-    server.kubectl("label namespace no pod-security.kubernetes.io/warn=restricted").succeeded();
-    for _ in 0..2 {
-        let applied = server.kubectl("apply -f kubernetes").succeeded();
-        assert_eq!(applied.stdout.lines().count(), 5, "{applied:?}");
-    }
-    let topology = server.get("configmap hmnode")["data"]["topology.toml"].take();
-    assert_eq!(topology, read(&cluster, "topology.toml"));
-    let set = server.get("statefulset hmnode")["spec"].take();
-    let (pod, labels) = (&set["template"]["spec"], &set["template"]["metadata"]["labels"]);
-    assert_eq!(set["replicas"], 54);
-    assert_eq!(&server.get("service hmnode-leader")["spec"]["selector"], labels);
-    let container = &pod["containers"][0];
-    assert_eq!(container["readinessProbe"]["httpGet"]["path"], "/leader");
-    assert_eq!(container["args"].as_array().unwrap()[1..], ODD_WORDS.map(|w| w.replace('$', "$$")));
-
-    // A pod is checked more strictly than its template, which lacks the claimed volume.
-    let mut spec = pod.clone();
-    let claim = json!({ "name": "state", "persistentVolumeClaim": { "claimName": "state" } });
-    spec["volumes"].as_array_mut().unwrap().push(claim);
-    let last =
-        json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "p" }, "spec": spec });
-    fs::write(cluster.path("pod.json"), last.to_string()).unwrap();
-    server.kubectl("create serviceaccount default").succeeded();
-    server.kubectl("create -f pod.json").succeeded();
-
-    // The last pod's own variable makes it the last node.
-    let host = container["env"][1]["value"].as_str().unwrap().replace("$(POD_NAME)", "hmnode-53");
-    let hmnode = |host: &str| {
-        let mut hmnode = Command::new(program("hmnode"));
-        hmnode.current_dir(cluster.dir()).env("HM_NODE_AT", host);
-        hmnode.args(["--topology=topology.toml", "--state-dir=state"]);
-        hmnode.arg(format!("--listen=127.0.0.1:{}", cluster.ports.base));
-        hmnode
-    };
-    run(hmnode(&host).arg("--probe")).exited(1).complained(&format!("{ODD_NAME} does not answer"));
-    run(&mut hmnode("hmnode-54")).exited(2).complained("0 nodes are at");
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use hm_tests::http::get;
-use hm_tests::{Cluster, Ran, doc_block, root, run, wait_until};
+use hm_tests::{Cluster, Ran, Signal, children, doc_block, root, run, signal, wait_until};
 use serde_json::{Value, json};
 
 use crate::builds::{QUICK, building, turn};
@@ -259,6 +259,25 @@ fn containers_are_added_and_removed_and_their_key_changes_under_one_leader() {
     cluster.wait_whole(4);
     assert_eq!(cluster.leader(), before);
     assert_eq!(docker.docker("compose ps --all --quiet").lines().count(), 4);
+
+    for count in [9, 4] {
+        let flags = format!(
+            "--force --same-cluster --nodes {count} --http-base-port {}",
+            cluster.ports.http(1)
+        );
+        cluster.ok(&format!("deploy compose --image {} {flags}", docker.image("prebuilt")));
+        cluster.ok("up");
+        cluster.wait_whole(count);
+        assert_eq!(cluster.leader(), before);
+        assert_eq!(docker.docker("compose ps --all --quiet").lines().count(), count);
+    }
+
+    // A daemon that crashes in its container is replaced by a handover.
+    cluster.wait_status("a successor", |status| status["successor"].is_string());
+    let init = docker.inspect(&before.0)["State"]["Pid"].as_i64().unwrap();
+    signal(children(init as i32)[0], Signal::KILL);
+    let handover = format!("from=\"{}\"", before.0);
+    wait_until("the handover", || docker.docker("compose logs").contains(&handover));
 
     cluster.ok("down");
     cluster.edit("\"2s\"", "\"3s\"");

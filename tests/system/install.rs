@@ -27,9 +27,9 @@ fn elects_and_fails_over(place: &Cluster) {
     for name in ["hmnode", "hmctl"] {
         run(&mut installed(&format!("{name} --version"))).printed(&format!("{name} {VERSION}"));
     }
-    let up = format!("hmctl up --size 1 --lease 2s --base-port {}", place.ports.base);
-    run(installed(&up).args(place.scribe())).succeeded().printed("n6 leads");
-    let daemon = fs::read_link(format!("/proc/{}/exe", place.pid("n6"))).unwrap();
+    let up = format!("hmctl up --nodes 3 --lease 2s --base-port {}", place.ports.base);
+    run(installed(&up).args(place.scribe())).succeeded().printed("n3 leads");
+    let daemon = fs::read_link(format!("/proc/{}/exe", place.pid("n3"))).unwrap();
     assert_eq!(daemon, place.path("bin/hmnode").canonicalize().unwrap());
     let term = place.wait_written_above(0);
     run(&mut installed("hmctl kill-leader")).succeeded().printed("became leader");

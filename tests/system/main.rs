@@ -9,6 +9,8 @@ mod disks;
 mod docker;
 mod install;
 mod integrations;
+mod kubernetes;
 mod network;
 mod recipes;
+mod systemd;
 mod users;

@@ -47,7 +47,7 @@ fn only_the_larger_side_of_a_split_has_a_leader() {
                     .printed("the largest connected group has 27")
             }
         }
-        let map = network.cluster.hmctl("status").stdout;
+        let map = network.cluster.hmctl("status --mesh").stdout;
         assert!(map.split("[leader]").next().unwrap().contains(" ✗ "), "no broken link in {map}");
         assert!(leader.is_none() || network.cluster.status()["agreeing"].as_u64() <= Some(30));
         network.heal();

@@ -135,9 +135,9 @@ fn with_user_the_job_and_the_hooks_are_that_user_and_cannot_read_the_key_or_the_
     cluster.ok("down");
     assert_eq!(cluster.log("n1").matches(&format!("/bin/sh {expected}")).count(), 2);
 
-    run(cluster.hmnode("n1").args(["--user", "no one"])).exited(2).complained("there is no user");
+    run(cluster.hmnode("n1").args(["--user", "no one"])).exited(1).complained("there is no user");
     run(Command::new("chmod").arg("a+r").arg(cluster.path("cluster.key"))).succeeded();
     run(cluster.hmnode("n1").arg("--user=daemon")).exited(2).complained("can read it");
     let mut plain = cluster.hmnode_under(&["setpriv", "--bounding-set=-setuid"], "n1");
-    run(plain.arg("--user=daemon")).exited(2).complained("run hmnode as root");
+    run(plain.arg("--user=daemon")).exited(1).complained("run hmnode as root");
 }

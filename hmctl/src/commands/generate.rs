@@ -28,6 +28,8 @@ use crate::view::{plural, warn};
 const DEFAULT_PORT: u16 = 7400;
 /// One machine carries every message of a local cluster, so its waves take time by the node.
 const LOCAL_LEASE_A_NODE: Duration = Duration::from_millis(3);
+/// A pod under a CPU limit can be stopped for most of a second, and a wave crosses several.
+const POD_LEASE: Duration = Duration::from_secs(3);
 /// Further local nodes go on the next loopback address, to stay clear of outgoing connections' ports.
 const PORTS_PER_HOST: usize = 20_000;
 
@@ -49,7 +51,7 @@ pub struct Args {
     #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(1..))]
     base_port: Option<u16>,
 
-    /// About how long a failover takes [default: 500ms up to size 3, then growing with the mesh]
+    /// About how long a lost machine is waited for [default: 500ms up to size 3, then growing with the mesh; 3s for pods]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     lease: Option<Duration>,
 
@@ -82,6 +84,8 @@ pub enum Hosts {
     Listed,
     /// Loopback stands in, until the nodes are moved to their containers.
     Containers,
+    /// The same, for containers that may be throttled.
+    Pods,
 }
 
 pub fn run(folder: &Folder, args: &Args) -> Result<()> {
@@ -111,7 +115,8 @@ pub fn random_hex() -> Result<String> {
 
 pub fn usual_lease(mesh: &Mesh, nodes: &[NodeEntry], hosts: Hosts) -> Duration {
     let is_local = hosts == Hosts::Listed && nodes.iter().all(|node| node.address.is_loopback());
-    default_lease(mesh).max(LOCAL_LEASE_A_NODE * mesh.count() as u32 * u32::from(is_local))
+    let local = LOCAL_LEASE_A_NODE * mesh.count() as u32 * u32::from(is_local);
+    default_lease(mesh).max(local).max(POD_LEASE * u32::from(hosts == Hosts::Pods))
 }
 
 fn has_ids(topology: &Topology, order: IdOrder) -> bool {
@@ -149,6 +154,11 @@ impl Args {
         let old = self.same_cluster.then(|| Cluster::open(folder)).transpose()?;
         let keys = old.as_ref().map_or_else(Keys::generate, |old| Ok(old.keys.clone()))?;
         let old = old.map(|old| Topology::clone(&old.topology));
+        let is_deployed =
+            |old: &&Topology| hosts != Hosts::Listed && !old.nodes[0].address.is_loopback();
+        if let Some(old) = old.as_ref().filter(is_deployed).filter(|_| self.hosts.is_none()) {
+            return Ok(Cluster::new(folder, self.next_version(old, hosts)?, keys));
+        }
         let last_number = old.as_ref().map_or(0, |old| old.last_number);
         let listed = self.listed_hosts(old.as_ref())?;
         let asked =
@@ -172,6 +182,43 @@ impl Args {
             ));
         }
         Ok(Cluster::new(folder, Topology { settings, nodes, last_number }, keys))
+    }
+
+    /// What containers can change to while they run. The last ones go, or new ones come with
+    /// stand-in addresses, and the rest keep their names and addresses.
+    fn next_version(&self, old: &Topology, hosts: Hosts) -> Result<Topology> {
+        let (mut new, count) =
+            (old.clone(), self.shape.chosen_mesh().map_or(old.nodes.len(), |it| it.count()));
+        let mut order: Vec<&String> = old.nodes.iter().map(|node| &node.address.host).collect();
+        order.sort_by_key(|host| (host.len(), *host));
+        if let Some(surplus) = order.get(count..).filter(|it| !it.is_empty()) {
+            new.remove(|node| surplus.contains(&&node.address.host));
+        }
+        if let Some(base) = self.base_port.filter(|&base| base != old.nodes[0].control().port) {
+            let controls = new.nodes.iter_mut().filter_map(|node| node.control_address.as_mut());
+            controls.zip(base..=u16::MAX).for_each(|(control, port)| control.port = port);
+        }
+        let last = new.nodes.iter().map(|node| node.control().port).max().unwrap_or_default();
+        let ports = (last..=u16::MAX).skip(1).take(count - new.nodes.len());
+        new.add(ports.map(|port| Address { host: "127.0.0.1".into(), port }));
+        if new.nodes.len() < count {
+            refuse!("the new nodes' ports would run past 65535; give a lower --base-port");
+        }
+        if self.shape.ids.is_some() {
+            let ranks = self.shape.id_order(getrandom::u64()?).ranks(&new.settings.mesh);
+            new.nodes.iter_mut().zip(ranks).for_each(|(node, rank)| node.id = rank.id);
+        }
+        self.make_witnesses(&mut new.nodes)?;
+        let [was_usual, usual] =
+            [old, &new].map(|it| usual_lease(&it.settings.mesh, &it.nodes, hosts));
+        let lease =
+            if old.settings.lease == was_usual { usual.max(was_usual) } else { old.settings.lease };
+        new.settings = self.applied_to(Settings { lease, ..new.settings })?;
+        if let Err((problem, remedy)) = check_lease(new.settings.lease, &new.settings.mesh) {
+            refuse!("{problem}; {remedy}");
+        }
+        new.settings.version += u64::from(!old.differences(&new).is_empty());
+        Ok(new)
     }
 
     /// The nodes of `mesh`, with all that the flags leave open taken from the `old` topology.

@@ -8,9 +8,11 @@ pub mod deploy;
 mod down;
 mod drain;
 pub mod generate;
+pub mod history;
 pub mod key;
 pub mod kill;
 pub mod leader;
+pub mod pod;
 pub mod sim;
 mod start;
 pub mod status;
@@ -48,6 +50,7 @@ async fn dispatch(folder: &Folder, command: Command) -> Result<ExitCode> {
         Command::Down => down::run(folder).await?,
         Command::Status(args) => return status::run(&open().await?, &args).await,
         Command::Leader(args) => return leader::run(&open().await?, &args).await,
+        Command::History(args) => history::run(&open().await?, &args).await?,
         Command::Transfer { node } => transfer::run(&open().await?, &node).await?,
         Command::KillLeader(args) => kill::leader(&open().await?, &args).await?,
         Command::Kill(args) => kill::nodes(&open().await?.naming(&args.nodes), &args).await?,
@@ -64,6 +67,7 @@ async fn dispatch(folder: &Folder, command: Command) -> Result<ExitCode> {
         Command::Dashboard(args) => dashboard::run(open().await?, &args).await?,
         Command::Sim(args) => sim::run(&args)?,
         Command::Deploy(target) => deploy::run(folder, &target)?,
+        Command::Pod(command) => pod::run(folder, command).await?,
         Command::Manual(manual) => manual.write(Args::command())?,
     }
     Ok(ExitCode::SUCCESS)

@@ -15,7 +15,11 @@ pub struct Args {
     #[arg(value_name = "NODE")]
     node: Option<String>,
 
-    /// List every node, even of a mesh too large to draw
+    /// Draw the mesh, and show positions, links and the last election
+    #[arg(long)]
+    mesh: bool,
+
+    /// List every node, even of over 150
     #[arg(long)]
     all: bool,
 
@@ -30,7 +34,7 @@ pub async fn run(cluster: &Cluster, args: &Args) -> Result<ExitCode> {
     match (args.json, only) {
         (true, _) => println!("{}", serde_json::to_string_pretty(&json::cluster(&survey, only))?),
         (false, Some(index)) => print!("{}", status::node(&survey, index)),
-        (false, None) => print!("{}", status::cluster(&survey, args.all)),
+        (false, None) => print!("{}", status::cluster(&survey, args.mesh, args.all)),
     }
     let answers = only.is_none_or(|index| survey.status(index).is_some());
     Ok(if survey.agreed_leader().is_some() && answers {

@@ -229,6 +229,7 @@ async fn containers(folder: &Folder, mut compose: Compose, args: &Args) -> Resul
     let cluster = Cluster::open(folder)?;
     args.generate.check_against(&cluster)?;
     let absent = compose.absent(&cluster)?;
+    let is_new = cluster.file.settings.version > 1 && !compose.has_volumes()?;
     let started: Vec<&str> =
         absent.iter().map(|&at| cluster.file.nodes[at].name.as_str()).collect();
     eprintln!(
@@ -244,7 +245,12 @@ async fn containers(folder: &Folder, mut compose: Compose, args: &Args) -> Resul
     let answer = |it: &Survey| {
         check().map(|()| made.iter().all(|&at| it.status(at).is_some()) || Instant::now() > give_up)
     };
-    let held = cluster.survey_until(&mut Clients::default(), answer).await?.configuration();
+    let survey = cluster.survey_until(&mut Clients::default(), answer).await?;
+    let (held, is_unfounded) = (survey.configuration(), survey.statuses().all(|(_, it)| it.empty));
+    // Nodes with a changed topology found no cluster by themselves. But these are all that there are.
+    if is_unfounded && survey.missing().is_empty() && is_new {
+        cluster.survey_with(Request::Bootstrap, &mut Clients::default()).await;
+    }
     let (running, mut ended) = (cluster.clone().follow().await, None);
     let is_changing = held.is_some_and(|held| held.next_version.is_some());
     let (bar, logs) = (progress_bar(made.len() as u64), "with `docker compose logs`");

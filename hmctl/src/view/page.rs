@@ -15,7 +15,11 @@ const SHARED_SCRIPTS: [&str; 3] = [
 
 /// The dashboard. Only styles and scripts that carry `nonce` will be allowed to run.
 pub fn live(nonce: &str) -> String {
-    assemble(include_str!("../../web/live.js"), &format!(" nonce=\"{nonce}\""), "")
+    assemble(
+        concat!(include_str!("../../web/service.js"), include_str!("../../web/live.js")),
+        &format!(" nonce=\"{nonce}\""),
+        "",
+    )
 }
 
 /// The player, with one election in it.

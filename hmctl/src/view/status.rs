@@ -13,9 +13,9 @@ use crate::survey::{NOT_RUNNING, Survey};
 /// Of a mesh that is too large to draw, this many nodes in trouble are listed.
 const MAX_TROUBLED: usize = 30;
 
-pub fn cluster(survey: &Survey, list_all: bool) -> String {
+pub fn cluster(survey: &Survey, with_mesh: bool, list_all: bool) -> String {
     let count = survey.replies.len();
-    let mut parts = vec![headline(survey)];
+    let mut parts = vec![headline(survey) + &service(survey)];
     if survey.statuses().next().is_none() {
         let stopped = survey.replies[0].status.as_ref().is_err_and(|why| why == NOT_RUNNING);
         parts.push(match stopped {
@@ -27,21 +27,21 @@ pub fn cluster(survey: &Survey, list_all: bool) -> String {
         });
     } else {
         let small = survey.topology.settings.mesh.size() <= map::MAX_SIZE;
-        parts.extend(small.then(|| map::draw(survey)));
+        parts.extend((small && with_mesh).then(|| map::draw(survey)));
         parts.push(if small || list_all {
-            table::nodes(survey, 0..count)
+            table::nodes(survey, 0..count, with_mesh)
         } else {
-            overview(survey)
+            overview(survey, with_mesh)
         });
-        // The first line has scrolled away by the end of a long table.
-        parts
-            .push(summary(survey) + if count > 12 && (small || list_all) { &parts[0] } else { "" });
+        // The first lines have scrolled away by the end of a long table.
+        let again = if count > 12 && (small || list_all) { &parts[0] } else { "" };
+        parts.extend(Some(summary(survey, with_mesh) + again).filter(|it| !it.is_empty()));
     }
     parts.join("\n")
 }
 
 /// How many nodes are in each state, and the rows of those in trouble.
-fn overview(survey: &Survey) -> String {
+fn overview(survey: &Survey, with_mesh: bool) -> String {
     let (all, mesh) = (0..survey.replies.len(), &survey.topology.settings.mesh);
     let states = ["leader", "normal", "candidate", "unreachable"].into_iter().filter_map(|state| {
         let count =
@@ -69,7 +69,7 @@ fn overview(survey: &Survey) -> String {
         0 => format!("{counts}No node is in trouble; --all lists them all.\n"),
         count => format!(
             "{counts}\n{}\nShown: {} of {count} in trouble; --all lists every node.\n",
-            table::nodes(survey, shown.clone()),
+            table::nodes(survey, shown.clone(), with_mesh),
             shown.count()
         ),
     }
@@ -96,7 +96,7 @@ pub fn node(survey: &Survey, index: usize) -> String {
         rows.push(("topology", format!("version {}", status.configuration.version)));
         // An ineligible node's notes give its job's last exit.
         let idle = status.job.as_ref().filter(|job| !job.running && status.bar.is_none());
-        rows.extend(idle.map(|job| ("job", describe_job(job))));
+        rows.extend(idle.map(|job| ("note", describe_job(job))));
         let stop_time = status.duties.as_ref().map(|it| Duration::from_millis(it.stop_time_ms));
         rows.extend(stop_time.map(|it| ("stop time", format_duration(it).to_string())));
         rows.extend(status.links.iter().map(|link| {
@@ -112,6 +112,27 @@ pub fn node(survey: &Survey, index: usize) -> String {
     }
     let rows = rows.into_iter().map(|(key, value)| vec![key.to_owned(), value]);
     format!("{}\n{}", headline(survey), table::table(&[], rows))
+}
+
+/// Where the leader and its successor are, and what it runs.
+fn service(survey: &Survey) -> String {
+    let place = |index: usize| {
+        format!("{} on {}", survey.node(index).name, survey.node(index).address.host)
+    };
+    let mut lines: Vec<String> = Vec::new();
+    if survey.leader.is_some() && survey.replies.len() > 1 {
+        lines.push(format!(
+            "Successor: {}\n",
+            survey.successor().map_or("none is ready".into(), place)
+        ));
+    }
+    if let Some((leader, status)) = survey.leader.and_then(|it| Some((it, survey.status(it)?))) {
+        let duties = Some(table::duties(status)).filter(|it| !it.is_empty());
+        let idle = status.job.as_ref().filter(|job| job.next_run.is_none()).map(describe_job);
+        let doing = duties.map(|it| it.join(", ")).or(idle);
+        lines.extend(doing.map(|doing| format!("Duties of {}: {doing}\n", place(leader))));
+    }
+    lines.into_iter().chain(schedule(survey)).collect()
 }
 
 /// The last run that any node which answers has made, and the leader's next.
@@ -130,7 +151,7 @@ fn schedule(survey: &Survey) -> Option<String> {
 
 fn describe_job(job: &JobStatus) -> String {
     let last = job.last_exit.as_ref().map(|exit| format!("; last run: {exit}"));
-    format!("not running{}", last.unwrap_or_default())
+    format!("job not running{}", last.unwrap_or_default())
 }
 
 fn headline(survey: &Survey) -> String {
@@ -151,7 +172,7 @@ fn headline(survey: &Survey) -> String {
     }
 }
 
-fn summary(survey: &Survey) -> String {
+fn summary(survey: &Survey, with_mesh: bool) -> String {
     let all = 0..survey.replies.len();
     let lists = [
         ("Unreachable", survey.missing()),
@@ -162,16 +183,12 @@ fn summary(survey: &Survey) -> String {
     let mut lines: Vec<String> = lists
         .map(|(title, list)| format!("{title}: {}\n", names(survey.topology, &list)))
         .collect();
-    if survey.leader.is_some() && survey.replies.len() > 1 {
-        let successor = survey.successor().map(|index| survey.node(index).name.as_str());
-        lines.insert(0, format!("Successor: {}\n", successor.unwrap_or("none is ready")));
-    }
-    lines.extend(schedule(survey));
     let (hosts, bridges) = (survey.fatal_hosts(), survey.bridges());
     if !hosts.is_empty() && survey.critical().is_empty() {
         lines.push(format!("Hosts that cannot be lost: {}\n", hosts.join(" ")));
     }
-    if !bridges.is_empty() {
+    // A cluster of under six has one for good.
+    if !bridges.is_empty() && (with_mesh || survey.replies.len() >= 6) {
         let ends = |&[one, other]: &[usize; 2]| {
             format!("{}={}", survey.node(one).name, survey.node(other).name)
         };
@@ -180,7 +197,7 @@ fn summary(survey: &Survey) -> String {
         let more = more.map(|more| format!(" and {more} more")).unwrap_or_default();
         lines.push(format!("Bridges: {}{more}\n", shown.join(" ")));
     }
-    if let Some(cost) = survey.cost() {
+    if let Some(cost) = survey.cost().filter(|_| with_mesh) {
         let phases = survey.topology.settings.algorithm.phases().into_iter().zip(cost.phases);
         let phases: Vec<String> = phases
             .filter(|(name, _)| !name.is_empty())

@@ -19,7 +19,20 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
     table.trim_fmt() + "\n"
 }
 
-pub fn nodes(survey: &Survey, indices: impl Iterator<Item = usize>) -> String {
+pub fn nodes(survey: &Survey, indices: impl Iterator<Item = usize>, with_mesh: bool) -> String {
+    if !with_mesh {
+        let row = |index: usize| {
+            let (node, state) = (survey.node(index), state(survey.status(index)));
+            let state = if survey.successor() == Some(index) { "successor" } else { state };
+            vec![
+                node.name.clone(),
+                node.address.to_string(),
+                state.into(),
+                notes(survey, index).join("; "),
+            ]
+        };
+        return table(&["NODE", "HOST", "STATE", ""], indices.map(row));
+    }
     let row = |index: usize| {
         let (node, status) = (survey.node(index), survey.status(index));
         let rings: Vec<String> = rings(&survey.topology.settings.mesh, node.position)
@@ -64,6 +77,20 @@ pub fn ineligibility(status: &Status) -> Option<String> {
     status.bar.map(|why| format!("{why}{}", detail.unwrap_or_default()))
 }
 
+/// What the node is doing of its duties.
+pub fn duties(status: &Status) -> Vec<String> {
+    let (job, duties) = (status.job.as_ref(), status.duties.as_ref());
+    let doing = [
+        job.filter(|job| job.running).map(|_| "job running".into()),
+        duties
+            .filter(|it| it.active && !it.addresses.is_empty())
+            .map(|it| format!("holds {}", it.addresses.join(" "))),
+        duties.filter(|it| it.active && it.hooks).map(|_| "acquired".into()),
+        duties.filter(|it| it.sessions > 0).map(|it| plural(it.sessions, "session")),
+    ];
+    doing.into_iter().flatten().collect()
+}
+
 /// All that is out of the ordinary about a node.
 pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
     let reply = &survey.replies[index];
@@ -76,12 +103,6 @@ pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
     // A local process or a container has this folder's file, whatever it has read.
     let has_own_file = reply.pid.is_none() && !control.as_ref().is_some_and(|it| it.is_loopback());
     let own = [
-        job.filter(|job| job.running).map(|_| "job running".into()),
-        duties
-            .filter(|it| it.active && !it.addresses.is_empty())
-            .map(|it| format!("holds {}", it.addresses.join(" "))),
-        duties.filter(|it| it.active && it.hooks).map(|_| "acquired".into()),
-        duties.filter(|it| it.sessions > 0).map(|it| plural(it.sessions, "session")),
         duties
             .and_then(|it| it.problem.clone())
             .filter(|it| Some(it) != status.bar_detail.as_ref()),
@@ -100,5 +121,5 @@ pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
         let problem = link.problem.as_ref().filter(|problem| problem.refused)?;
         Some(format!("{} refused: {}", link.neighbour, problem.text))
     });
-    own.into_iter().flatten().chain(refusals).collect()
+    self::duties(status).into_iter().chain(own.into_iter().flatten()).chain(refusals).collect()
 }

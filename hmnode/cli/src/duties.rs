@@ -51,6 +51,10 @@ pub struct DutyFlags {
     #[arg(long, value_name = "NAME")]
     pub user: Option<String>,
 
+    /// Where they run; it is made if need be, for that user [default: the current folder]
+    #[arg(long, value_name = "DIR")]
+    pub work_dir: Option<String>,
+
     /// A shell line to run again and again; while it fails, the node hands over and does not lead
     #[arg(long, value_name = "CMD")]
     pub check: Option<String>,
@@ -120,6 +124,7 @@ impl DutyFlags {
             ("stop-time", span(self.stop_time)),
             ("schedule", self.schedule.as_ref().map(Schedule::to_string)),
             ("user", self.user.clone()),
+            ("work-dir", self.work_dir.clone()),
             ("check", self.check.clone()),
             ("check-interval", span(self.check_interval)),
             ("check-timeout", span(self.check_timeout)),
@@ -142,6 +147,7 @@ impl DutyFlags {
             stop_grace: self.stop_grace.or(earlier.stop_grace),
             schedule: self.schedule.or(earlier.schedule),
             user: self.user.or(earlier.user),
+            work_dir: self.work_dir.or(earlier.work_dir),
             check: self.check.or(earlier.check),
             check_interval: self.check_interval.or(earlier.check_interval),
             check_timeout: self.check_timeout.or(earlier.check_timeout),

@@ -11,6 +11,7 @@ use hm_proto::wire::{Body, Hello, Intent};
 
 use crate::connection::{Connection, NetError, within};
 use crate::control::{Request, Status};
+use crate::history::Entry;
 use crate::key::Key;
 
 pub struct Client {
@@ -56,6 +57,11 @@ impl Client {
         self.request(Request::Configuration).await?;
         let (stamp, bytes): (Stamp, Vec<u8>) = within(limit, self.connection.receive()).await?;
         Ok((stamp, Configuration::unpack(&bytes, stamp.edition)?))
+    }
+
+    pub async fn history(&mut self, limit: Duration) -> Result<Vec<Entry>, NetError> {
+        self.request(Request::History).await?;
+        within(limit, self.connection.receive()).await
     }
 
     pub async fn propose(

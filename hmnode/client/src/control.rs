@@ -38,6 +38,8 @@ pub enum Request {
     RereadKeys,
     /// Answered with the node's stamp, and its packed configuration.
     Configuration,
+    /// Answered with the entries of the node's history.
+    History,
     /// A roster's bytes follow. It is answered with whether the leader has begun the change.
     Propose {
         may_forward: bool,

@@ -7,6 +7,7 @@ use hm_proto::types::{Round, Term};
 use serde::Serialize;
 
 use crate::control::{DutyStatus, JobStatus, Status};
+use crate::history::Cause;
 
 /// `/status`.
 #[derive(Debug, Serialize)]
@@ -126,6 +127,19 @@ pub struct HealthJson<'a> {
     pub node: &'a str,
     pub healthy: bool,
     pub ineligible: Option<Ineligibility>,
+}
+
+/// Each of `hmctl history --json`.
+#[derive(Debug, Serialize)]
+pub struct ChangeJson<'a> {
+    /// By RFC 3339.
+    pub time: String,
+    pub term: Term,
+    pub from: Option<&'a str>,
+    pub to: &'a str,
+    pub cause: Option<Cause>,
+    pub detail: Option<&'a str>,
+    pub gap_ms: Option<f64>,
 }
 
 /// `hmctl status --json`.

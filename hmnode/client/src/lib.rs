@@ -6,6 +6,7 @@ mod client;
 mod connection;
 pub mod control;
 pub mod files;
+pub mod history;
 pub mod json;
 mod key;
 mod lookup;

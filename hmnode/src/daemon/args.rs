@@ -10,6 +10,9 @@ use hm_cli::Manual;
 use hm_cli::duties::DutyFlags;
 use hm_cli::flags::ip_and_port;
 use hm_client::BadFile;
+use hm_client::state::{self, Stored};
+use hm_proto::config::MemberId;
+use hm_proto::topology::Roster;
 use tracing::Level;
 
 use super::logging::Format;
@@ -43,6 +46,14 @@ pub struct Args {
     #[arg(long, env = "HM_STATE_DIR", value_name = "DIR", required_unless_present = "probe")]
     state_dir: Option<PathBuf>,
 
+    /// If that folder has the state of another node or cluster, leave it be, and use one inside it
+    #[arg(long, env = "HM_REUSE_STATE_DIR", value_parser = BoolishValueParser::new())]
+    reuse_state_dir: bool,
+
+    /// Reread the topology and the key whenever they change, as on SIGHUP
+    #[arg(long, env = "HM_WATCH_FILES", value_parser = BoolishValueParser::new())]
+    pub watch_files: bool,
+
     /// The cluster key [default: cluster.key beside the topology]
     #[arg(long, env = "HM_KEY_FILE", value_name = "FILE")]
     pub key_file: Option<PathBuf>,
@@ -51,7 +62,7 @@ pub struct Args {
     #[arg(long, env = "HM_LISTEN", value_name = "ADDR", value_parser = ip_and_port)]
     pub listen: Option<SocketAddr>,
 
-    /// Serve /leader, /health, /status, /metrics and /events on this IP:PORT, to anyone, and /session
+    /// Serve /leader, /health, /ready, /status, /metrics and /events on this IP:PORT, to anyone, and /session
     /// to this machine
     #[arg(long, env = "HM_HTTP", value_name = "ADDR", value_parser = ip_and_port)]
     pub http: Option<SocketAddr>,
@@ -81,6 +92,10 @@ pub struct Args {
     /// Run no node, but ask the one that these options name; exit with 0 if it answers
     #[arg(long)]
     pub probe: bool,
+
+    /// Run no node, but end what is left of its job and do any release that it owes
+    #[arg(long, conflicts_with = "probe")]
+    pub clean_up: bool,
 
     #[command(flatten)]
     pub duties: DutyFlags,
@@ -112,6 +127,9 @@ impl Args {
         (config.key_file, config.listen, config.restamp) =
             (self.key_file.clone(), self.listen, self.restamp);
         config.healthy = self.duties.check.is_none();
+        if self.reuse_state_dir && !self.probe {
+            config.state_dir = own_folder(&config)?;
+        }
         Ok(config)
     }
 
@@ -137,4 +155,20 @@ impl Args {
             failures: self.duties.check_failures(),
         })
     }
+}
+
+/// A volume or a unit's folder outlives its node, and the next one there has a new name or cluster.
+fn own_folder(config: &Config) -> Result<PathBuf, Error> {
+    let roster = Roster::new(&read_topology(&config.topology)?);
+    let (cluster, name) = (&roster.settings.cluster_id, config.identify(&roster)?);
+    let (me, whose) = (MemberId::named(&name), format!("{cluster}\n{}", name.to_lowercase()));
+    let inner = config.state_dir.join(format!("node-{:08x}", crc32fast::hash(whose.as_bytes())));
+    let is_taken = match state::read(&config.state_dir)? {
+        Some(Stored::First(record)) => record.whose.cluster_id != *cluster,
+        Some(Stored::Second(record)) => {
+            record.cluster_id != *cluster || MemberId::named(&record.node) != me
+        }
+        None => false,
+    };
+    Ok(if is_taken || inner.exists() { inner } else { config.state_dir.clone() })
 }

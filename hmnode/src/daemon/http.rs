@@ -15,6 +15,7 @@ use hm_cli::http::LocalSocket;
 use hm_client::control::Status;
 use hm_client::json::{EventJson, HealthJson, LeaderJson, NodeJson};
 use hm_proto::lease::Leadership;
+use hm_proto::policy::Ineligibility;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
@@ -40,13 +41,14 @@ pub(super) fn router(node: &Node, metrics: Arc<Metrics>, sessions: Sessions) -> 
     Router::new()
         .route("/leader", get(leader).options(leader))
         .route("/health", get(health).options(health))
+        .route("/ready", get(ready).options(ready))
         .route("/status", get(status))
         .route("/metrics", get(metrics))
         .route("/events", get(move |engine| events(engine, streams.clone())))
         .route("/session", get(move |socket, headers| session(socket, headers, sessions.clone())))
         .fallback((
             StatusCode::NOT_FOUND,
-            "try /leader, /health, /status, /metrics, /events or /session\n",
+            "try /leader, /health, /ready, /status, /metrics, /events or /session\n",
         ))
         .with_state(node.engine.clone())
 }
@@ -84,6 +86,15 @@ async fn leader(State(engine): State<Handle>) -> Result<Response, StatusCode> {
 async fn health(State(engine): State<Handle>) -> Result<Response, StatusCode> {
     let status = ask(&engine).await?;
     let healthy = status.leader.is_some();
+    Ok(answer(healthy, HealthJson { node: &status.name, healthy, ineligible: status.bar }))
+}
+
+/// Whether the node would make up for the loss of another: it counts in full, and nothing ails it.
+async fn ready(State(engine): State<Handle>) -> Result<Response, StatusCode> {
+    use Ineligibility::*;
+    let status = ask(&engine).await?;
+    let is_sound = matches!(status.bar, None | Some(ZeroId | Drained | BackingOff));
+    let healthy = status.leader.is_some() && !status.empty && is_sound;
     Ok(answer(healthy, HealthJson { node: &status.name, healthy, ineligible: status.bar }))
 }
 

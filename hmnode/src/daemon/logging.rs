@@ -1,6 +1,7 @@
 //! The log. One thread writes it, and a line that cannot be written is dropped and counted: no
 //! state of the log ends the node, or holds it up.
 
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
@@ -13,8 +14,11 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, bounded, select_biased};
 use hm_client::BadFile;
 use rustix::event::{PollFd, PollFlags, poll};
-use tracing::{Level, Metadata};
+use tracing::{Event, Level, Metadata, Subscriber};
+use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::writer::MakeWriterExt;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::registry::LookupSpan;
 
 use crate::error::Error;
 
@@ -62,9 +66,13 @@ impl Log {
             .with_writer(job.with_filter(from_job).or_else(own.with_max_level(level)))
             .with_max_level(level.max(Level::INFO))
             .with_target(false);
-        match format {
-            Format::Text => log.init(),
-            Format::Json => log.json().flatten_event(true).init(),
+        match (format, file.is_none() && is_journal()) {
+            (Format::Text, false) => log.init(),
+            (Format::Text, true) => log.without_time().map_event_format(Prioritised).init(),
+            (Format::Json, false) => log.json().flatten_event(true).init(),
+            (Format::Json, true) => {
+                log.json().flatten_event(true).map_event_format(Prioritised).init()
+            }
         }
         Ok(Self { flushes })
     }
@@ -75,6 +83,37 @@ impl Drop for Log {
         let (done, flushed) = bounded(1);
         _ = self.flushes.send(done);
         _ = flushed.recv_timeout(STALL_LIMIT);
+    }
+}
+
+/// Whether standard error goes to systemd's journal.
+pub fn is_journal() -> bool {
+    let ours = rustix::fs::fstat(io::stderr()).map(|it| format!("{}:{}", it.st_dev, it.st_ino));
+    ours.is_ok_and(|ours| std::env::var("JOURNAL_STREAM") == Ok(ours))
+}
+
+/// Begins each line with its priority, as in sd-daemon(3).
+struct Prioritised<F>(F);
+
+impl<S, N, F> FormatEvent<S, N> for Prioritised<F>
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+    F: FormatEvent<S, N>,
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<S, N>,
+        mut line: Writer,
+        event: &Event,
+    ) -> fmt::Result {
+        line.write_str(match *event.metadata().level() {
+            Level::ERROR => "<3>",
+            Level::WARN => "<4>",
+            Level::INFO => "<6>",
+            _ => "<7>",
+        })?;
+        self.0.format_event(context, line, event)
     }
 }
 

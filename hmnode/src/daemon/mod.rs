@@ -3,8 +3,10 @@
 mod args;
 mod duties;
 mod http;
+mod init;
 mod logging;
 mod metrics;
+mod platform;
 mod probe;
 mod realtime;
 mod signals;
@@ -16,18 +18,18 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::future::pending;
 use std::io::{self, Read, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::FromArgMatches;
 use clap::error::ErrorKind;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tracing::warn;
 
 use hm_cli::duties::DutyFlags;
 use hm_cli::{Manual, inherited};
 use hm_client::BadFile;
-use hm_client::files::PARSED_VARIABLE;
+use hm_client::files::{PARSED_VARIABLE, read_topology};
 use hm_proto::topology::Roster;
 
 use crate::engine::Meter;
@@ -35,10 +37,12 @@ use crate::error::Error;
 use crate::handle::Command;
 use crate::net::listen::bind;
 use crate::node::{Config, Extras, Node};
+use crate::state_file;
 use args::Args;
 use duties::Duties;
 use logging::Log;
 use metrics::Metrics;
+use platform::Watched;
 use signals::Signals;
 use supervise::orders::{Brief, SHELL};
 use supervise::{Children, Debt, Supervisor, Testament, watchdog};
@@ -56,7 +60,7 @@ pub fn main() -> ExitCode {
         return watchdog::main(&words[1..]);
     }
     inherited::reset_process();
-    let matches = inherited::parse_arguments(Args::with_variables(), words);
+    let matches = inherited::parse_arguments(Args::with_variables(), &words);
     if let Ok(manual) = Manual::from_arg_matches(&matches) {
         return manual
             .write(Args::with_variables())
@@ -65,6 +69,9 @@ pub fn main() -> ExitCode {
     let args = Args::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if let Err(why) = args.duties.validate(&args.job) {
         clap::Error::raw(ErrorKind::ArgumentConflict, why + "\n").exit();
+    }
+    if std::process::id() == 1 && !args.probe {
+        return init::run(&words).unwrap_or_else(|error| report(error.into()));
     }
     let outcome = raise_file_limit().and_then(|()| {
         let _log = Log::start(args.log_format, args.log_level, args.log_file.as_deref())?;
@@ -85,11 +92,9 @@ fn raise_file_limit() -> Result<(), Error> {
 }
 
 fn report(error: Error) -> ExitCode {
-    _ = writeln!(io::stderr(), "error: {error}");
-    let is_bad_file = matches!(
-        error,
-        Error::File { .. } | Error::UnknownNode(_) | Error::Removed { .. } | Error::Unfit(_)
-    );
+    _ = writeln!(io::stderr(), "{}error: {error}", if logging::is_journal() { "<3>" } else { "" });
+    let is_bad_file =
+        matches!(error, Error::File { .. } | Error::UnknownNode(_) | Error::Removed { .. });
     ExitCode::from(if is_bad_file { 2 } else { 1 })
 }
 
@@ -99,9 +104,13 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     }
     let ((mut signals, mut hangups), children) = (Signals::install()?, Children::start_reaping()?);
     let (check, flags) = (args.check(), &args.duties);
-    args.job.first().map(|program| find("the job", program)).transpose()?;
-    check.as_ref().map(|_| find("the health check's shell", SHELL.as_ref())).transpose()?;
-    flags.has_hooks().then(|| find("the hooks' shell", SHELL.as_ref())).transpose()?;
+    if args.clean_up {
+        return clean_up(&args, children).await;
+    }
+    let work_dir = flags.work_dir.as_deref().unwrap_or(".");
+    args.job.first().map(|program| find("the job", program, work_dir)).transpose()?;
+    check.as_ref().map(|_| find("the health check's shell", SHELL.as_ref(), "/")).transpose()?;
+    flags.has_hooks().then(|| find("the hooks' shell", SHELL.as_ref(), "/")).transpose()?;
     let http =
         args.http.map(bind).transpose()?.map(tokio::net::TcpListener::from_std).transpose()?;
     if check.is_some() || flags.has_hooks() || !args.job.is_empty() {
@@ -109,11 +118,9 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     }
     let mut config = args.config()?;
     let state_dir = config.state_dir.clone();
-    let devices = match &flags.vip[..] {
-        [] => None,
-        vips => Some(Devices::find(vips).await?),
-    };
-    let brief = brief(flags, devices.as_ref(), &config)?;
+    let files = [config.topology.clone(), config.key_path()];
+    let mut files = Watched::new(files.into_iter().filter(|_| args.watch_files).collect());
+    let (brief, devices) = brief(flags, &config).await?;
     // It must not lead beside what is left of its last life, or before it has looked at its devices.
     config.healthy &= !supervise::may_have_leftovers(&state_dir) && brief.debt.is_none();
     let metrics = Arc::new(Metrics::new());
@@ -129,7 +136,7 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     return_free_memory();
     tokio::spawn(realtime::await_short_lease(node.engine.clone()));
     let supervisor = Supervisor::new(
-        node.engine.clone(),
+        node.name().into(),
         &state_dir,
         children,
         testament,
@@ -153,9 +160,7 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
             http::router(&node, metrics, duties.sessions.clone()),
         ));
     }
-    if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
-        warn!("cannot tell systemd that the node is ready: {error}");
-    }
+    tokio::spawn(platform::report(node.engine.clone()));
 
     let watching = async {
         match devices {
@@ -170,7 +175,11 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
         }
     };
     let reloading = async {
-        while hangups.recv().await.is_some() {
+        loop {
+            tokio::select! {
+                _ = hangups.recv() => {}
+                () = files.changed() => {}
+            }
             // The engine logs a bad file.
             _ = node.reload().await;
             return_free_memory();
@@ -199,20 +208,53 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     }
 }
 
-/// What the leader's watchdog is to know.
-fn brief(flags: &DutyFlags, devices: Option<&Devices>, config: &Config) -> Result<Brief, Error> {
+/// For a service manager to run once the daemon has gone, and perhaps its watchdog with it.
+async fn clean_up(args: &Args, children: Children) -> Result<ExitCode, Error> {
+    let config = args.config()?;
+    let (_lock, (brief, _)) =
+        (state_file::lock(&config.state_dir)?, brief(&args.duties, &config).await?);
+    let name = config.identify(&Roster::new(&read_topology(&config.topology)?));
+    let (name, testament) = (name.unwrap_or(config.node), Testament::new()?.0);
+    let supervisor =
+        Supervisor::new(name, &config.state_dir, children, testament, brief, false).await?;
+    if supervisor.brief.debt.as_ref().is_some_and(Debt::is_owed) {
+        supervisor
+            .release()
+            .await
+            .map_err(|why| Error::Unfit(format!("the release failed: {why}")))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// What the leader's watchdog is to know. It refuses what this machine cannot do.
+async fn brief(flags: &DutyFlags, config: &Config) -> Result<(Brief, Option<Devices>), Error> {
+    let devices = match &flags.vip[..] {
+        [] => None,
+        vips => Some(Devices::find(vips).await?),
+    };
     let user = flags.user.as_deref().map(User::find).transpose()?;
     user.iter().try_for_each(|user| user.shut_out(&config.key_path(), &config.state_dir))?;
+    let work_dir = flags.work_dir.as_ref().map(PathBuf::from);
+    if let Some(folder) = work_dir.as_ref().filter(|it| !it.is_dir()) {
+        let made = std::fs::create_dir_all(folder)
+            .and_then(|()| user.iter().try_for_each(|it| it.give(folder)));
+        made.map_err(|error| {
+            BadFile::new(folder, error, "give a --work-dir that exists, or can be made")
+        })?;
+    }
     let can_owe = flags.on_release.is_some() || devices.is_some();
-    Ok(Brief {
+    let brief = Brief {
         user,
+        work_dir,
+        has_addresses: devices.is_some(),
         acquire: flags.on_acquire.clone(),
-        vips: devices.map(|devices| devices.vips.clone()).unwrap_or_default(),
+        vips: devices.as_ref().map(|devices| devices.vips.clone()).unwrap_or_default(),
         last_hook: flags.on_release.clone(),
         hook_timeout: flags.hook_timeout(),
         debt: can_owe.then(|| Debt::of(&config.state_dir)),
         realtime: false,
-    })
+    };
+    Ok((brief, devices))
 }
 
 fn parsed_topology() -> Option<(Arc<Roster>, File)> {
@@ -222,8 +264,8 @@ fn parsed_topology() -> Option<(Arc<Roster>, File)> {
     Some((Roster::unpack(bytes).ok()?, file))
 }
 
-fn find(what: &str, program: &OsStr) -> Result<(), BadFile> {
-    which::which(program).map(drop).map_err(|_| {
+fn find(what: &str, program: &OsStr, work_dir: &str) -> Result<(), BadFile> {
+    which::which_in(program, std::env::var_os("PATH"), std::path::absolute(work_dir).unwrap_or_default()).map(drop).map_err(|_| {
         let remedy = "give a program on the PATH or an executable file, with its arguments as separate words";
         BadFile::new(program.as_ref(), format!("{what} cannot be found, or is not executable"), remedy)
     })

@@ -75,6 +75,10 @@ impl User {
         Ok(())
     }
 
+    pub fn give(&self, path: &Path) -> io::Result<()> {
+        std::os::unix::fs::chown(path, Some(self.uid), Some(self.gid))
+    }
+
     /// The kernel's own word, from a thread that ends with the question.
     fn can_read(&self, path: &Path) -> io::Result<bool> {
         let (impersonate, path) = (self.impersonation(), path.to_owned());

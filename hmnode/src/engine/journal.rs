@@ -145,6 +145,11 @@ impl Journal<'_> {
             Event::Leader(None) => debug!("no leader"),
             Event::Eligibility(None) => info!("eligible to lead"),
             Event::Eligibility(Some(Ineligibility::Stopping)) => info!("stopping"),
+            Event::Eligibility(Some(Ineligibility::Unhealthy))
+                if self.facts.health_error.is_none() =>
+            {
+                info!("ineligible until it has been found healthy")
+            }
             Event::Eligibility(Some(why)) => {
                 warn!(detail = self.facts.detail(self.node, why, clock::now()), "ineligible: {why}")
             }

@@ -1,5 +1,6 @@
 //! The loop that drives the state machine. It never waits for a disk, a name, a log or a client.
 
+mod chronicle;
 mod disk;
 mod executor;
 mod journal;
@@ -14,11 +15,12 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use hm_client::control::LinkProblem;
+use hm_client::history::Entry;
 use hm_client::{Connection, NetError};
 use hm_proto::config::MemberId;
 use hm_proto::node::{Effect, StateMachine};
 use hm_proto::policy::{Event, Order};
-use hm_proto::wire::{Intent, codec};
+use hm_proto::wire::{Frame, Intent, LeaseMessage, Message, codec};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -29,9 +31,10 @@ pub(crate) use meter::{Measurement, Meter};
 
 use crate::clock::{self, Alarm};
 use crate::files::Reading;
-use crate::handle::{Command, Handle};
+use crate::handle::{Chore, Command, Handle};
 use crate::state_file::StateFile;
 use crate::view::View;
+use chronicle::Chronicle;
 use disk::Disk;
 use journal::Journal;
 use status::Facts;
@@ -55,6 +58,7 @@ pub(crate) struct Engine {
     /// Connections that are sending their last.
     closing: JoinSet<()>,
     facts: Facts,
+    chronicle: Chronicle,
     meter: Meter,
     prepare_thread: fn(Duration),
 }
@@ -76,6 +80,7 @@ impl Engine {
             commands,
             knocks,
             alarm: Alarm::new()?,
+            chronicle: Chronicle::new(handle.clone(), state_file.path().with_file_name("")),
             disk: Disk::start(state_file, handle.clone(), prepare_thread)?,
             executor,
             wires: Vec::new(),
@@ -107,7 +112,9 @@ impl Engine {
         tasks.shutdown().await;
         let last = (!self.node.is_saved()).then(|| self.node.disk_state());
         let limit = self.facts.view.timing().lease;
-        _ = tokio::join!(self.closing.join_all(), timeout(limit, self.disk.finish(last)));
+        let (history, state) =
+            (self.chronicle.finish(&self.facts.view.name), self.disk.finish(last));
+        _ = tokio::join!(self.closing.join_all(), timeout(limit, history), timeout(limit, state));
     }
 
     fn poll(&mut self, cx: &mut Context) -> Poll<()> {
@@ -182,6 +189,11 @@ impl Engine {
             Command::Removed(version) => self.leave_for_good(version),
             Command::Propose(roster, reply) => _ = reply.send(self.node.propose(now, &roster)),
             Command::Read(reading) => self.take_reading(*reading),
+            Command::Chronicle(Chore::Spread) => {
+                self.chronicle.take_unspread().iter().for_each(|it| self.gossip(it))
+            }
+            Command::Chronicle(Chore::Write) => self.chronicle.write(&self.facts.view.name),
+            Command::Chronicle(Chore::Recent(reply)) => _ = reply.send(self.chronicle.recent()),
             Command::Problem(peer, error) => {
                 if error.is_refusal() || !self.node.peers().is_up(peer) {
                     self.journal().failed_dial(peer, &error);
@@ -254,10 +266,22 @@ impl Engine {
     fn read(&mut self, cx: &mut Context, wire: usize) {
         let peer = self.wires[wire].peer;
         while let Poll::Ready(bytes) = self.wires[wire].connection.poll_receive(cx) {
-            let handled = bytes.and_then(|bytes| Ok(codec::decode(&bytes)?)).and_then(|frame| {
-                let received = self.node.receive(clock::now(), peer, frame);
-                received.map_err(|invalid| NetError::Refused(invalid.to_string()))
-            });
+            let handled =
+                bytes.and_then(|bytes| Ok(codec::decode(&bytes)?)).and_then(|frame: Frame| {
+                    match &frame.message {
+                        Message::Lease(LeaseMessage::Claim(claim, _)) => {
+                            self.chronicle.heard_claim(claim, &self.facts)
+                        }
+                        Message::Gossip(bytes) => {
+                            serde_json::from_slice(bytes)
+                                .into_iter()
+                                .for_each(|it| self.chronicle.heard_gossip(it));
+                        }
+                        _ => {}
+                    }
+                    let received = self.node.receive(clock::now(), peer, frame);
+                    received.map_err(|invalid| NetError::Refused(invalid.to_string()))
+                });
             if let Err(error) = handled {
                 return self.lose(peer, &error);
             }
@@ -275,7 +299,14 @@ impl Engine {
         Err(())
     }
 
+    fn gossip(&mut self, entry: &Entry) {
+        self.node.gossip(clock::now(), &serde_json::to_vec(entry).expect("it is plain data"));
+    }
+
     fn lose(&mut self, peer: MemberId, error: &NetError) {
+        if matches!(error, NetError::Closed | NetError::Io(_)) {
+            self.chronicle.connection_closed(self.facts.view.name(peer));
+        }
         self.wires.retain(|wire| wire.peer != peer);
         if self.node.peers().is_fixed(peer) {
             self.facts.problems.insert(peer, error.into());
@@ -331,8 +362,19 @@ impl Engine {
             }
             Effect::Report(Event::TooFew) => self.facts.awaited = self.journal().too_few(),
             Effect::Report(event) => {
-                if let Event::Leader(Some(_)) = event {
-                    self.facts.awaited.clear();
+                match event {
+                    Event::Leader(Some((leader, term))) => {
+                        self.facts.awaited.clear();
+                        let (name, is_own) =
+                            (self.facts.view.name(leader), leader == self.node.me().member);
+                        self.chronicle.heard_leader(name, term, is_own);
+                    }
+                    Event::Leaving(_, motive) => self.chronicle.leaving(motive, &self.facts),
+                    Event::SteppedDown(term, how) => {
+                        let ending = self.chronicle.stepped_down(term, how, &self.facts);
+                        self.gossip(&ending);
+                    }
+                    _ => {}
                 }
                 self.journal().event(event);
                 if let Event::Link { peer, up } | Event::Bridge { peer, up } = event {

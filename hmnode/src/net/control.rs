@@ -33,6 +33,9 @@ async fn answer(connection: &mut Connection, host: &Host) -> Result<(), NetError
             let answer = (view.greeting.stamp, view.configuration.pack());
             return within(IDLE_LIMIT, connection.send(&answer)).await;
         }
+        Request::History => {
+            return within(IDLE_LIMIT, connection.send(&host.files.history(engine).await?)).await;
+        }
         Request::Propose { may_forward } => {
             let roster = Roster::unpack(within(IDLE_LIMIT, connection.receive_bytes()).await?)?;
             return connection.send(&propose(host, &roster, may_forward).await).await;

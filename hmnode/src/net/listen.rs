@@ -63,8 +63,7 @@ impl Listeners {
     fn add(&mut self, place @ (ip, port): Place) -> Result<(), Error> {
         let listener = match ip {
             Some(ip) => bind((ip, port).into()),
-            None => bind((Ipv6Addr::UNSPECIFIED, port).into())
-                .or_else(|_| bind((Ipv4Addr::UNSPECIFIED, port).into())),
+            None => bind((Ipv6Addr::UNSPECIFIED, port).into()),
         };
         self.open.push((place, tokio::net::TcpListener::from_std(listener?)?));
         Ok(())
@@ -91,7 +90,7 @@ fn places(view: &View) -> Vec<Place> {
 }
 
 pub(crate) fn bind(address: SocketAddr) -> Result<TcpListener, Error> {
-    let listen = || {
+    let listen = |address: SocketAddr| -> std::io::Result<TcpListener> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
         socket.set_reuse_address(true)?;
         if address.is_ipv6() {
@@ -102,5 +101,10 @@ pub(crate) fn bind(address: SocketAddr) -> Result<TcpListener, Error> {
         socket.listen(128)?;
         Ok(socket.into())
     };
-    listen().map_err(|cause| Error::Listen { address, cause })
+    // `[::]` means every interface, also on a machine with no IPv6.
+    let ipv4 = (address.ip() == Ipv6Addr::UNSPECIFIED)
+        .then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into());
+    listen(address)
+        .or_else(|error| ipv4.map_or(Err(error), listen))
+        .map_err(|cause| Error::Listen { address, cause })
 }

@@ -179,7 +179,8 @@ impl StateMachine {
         let message = if is_readable { frame.message } else { Message::Beat };
         let link = self.peers.link(peer);
         match &message {
-            Message::Beat | Message::Summon(_) | Message::Configuration(_) => {}
+            Message::Beat | Message::Summon(_) | Message::Configuration(_) | Message::Gossip(_) => {
+            }
             Message::Election(message) => {
                 Invalid::unless(link.is_some(), "an election's message over a bridge")?;
                 self.elector.validate(message)?
@@ -200,7 +201,7 @@ impl StateMachine {
         }
         self.pass_on_links(now);
         match message {
-            Message::Beat | Message::Configuration(_) => {}
+            Message::Beat | Message::Configuration(_) | Message::Gossip(_) => {}
             Message::Lease(message) => self.lease.receive(now, peer, message),
             Message::Poll(message) => self.policy.receive_poll(now, peer, message),
             Message::Election(_) | Message::Summon(_) if frame.round < self.elector.round() => {
@@ -231,6 +232,11 @@ impl StateMachine {
             self.policy_state.note_saved(policy);
         }
         self.settle(now);
+    }
+
+    /// Sends every peer a [`Message::Gossip`].
+    pub fn gossip(&mut self, now: Time, bytes: &[u8]) {
+        self.peers.up().iter().for_each(|peer| self.send(now, peer, Message::Gossip(bytes.into())));
     }
 
     pub fn obey(&mut self, now: Time, order: Order) {

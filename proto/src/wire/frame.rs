@@ -39,4 +39,6 @@ pub enum Message {
     Summon(Occasion),
     /// The packed topologies that the frame's stamp names.
     Configuration(Vec<u8>),
+    /// From one driver to another. The protocol does not read it.
+    Gossip(Vec<u8>),
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use super::{Hosts, Mishap, turns};
-use crate::{Cluster, Ran, run, wait_until};
+use crate::{Cluster, Ran, children, program, run, wait_for, wait_until};
 
 /// A static BusyBox, and a shell line for it to run. Dropping it removes its containers too.
 pub struct Image(pub String);
@@ -29,6 +29,42 @@ impl Drop for Image {
     fn drop(&mut self) {
         self.containers("--all").iter().for_each(|id| _ = docker(&format!("rm -f {id}")));
         docker(&format!("rmi {}", self.0));
+    }
+}
+
+/// A node of a local cluster, run in a container instead. Dropping it removes that.
+pub struct Contained {
+    pub daemon: i32,
+    _image: Image,
+}
+
+impl Contained {
+    /// `flags` are for `docker run`, and `words` for `hmnode`. The programs under test are in `/p`.
+    pub fn n3(cluster: &Cluster, flags: &[&str], words: &[&str]) -> Self {
+        if cluster.node("n3")["pid"].is_number() {
+            cluster.ok("kill --signal term n3");
+        }
+        let (image, mut container) = (Image::new(cluster, "true"), Command::new("docker"));
+        container.args(["run", "--detach", "--network=host"]).args(flags);
+        let libraries =
+            ["/lib", "/lib64"].into_iter().filter(|it| fs::exists(it).is_ok_and(|it| it));
+        container.args(libraries.map(|it| format!("-v{it}:{it}:ro")));
+        container.arg(format!("-v{}:/p:ro", program("hmnode").with_file_name("").display()));
+        container.arg(format!("-v{}:/d", cluster.dir().display())).args([
+            "-w/d",
+            &image.0,
+            "/p/hmnode",
+        ]);
+        container
+            .args(["--topology=topology.toml", "--node=n3", "--state-dir=nodes/n3"])
+            .args(words);
+        let id = run(&mut container).succeeded().stdout;
+        let init = docker(&format!("inspect -f {{{{.State.Pid}}}} {id}"))
+            .stdout
+            .trim()
+            .parse()
+            .expect("a pid");
+        Self { daemon: wait_for("the daemon", || children(init).first().copied()), _image: image }
     }
 }
 

@@ -1,11 +1,10 @@
-//! `hmctl dashboard`: the live mesh in a browser.
+//! `hmctl dashboard`: the live cluster in a browser.
 
 mod guard;
-mod timeline;
 
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anstream::{eprintln, println};
@@ -23,6 +22,7 @@ use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+use super::history;
 use crate::cluster::{Clients, Cluster};
 use crate::compose::Compose;
 use crate::failure::refuse;
@@ -31,10 +31,10 @@ use crate::local::Launch;
 use crate::view::json;
 use crate::view::page::{self, Replay};
 use guard::Guard;
-use timeline::Timeline;
 
 /// Beyond this the nodes are too small to see, and too many to follow from one process.
 pub const MAX_NODES: usize = 2400;
+const MAX_CHANGES: usize = 100;
 /// Changes are gathered for this long, and longer if a snapshot is slow to make.
 const GATHER: Duration = Duration::from_millis(50);
 /// With nothing new, the page is sent `null` this often, so that it can tell silence from calm.
@@ -51,7 +51,6 @@ pub struct Args {
 struct Shared {
     cluster: watch::Sender<Arc<Cluster>>,
     snapshot: watch::Sender<String>,
-    timeline: Mutex<Timeline>,
 }
 
 type Failure = (StatusCode, String);
@@ -65,16 +64,15 @@ pub async fn run(cluster: Cluster, args: &Args) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, args.port.unwrap_or(0))).await;
     let listener = listener.context("cannot listen; choose another --port, or leave it out")?;
     let guard = Arc::new(Guard::new(listener.local_addr()?.port())?);
-    let timeline = Mutex::new(Timeline::new(cluster.lease()));
     let shared = Arc::new(Shared {
         cluster: watch::Sender::new(cluster.into()),
         snapshot: watch::Sender::new("null".into()),
-        timeline,
     });
     let router = Router::new()
         .route("/", get(Html(page::live(&guard.nonce))))
         .route("/mesh", get(mesh))
         .route("/events", get(events))
+        .route("/history", get(changes))
         .route("/election", get(election))
         .route("/nodes/{index}/{action}", post(act))
         .layer(middleware::from_fn_with_state(guard.clone(), guard::check))
@@ -91,14 +89,13 @@ pub async fn run(cluster: Cluster, args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// Keeps the snapshot and the timeline up to date, until the feed ends.
+/// Keeps the snapshot up to date, until the feed ends.
 async fn follow(shared: &Shared, cluster: &Cluster) {
     let mut replies = cluster.survey(&mut Clients::default()).await.replies;
     let mut feed = feed::follow(cluster).fuse();
     while !feed.is_done() {
         let (began, survey) = (Instant::now(), cluster.add_up(replies));
         let mut snapshot = serde_json::json!(json::cluster(&survey, None));
-        snapshot["timeline"] = shared.timeline().to_json();
         snapshot["mesh"] = cluster.digest.to_string().into();
         let snapshot = snapshot.to_string();
         shared.snapshot.send_if_modified(|old| std::mem::replace(old, snapshot) != *old);
@@ -108,9 +105,6 @@ async fn follow(shared: &Shared, cluster: &Cluster) {
             feed.by_ref().take_until(tokio::time::sleep(GATHER.max(began.elapsed() * 10)))
         );
         while let Some((index, reply)) = batch.next().await {
-            shared
-                .timeline()
-                .observe(&cluster.topology.nodes[index].name, reply.status.as_ref().ok());
             replies[index] = reply;
         }
     }
@@ -119,10 +113,6 @@ async fn follow(shared: &Shared, cluster: &Cluster) {
 impl Shared {
     fn cluster(&self) -> Arc<Cluster> {
         self.cluster.borrow().clone()
-    }
-
-    fn timeline(&self) -> std::sync::MutexGuard<'_, Timeline> {
-        self.timeline.lock().expect("nothing panics under this lock")
     }
 }
 
@@ -144,6 +134,16 @@ async fn events(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
         };
         Some((Ok::<Event, Infallible>(event), snapshots))
     }))
+}
+
+async fn changes(State(shared): State<Arc<Shared>>) -> Json<Value> {
+    let (changes, _) = history::gather(&shared.cluster()).await;
+    let shown = changes.iter().rev().take(MAX_CHANGES).map(|change| {
+        let mut row = serde_json::json!(history::json(change));
+        row["why"] = change.why().into();
+        row
+    });
+    Json(shown.collect())
 }
 
 /// The last election, put together from the sends that each node has recorded.
@@ -190,7 +190,7 @@ async fn act(
     let words: &[&str] = match action.as_str() {
         "kill" => &["kill"],
         "freeze" => &["kill", "--signal=stop"],
-        "start" => &["start"],
+        "start" | "drain" | "undrain" | "transfer" => &[&action],
         _ => return Err(unknown()),
     };
     let mut hmctl = tokio::process::Command::new("/proc/self/exe");
@@ -201,9 +201,6 @@ async fn act(
         .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     if !output.status.success() {
         return Err((StatusCode::CONFLICT, String::from_utf8_lossy(&output.stderr).into_owned()));
-    }
-    if action == "freeze" {
-        shared.timeline().suspect(&node.name);
     }
     Ok(())
 }

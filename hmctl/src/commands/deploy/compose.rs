@@ -45,11 +45,21 @@ pub struct Args {
 
 pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     args.duties.validate()?;
+    super::refuse_user(&args.duties)?;
     let mut plan = Plan::new(folder, &args.generate, Hosts::Containers)?;
     let replaced = Compose::of(folder).filter(|_| plan.is_new);
-    if let Some(old) = &replaced {
-        check_replaceable(old, &plan, args)?;
+    if let Some(old) = replaced.as_ref().filter(|_| plan.replaces_cluster())
+        && old.containers()?.iter().any(Container::is_live)
+    {
+        refuse!("nodes of {} are running; stop them with `hmctl down` first", folder.0.display());
     }
+    let earlier = replaced.as_ref().filter(|_| args.generate.same_cluster);
+    let earlier =
+        earlier.map(|_| Places::of(folder, &read_topology(&folder.topology())?)).transpose()?;
+    plan.place_added(|_, node| {
+        let service = Address { host: node.name.clone(), port: NODE_PORT };
+        node.control_address = Some(std::mem::replace(&mut node.address, service));
+    });
     if !is_for_compose(&plan.cluster.topology) {
         let plain = plan.cluster.topology.nodes.iter().all(|node| is_service_name(&node.name));
         plan.move_nodes(|index, node| {
@@ -59,15 +69,18 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
         })?;
     }
     let (topology, path) = (&plan.cluster.topology, folder.0.join(FILE));
-    let places = match plan.is_new && !args.generate.same_cluster {
-        true => Places::first(topology),
-        false => Places::of(folder, topology)?,
+    let is_changed = earlier.is_some();
+    let places = match earlier {
+        Some(earlier) => earlier.with(topology),
+        None if plan.is_new && !args.generate.same_cluster => Places::first(topology),
+        None => Places::of(folder, topology)?,
     };
     places.check_http(topology, args.http_base_port)?;
     let text = head(topology, args) + &services(topology, &places, args.http_base_port)?;
     super::warn_if_dropped(&path, &args.duties);
     plan.write(&[Output::public(path.clone(), text)], OVERRIDE)?;
     share_files(&plan.cluster)?;
+    is_changed.then(|| places.save(folder)).transpose()?;
 
     if replaced.is_some() && !args.generate.same_cluster {
         warn("the old cluster's volumes are kept; `docker volume ls` lists them");
@@ -82,21 +95,11 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
         plural(topology.nodes.len(), "container"),
         args.image
     );
-    println!("Start them with `hmctl up`, or with `docker compose up -d` in that folder");
-    Ok(())
-}
-
-/// A new topology must strand no container, and no term in a volume.
-fn check_replaceable(old: &Compose, plan: &Plan, args: &Args) -> Result<()> {
-    let (folder, new) = (&plan.cluster.folder, &plan.cluster.topology.settings);
-    if args.generate.same_cluster && read_topology(&folder.topology())?.settings.mesh != new.mesh {
-        refuse!(
-            "the volumes would not stay with their nodes; change the size with `hmctl add` or `remove`, \
-             or drop --same-cluster for a new cluster whose terms begin again"
-        );
-    }
-    if old.containers()?.iter().any(Container::is_live) {
-        refuse!("nodes of {} are running; stop them with `hmctl down` first", folder.0.display());
+    match is_changed {
+        true => println!("`hmctl up` makes the change, with the leader still leading"),
+        false => {
+            println!("Start them with `hmctl up`, or with `docker compose up -d` in that folder")
+        }
     }
     Ok(())
 }
@@ -152,6 +155,10 @@ fn head(topology: &Topology, args: &Args) -> String {
     let (image, command) = (quote::word(&args.image), quote::words(&args.duties.arguments()));
     // A stranger may have published an image under the default's name.
     let pull = if args.image == IMAGE { "never" } else { "missing" };
+    let powers = match args.duties.flags.vip.is_empty() {
+        true => "",
+        false => "\n  user: \"0:65532\"\n  cap_add: [DAC_OVERRIDE, NET_ADMIN, NET_RAW]",
+    };
     let stop = stop_seconds(&args.duties);
     format!(
         r#"# Put your own settings in compose.override.yaml, which Compose and hmctl both read.
@@ -165,7 +172,7 @@ name: hm-{project:08x} # from the cluster's ID; the volumes are named after it
   stop_grace_period: {stop}s
   read_only: true
   tmpfs: [/tmp]
-  cap_drop: [ALL]
+  cap_drop: [ALL]{powers}
   security_opt: ["no-new-privileges:true"]
   # Docker forwards the name of a stopped neighbour to this resolver: the container's own loopback.
   dns: [127.0.0.1]

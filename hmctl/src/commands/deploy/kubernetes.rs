@@ -4,11 +4,12 @@ use anstream::println;
 use anyhow::Result;
 use hm_proto::topology::Address;
 
-use super::output::Output;
+use super::output::{self, Output};
 use super::plan::Plan;
 use super::{HTTP_PORT, NODE_PORT, parse_image, quote, stop_seconds, warn_if_bare};
 use crate::cluster::Cluster;
 use crate::commands::generate::{self, Hosts};
+use crate::commands::pod::LEAVE_LIMIT;
 use crate::compose::IMAGE;
 use crate::duties::Duties;
 use crate::failure::refuse;
@@ -20,6 +21,8 @@ const MAX_TOPOLOGY_BYTES: usize = 1 << 20;
 /// A pod's labels add a hash of 11 characters to the StatefulSet's name, and may have 63.
 const MAX_NAME: usize = 52;
 const MAX_NAMESPACE: usize = 63;
+/// A second apart. It does not go by the lease, or a change of that would restart every pod.
+const READY_PROBES: u32 = 4;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -72,6 +75,13 @@ impl Args {
     }
 
     fn check(&self) -> Result<()> {
+        super::refuse_user(&self.duties)?;
+        if !self.duties.flags.vip.is_empty() {
+            refuse!(
+                "a pod cannot hold an address; drop --vip, and use the Service {}-leader",
+                self.name
+            );
+        }
         if self.name.starts_with(|c: char| c.is_ascii_digit()) {
             refuse!("a Service's name cannot begin with a digit; choose another --name");
         }
@@ -93,8 +103,9 @@ impl Args {
 pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     args.duties.validate()?;
     args.check()?;
-    let mut plan = Plan::new(folder, &args.generate, Hosts::Containers)?;
+    let mut plan = Plan::new(folder, &args.generate, Hosts::Pods)?;
     plan.refuse_if_compose()?;
+    plan.place_added(|index, node| node.address = args.address(index));
     let nodes = &plan.cluster.topology.nodes;
     let mut wanted: Vec<Address> = (0..nodes.len()).map(|index| args.address(index)).collect();
     wanted.sort();
@@ -105,13 +116,24 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     }
     let (cluster, root) = (&plan.cluster, folder.0.join("kubernetes"));
     let outputs = [
-        Output::public(root.join("topology.yaml"), topology(cluster, args)?),
+        // They are applied in the order of their names, and a pod that is scaled away reads this one.
+        Output::public(root.join("configmap.yaml"), topology(cluster, args)?),
+        Output::public(root.join("policy.yaml"), policy(cluster, args)),
         Output { path: root.join("secret.yaml"), body: secret(cluster, args), mode: PRIVATE },
         Output::public(root.join("services.yaml"), services(args)),
         Output::public(root.join("statefulset.yaml"), stateful_set(cluster, args)),
     ];
     super::warn_if_dropped(&root.join("statefulset.yaml"), &args.duties);
+    let replaces = plan.replaces_cluster();
     plan.write(&outputs, "a kustomization of your own")?;
+    output::remove_others(&root, &outputs);
+    if replaces {
+        warn(format!(
+            "this is a new cluster, whose terms begin again; if the old one runs, first `kubectl delete \
+             statefulset {}`. To change that one instead, use --same-cluster",
+            args.name
+        ));
+    }
     if !root.join(".gitignore").exists() {
         write_file(&root.join(".gitignore"), "/secret.yaml\n", PUBLIC)?;
     }
@@ -152,7 +174,7 @@ fn services(args: &Args) -> String {
     let job = args.job_port.map(|port| format!("    - {{name: job, port: {port}}}\n"));
     let job = job.unwrap_or_default();
     format!(
-        r#"# Gives every pod its name in the topology, whether or not it leads.
+        r#"# Gives every pod its name in the topology, ready or not.
 apiVersion: v1
 kind: Service
 {mesh}
@@ -163,23 +185,57 @@ spec:
   ports:
     - {{name: mesh, port: {NODE_PORT}}}
 ---
-# Reaches only the leader, since no other pod is ready.
+# Reaches only the leader: each new one makes its own pod the selector.
 apiVersion: v1
 kind: Service
 {leader}
 spec:
-  selector: {labels}
   ports:
     - {{name: http, port: {HTTP_PORT}}}
 {job}"#
     )
 }
 
+fn policy(cluster: &Cluster, args: &Args) -> String {
+    let (Args { name, namespace, .. }, metadata, labels) = (args, args.metadata(""), labels(args));
+    let majority = cluster.topology.settings.mesh.quorum();
+    format!(
+        r#"apiVersion: policy/v1
+kind: PodDisruptionBudget
+{metadata}
+spec:
+  minAvailable: {majority}
+  selector:
+    matchLabels: {labels}
+---
+apiVersion: v1
+kind: ServiceAccount
+{metadata}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{metadata}
+rules:
+  - {{apiGroups: [""], resources: [services], resourceNames: ["{name}-leader"], verbs: [get, patch]}}
+  - {{apiGroups: [""], resources: [configmaps], resourceNames: ["{name}"], verbs: [get]}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{metadata}
+roleRef: {{apiGroup: rbac.authorization.k8s.io, kind: Role, name: "{name}"}}
+subjects: [{{kind: ServiceAccount, name: "{name}", namespace: "{namespace}"}}]
+"#
+    )
+}
+
 fn stateful_set(cluster: &Cluster, args: &Args) -> String {
     let (name, metadata, labels) = (&args.name, args.metadata(""), labels(args));
-    let (count, stop) = (cluster.topology.nodes.len(), stop_seconds(&args.duties));
+    let (count, stop) =
+        (cluster.topology.nodes.len(), stop_seconds(&args.duties) + LEAVE_LIMIT.as_secs());
+
     let (image, words) = (quote::yaml(&args.image), quote::words(&args.duties.arguments()));
     let pull = if args.image == IMAGE { "Never" } else { "IfNotPresent" };
+    let confined = "{allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}";
     let host = args.host_of("$(POD_NAME)");
     format!(
         r#"apiVersion: apps/v1
@@ -187,17 +243,18 @@ kind: StatefulSet
 {metadata}
 spec:
   serviceName: "{name}"
-  replicas: {count} # fixed by the topology: do not scale it
-  # Only the leader is ready, so an ordered start or a rolling update would wait for ever.
+  replicas: {count} # change it with `hmctl deploy kubernetes --force --same-cluster --nodes N`
+  # No pod is ready before there is a leader, so an ordered start would wait for ever.
   podManagementPolicy: Parallel
-  updateStrategy: {{type: OnDelete}}
+  updateStrategy: {{type: RollingUpdate}}
   selector:
     matchLabels: {labels}
   template:
     metadata:
       labels: {labels}
+      annotations: {{kubectl.kubernetes.io/default-container: hmnode}}
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: "{name}"
       enableServiceLinks: false
       terminationGracePeriodSeconds: {stop}
       securityContext:
@@ -220,28 +277,41 @@ spec:
           env:
             - {{name: POD_NAME, valueFrom: {{fieldRef: {{fieldPath: metadata.name}}}}}}
             - {{name: HM_NODE_AT, value: "{host}"}}
-            - {{name: HM_HTTP, value: "0.0.0.0:{HTTP_PORT}"}}
+            - {{name: HM_HTTP, value: "[::]:{HTTP_PORT}"}}
+            - {{name: HM_REUSE_STATE_DIR, value: "true"}}
+            - {{name: HM_WATCH_FILES, value: "true"}}
           ports:
             - {{name: mesh, containerPort: {NODE_PORT}}}
             - {{name: http, containerPort: {HTTP_PORT}}}
+          lifecycle:
+            preStop: {{exec: {{command: [hmctl, pod, leave, "{name}"]}}}}
+          # The leader has time to make a returning pod its successor, before a rollout goes on.
           readinessProbe:
-            httpGet: {{path: /leader, port: http}}
+            httpGet: {{path: /ready, port: http}}
             periodSeconds: 1
-            failureThreshold: 1
-          # Not /health, which fails on every pod whenever there is no leader.
+            timeoutSeconds: 3
+            successThreshold: {READY_PROBES}
+            failureThreshold: 5
+          # Not /ready, which fails on every pod whenever there is no leader.
           livenessProbe:
             httpGet: {{path: /status, port: http}}
             timeoutSeconds: 5
           resources:
             requests: {{cpu: 50m, memory: 32Mi}}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {{drop: [ALL]}}
+          securityContext: {confined}
           volumeMounts:
             - {{name: files, mountPath: /etc/hmnode, readOnly: true}}
             - {{name: state, mountPath: /var/lib/hmnode}}
             - {{name: tmp, mountPath: /tmp}}
+        - name: steer
+          image: {image}
+          imagePullPolicy: {pull}
+          command: [hmctl, pod, steer, "{name}-leader"]
+          env:
+            - {{name: POD_NAME, valueFrom: {{fieldRef: {{fieldPath: metadata.name}}}}}}
+          resources:
+            requests: {{cpu: 5m, memory: 16Mi}}
+          securityContext: {confined}
       volumes:
         - name: files
           projected:

@@ -13,12 +13,13 @@ use anyhow::Result;
 
 use crate::compose::IMAGE;
 use crate::duties::Duties;
+use crate::failure::refuse;
 use crate::folder::Folder;
 use crate::view::warn;
 
 /// The port of a node that has a container to itself, and of its HTTP.
 pub const NODE_PORT: u16 = 7400;
-const HTTP_PORT: u16 = 8400;
+pub const HTTP_PORT: u16 = 8400;
 /// What a node may need, beyond its job's grace time, to step down and exit.
 const EXIT_SECONDS: u64 = 10;
 
@@ -65,6 +66,14 @@ fn warn_if_dropped(old: &Path, duties: &Duties) {
             "the nodes had a job, a check, a hook or an address, and now have none; give it again to keep it",
         );
     }
+}
+
+/// A container's key is readable by every user in it.
+fn refuse_user(duties: &Duties) -> Result<()> {
+    if duties.flags.user.is_some() {
+        refuse!("a container runs as one unprivileged user, 65532; drop --user");
+    }
+    Ok(())
 }
 
 fn warn_if_bare(image: &str, duties: &Duties) {

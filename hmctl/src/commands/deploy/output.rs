@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -41,6 +41,16 @@ impl Output {
 
     pub fn write(&self) -> Result<()> {
         write_file(&self.path, &format!("{}\n{}", heading(&self.body), self.body), self.mode)
+    }
+}
+
+/// Deletes what an earlier `deploy` wrote in `folder` and this one has not, unless it has been edited.
+pub fn remove_others(folder: &Path, outputs: &[Output]) {
+    for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let other = Output::public(path, String::new());
+        if outputs.iter().all(|it| it.path != other.path) && other.check_unedited("").is_ok() {
+            _ = fs::remove_file(other.path);
+        }
     }
 }
 

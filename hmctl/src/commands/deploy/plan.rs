@@ -38,7 +38,7 @@ impl<'a> Plan<'a> {
         if let Some(NodeEntry { name, address, .. }) =
             nodes.iter().find(|node| !node.address.is_loopback())
         {
-            if self.is_new {
+            if self.generate.hosts.is_some() {
                 refuse!("containers are given addresses of their own; drop --hosts");
             }
             refuse!(
@@ -59,6 +59,24 @@ impl<'a> Plan<'a> {
         self.cluster = Cluster::new(folder, topology, self.cluster.keys.clone());
         self.moved = true;
         Ok(())
+    }
+
+    /// Gives addresses to the nodes that are being added to containers, the first added first.
+    /// `place` is told how many nodes have one.
+    pub fn place_added(&mut self, place: impl Fn(usize, &mut NodeEntry)) {
+        let mut topology = Topology::clone(&self.cluster.topology);
+        let (mut added, old): (Vec<_>, Vec<_>) =
+            topology.nodes.iter_mut().partition(|it| it.address.is_loopback());
+        if self.is_new && !old.is_empty() {
+            added.sort_by_key(|node| node.address.port);
+            added.into_iter().zip(old.len()..).for_each(|(node, index)| place(index, node));
+            self.cluster = Cluster::new(&self.cluster.folder, topology, self.cluster.keys.clone());
+        }
+    }
+
+    /// Whether a cluster that may be running somewhere is being replaced by another.
+    pub fn replaces_cluster(&self) -> bool {
+        self.is_new && !self.generate.same_cluster && self.cluster.folder.topology().exists()
     }
 
     /// Writes the topology, the key and `outputs`. Edits to those belong `elsewhere`.

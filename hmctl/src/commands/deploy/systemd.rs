@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anstream::println;
+use anstream::{eprintln, println};
 use anyhow::Result;
 use hm_proto::topology::NodeEntry;
 
@@ -16,6 +16,9 @@ use crate::duties::Duties;
 use crate::failure::refuse;
 use crate::folder::Folder;
 use crate::view::{plural, warn};
+
+/// A daemon that has not answered for this long is killed, and started again.
+const FROZEN_SECONDS: u32 = 10;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -44,6 +47,11 @@ fn parse_program(text: &str) -> Result<String, &'static str> {
 
 pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     args.duties.validate()?;
+    if let Some(folder) = &args.duties.flags.work_dir
+        && (!folder.starts_with('/') || is_sandboxed(&args.duties))
+    {
+        refuse!("give --work-dir an absolute path, and a --user who may write there");
+    }
     let plan = Plan::new(folder, &args.generate, Hosts::Listed)?;
     plan.refuse_if_compose()?;
     if plan.is_new && args.generate.hosts.is_none() && !args.generate.same_cluster {
@@ -58,7 +66,16 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
         units.push(Output::public(path, render(node, &unit, http, args)));
     }
     super::warn_if_dropped(&units[0].path, &args.duties);
+    let replaces = plan.replaces_cluster();
     plan.write(&units, "a drop-in on the host (`systemctl edit hmnode`)")?;
+    if replaces {
+        warn(
+            "this is a new cluster, whose terms begin again; stop every unit of the old one first",
+        );
+    }
+    if args.duties.flags.has_hooks() && args.duties.flags.user.is_none() {
+        eprintln!("The hooks run as root, and so do any job and check; --user names another user");
+    }
     warn_of_stale_units(&root, &units);
     let (units, hosts) = (plural(units.len(), "unit"), plural(hosts.len(), "host"));
     println!("Wrote {units} for {hosts}, in {}", root.join("HOST").display());
@@ -104,42 +121,78 @@ fn http_address(
     }
 }
 
+/// Hooks manage the machine, and only root can change user.
+fn is_sandboxed(duties: &Duties) -> bool {
+    !duties.flags.has_hooks() && duties.flags.user.is_none()
+}
+
 fn render(node: &NodeEntry, unit: &str, http: Option<SocketAddr>, args: &Args) -> String {
     let own = [format!("--node={}", node.name)].into_iter();
     let words = own.chain(http.map(|http| format!("--http={http}"))).chain(args.duties.arguments());
     let words = words.map(|word| quote::systemd(&word)).collect::<Vec<_>>().join(" ");
     let (address, program, stop) = (&node.address, &args.program, stop_seconds(&args.duties));
+    let user = match is_sandboxed(&args.duties) {
+        true => sandbox(unit, &args.duties),
+        false => "# The daemon is root, for its hooks or its --user.\n".into(),
+    };
     format!(
         r#"# Put your own settings in a drop-in: systemctl edit {unit}
 [Unit]
 Description=hmnode leader election at {address}
 Documentation=man:hmnode(1)
 Wants=network-online.target
-After=network-online.target
+# So that at a shutdown the release hook can still reach Docker.
+After=network-online.target docker.service
 StartLimitIntervalSec=0
 
 [Service]
 # Ready means that the node listens. It needs no leader, so hosts may start in any order.
 Type=notify
-ExecStart={program} --key-file=${{CREDENTIALS_DIRECTORY}}/cluster.key {words}
-Environment=HM_TOPOLOGY=/etc/hmnode/topology.toml HM_STATE_DIR=%S/{unit}
-LoadCredential=cluster.key:/etc/hmnode/cluster.key
+ExecStart={program} {words}
+Environment=HM_TOPOLOGY=/etc/hmnode/topology.toml HM_STATE_DIR=%S/{unit} HM_REUSE_STATE_DIR=true
+Environment=HM_WORK_DIR=%S/{unit}-job
 StateDirectory={unit}
 StateDirectoryMode=0700
-WorkingDirectory=%S/{unit}
 
 # Status 2 is a bad file, which no restart mends.
 Restart=always
 RestartSec=1
 RestartPreventExitStatus=2
+WatchdogSec={FROZEN_SECONDS}
+WatchdogSignal=SIGKILL
+# A job that runs out of memory ends its term, and its node votes on.
+OOMPolicy=continue
 
-# Only the daemon gets SIGTERM, so that it stops the job while it still renews the lease.
-KillMode=mixed
+# Only the daemon is signalled. It stops the job while it still renews the lease, and if it dies its
+# watchdog cleans up and hands over. If both are killed, the last line finishes the clean-up.
+KillMode=process
 TimeoutStopSec={stop}
+ExecStopPost=-{program} --clean-up {words}
 
-# The job shares this sandbox: it can write only to the state folder and a private /tmp.
+{user}ExecReload=/bin/sh -c "kill -HUP $$MAINPID"
+
+[Install]
+WantedBy=multi-user.target
+"#
+    )
+}
+
+fn sandbox(unit: &str, duties: &Duties) -> String {
+    let (capabilities, packets) = match duties.flags.vip.is_empty() {
+        true => ("CAP_NET_BIND_SERVICE", ""),
+        false => ("CAP_NET_BIND_SERVICE CAP_NET_ADMIN CAP_NET_RAW", " AF_PACKET"),
+    };
+    // Unlike a credential, this copy can be renewed.
+    let copy_key = format!(
+        r#"+/bin/sh -c "install -m 400 -o $$(stat -c %%u %t/{unit}) /etc/hmnode/cluster.key %t/{unit}""#
+    );
+    format!(
+        r#"# The job shares this sandbox: it can write only to its own folder and a private /tmp.
 DynamicUser=yes
-CapabilityBoundingSet=
+StateDirectory={unit}-job
+Environment=HOME=%S/{unit}-job
+CapabilityBoundingSet={capabilities}
+AmbientCapabilities={capabilities}
 LockPersonality=yes
 NoNewPrivileges=yes
 PrivateDevices=yes
@@ -151,7 +204,7 @@ ProtectKernelLogs=yes
 ProtectKernelModules=yes
 ProtectKernelTunables=yes
 ProtectProc=invisible
-RestrictAddressFamilies=AF_INET AF_INET6 AF_NETLINK AF_UNIX
+RestrictAddressFamilies=AF_INET AF_INET6 AF_NETLINK AF_UNIX{packets}
 RestrictNamespaces=yes
 RestrictRealtime=yes
 SystemCallArchitectures=native
@@ -159,8 +212,12 @@ SystemCallErrorNumber=EPERM
 SystemCallFilter=@system-service
 UMask=0077
 
-[Install]
-WantedBy=multi-user.target
+# The node gets a copy of the key at each start and reload.
+RuntimeDirectory={unit}
+RuntimeDirectoryMode=0700
+Environment=HM_KEY_FILE=%t/{unit}/cluster.key
+ExecStartPre={copy_key}
+ExecReload={copy_key}
 "#
     )
 }

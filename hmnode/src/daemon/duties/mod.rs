@@ -211,11 +211,15 @@ impl<'a> Duties<'a> {
         let mut roll = self.sessions.roll.subscribe();
         let is_held = !roll.borrow().holding.is_empty();
         if released.is_err() || is_held {
-            self.engine.order(Order::StopUnconfirmed(Term(office.term())));
             self.note(
                 Trouble::Session,
                 is_held.then(|| "a session was told to stop, and is still open".into()),
             );
+            self.note(
+                Trouble::Release,
+                released.as_ref().err().map(|why| format!("the release failed: {why}")),
+            );
+            self.engine.order(Order::StopUnconfirmed(Term(office.term())));
             self.insist(released).await;
             tokio::select! {
                 _ = roll.wait_for(|roll| roll.holding.is_empty()) => self.note(Trouble::Session, None),

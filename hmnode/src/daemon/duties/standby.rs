@@ -6,6 +6,7 @@ use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
+use crate::daemon::realtime;
 use crate::daemon::supervise::{LastLine, Run, Supervisor};
 use crate::handle::Handle;
 
@@ -58,7 +59,8 @@ impl<'a> Standby<'a> {
 
     /// The one that stands by, or else a new one.
     pub fn take(&mut self) -> io::Result<(Run, LastLine)> {
-        self.watchdog.take().map_or_else(|| self.supervisor.stand_by(self.job), Ok)
+        let realtime = realtime::is_short(self.engine.view().timing().lease);
+        self.watchdog.take().map_or_else(|| self.supervisor.stand_by(self.job, realtime), Ok)
     }
 
     pub async fn dismiss(&mut self) {

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use rustix::process::{self as os, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
@@ -11,9 +12,9 @@ use super::orders::{self, SHELL};
 use super::testament;
 use crate::daemon::user::User;
 
-#[derive(Default)]
 pub struct Launcher {
     pub user: Option<User>,
+    pub work_dir: Option<PathBuf>,
     pub term: Option<u64>,
 }
 
@@ -28,6 +29,7 @@ impl Launcher {
         command.args(&words[1..]).stdin(Stdio::null()).stdout(io::stderr()).process_group(0);
         command.env_remove(testament::VARIABLE).env_remove(orders::VARIABLE);
         command.envs(self.term.map(|term| ("HM_TERM", term.to_string())));
+        self.work_dir.iter().for_each(|folder| _ = command.current_dir(folder));
         if let Some(User { name, home, .. }) = &self.user {
             command.env("USER", name).env("LOGNAME", name).env("HOME", home);
         }

@@ -25,6 +25,11 @@ pub fn may_have_leftovers(state_dir: &Path) -> bool {
     state_dir.join(FLAG_FILE).exists()
 }
 
+pub fn is_watchdog_at_work(pid: &Pid) -> bool {
+    let stat = Process::new(pid.as_raw_pid()).and_then(|it| it.stat());
+    stat.is_ok_and(|it| it.comm == watchdog::NAME && !matches!(it.state, 'T' | 'Z'))
+}
+
 pub struct Mark {
     /// The lock file's device and inode, which a copy of the folder does not share.
     pub value: String,
@@ -49,12 +54,8 @@ impl Mark {
         if !self.flag.exists() {
             return;
         }
-        let is_at_work = |pid: &Pid| {
-            let stat = Process::new(pid.as_raw_pid()).and_then(|it| it.stat());
-            stat.is_ok_and(|it| it.comm == watchdog::NAME && !matches!(it.state, 'T' | 'Z'))
-        };
         let (found, give_up) = (self.bearers(), Instant::now() + hook_timeout);
-        while Instant::now() < give_up && found.iter().any(is_at_work) {
+        while Instant::now() < give_up && found.iter().any(is_watchdog_at_work) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         if let Some(found) = tree::any(self.bearers()) {

@@ -24,7 +24,7 @@ mod tripwire;
 pub mod watchdog;
 
 pub use children::Children;
-pub use leftovers::may_have_leftovers;
+pub use leftovers::{is_watchdog_at_work, may_have_leftovers};
 pub use release::Debt;
 pub use run::{LastLine, OUTPUT_LIMIT, Run, Supervisor};
 pub use testament::Testament;

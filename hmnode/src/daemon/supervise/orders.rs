@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -20,6 +21,9 @@ pub const VARIABLE: &str = "HM_BRIEF";
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Brief {
     pub user: Option<User>,
+    pub work_dir: Option<PathBuf>,
+    /// Whether the node has been given capabilities for addresses, which its commands are not to inherit.
+    pub has_addresses: bool,
     pub acquire: Option<String>,
     pub vips: Vec<Vip>,
     /// The hook to run when the rest has ended, if that is owed, and how long it may take.

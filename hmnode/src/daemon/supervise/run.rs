@@ -21,8 +21,6 @@ use super::orders::{self, Brief, Order, Outcome, Report, Variables};
 use super::testament::{self, Testament};
 use super::{tree, watchdog};
 use crate::daemon::logging::JOB_OUTPUT;
-use crate::daemon::realtime;
-use crate::handle::Handle;
 
 /// A longer line of output is logged in pieces.
 const MAX_LINE_BYTES: u64 = 8 << 10;
@@ -63,7 +61,7 @@ impl LastLine {
 }
 
 pub struct Supervisor {
-    engine: Handle,
+    node: String,
     children: Children,
     testament: Testament,
     /// That of the leader's watchdog.
@@ -75,7 +73,7 @@ pub struct Supervisor {
 impl Supervisor {
     /// Returns once nothing is left of an earlier job. The node holds the lock of `state_dir`.
     pub async fn new(
-        engine: Handle,
+        node: String,
         state_dir: &Path,
         children: Children,
         testament: Testament,
@@ -83,8 +81,8 @@ impl Supervisor {
         has_hooks: bool,
     ) -> io::Result<Self> {
         let mark = Mark::of(state_dir)?;
-        mark.kill_leftovers(brief.hook_timeout * has_hooks.into()).await;
-        let supervisor = Self { engine, children, testament, brief, mark, has_hooks };
+        mark.kill_leftovers(brief.hook_timeout).await;
+        let supervisor = Self { node, children, testament, brief, mark, has_hooks };
         supervisor.note_job(false);
         Ok(supervisor)
     }
@@ -95,9 +93,8 @@ impl Supervisor {
     }
 
     /// Starts the leader's watchdog, which waits for orders. The last one must have ended.
-    pub fn stand_by(&self, job: &[OsString]) -> io::Result<(Run, LastLine)> {
+    pub fn stand_by(&self, job: &[OsString], realtime: bool) -> io::Result<(Run, LastLine)> {
         self.note_job(!job.is_empty());
-        let realtime = realtime::is_short(self.engine.view().timing().lease);
         let brief = Brief { realtime, ..self.brief.clone() };
         let source = if job.is_empty() { "hook" } else { "job" };
         let mut watchdog = self.watchdog(job);
@@ -126,11 +123,7 @@ impl Supervisor {
     }
 
     fn plain_brief(&self) -> Brief {
-        Brief {
-            user: self.brief.user.clone(),
-            hook_timeout: self.brief.hook_timeout,
-            ..Brief::default()
-        }
+        Brief { acquire: None, vips: Vec::new(), last_hook: None, debt: None, ..self.brief.clone() }
     }
 
     /// Starts a watchdog that only ends.
@@ -149,7 +142,7 @@ impl Supervisor {
     fn watchdog(&self, command: &[OsString]) -> Command {
         // This path still works after an upgrade has replaced the program's file.
         let mut watchdog = Command::new("/proc/self/exe");
-        watchdog.arg0(watchdog::NAME).args(command).env("HM_NODE", &self.engine.view().name);
+        watchdog.arg0(watchdog::NAME).args(command).env("HM_NODE", &self.node);
         WITHHELD_VARIABLES.iter().for_each(|name| _ = watchdog.env_remove(name));
         // In a group of its own it is not frozen by a Ctrl-Z, or killed with the daemon's group.
         watchdog.process_group(0);

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, getpid};
+use rustix::thread::{CapabilitySet, configure_capability_in_ambient_set};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
@@ -37,6 +38,9 @@ pub fn main(command: &[OsString]) -> ExitCode {
     let testament = Testament::inherited();
     let brief = std::env::var(orders::VARIABLE).ok().and_then(|it| serde_json::from_str(&it).ok());
     let brief: Brief = brief.unwrap_or_default();
+    for capability in [CapabilitySet::NET_ADMIN, CapabilitySet::NET_RAW] {
+        _ = brief.has_addresses.then(|| configure_capability_in_ambient_set(capability, false));
+    }
     if brief.realtime {
         _ = (realtime::raise_priority(), realtime::lock_memory());
     }
@@ -91,7 +95,7 @@ impl<'a> Watchdog<'a> {
         Ok(Self {
             orders: BufReader::new(orders).lines(),
             command,
-            launcher: Launcher { user: brief.user.clone(), term },
+            launcher: Launcher { user: brief.user.clone(), work_dir: brief.work_dir.clone(), term },
             guard: Guard::new(),
             holder: vips.map(Holder::new).transpose()?,
             running: None,

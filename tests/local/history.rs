@@ -1,0 +1,94 @@
+//! `hmctl history`.
+
+use std::fs;
+
+use hm_tests::{Cluster, run, wait_for};
+use serde_json::Value;
+
+/// Waits until the last change has this cause, and returns it.
+#[track_caller]
+fn last(cluster: &Cluster, from: &str, to: &str, cause: &str) -> Value {
+    wait_for(&format!("{cause} from {from} to {to}"), || {
+        let last = cluster.ok("history --json").json().as_array().unwrap().last().cloned()?;
+        (last["from"] == from && last["to"] == to && last["cause"] == cause).then_some(last)
+    })
+}
+
+fn wait_successor(cluster: &Cluster, name: &str) {
+    cluster.wait_status("the successor", |status| status["successor"] == name);
+}
+
+#[test]
+fn every_cause_is_told_by_a_bare_majority_after_a_restart() {
+    let cluster = Cluster::generate("--nodes 5 --hold-down 100ms");
+    let mut up = cluster.command("up --check-interval 20ms --check-failures 1 --check");
+    up.arg("[ ! -e sick-$HM_NODE ] || { echo disk is full; false; }");
+    run(up.args(["--", "sh", "-c", "until rm fail 2>&-; do sleep 0.02; done; exit 4"])).succeeded();
+
+    cluster.ok("kill-leader");
+    let crash = last(&cluster, "n5", "n4", "crash");
+    cluster.wait_log("n4", "took over from n5, with a gap of");
+    cluster.ok("start n5");
+    wait_successor(&cluster, "n5");
+    cluster.ok("kill-leader --signal power");
+    let silence = last(&cluster, "n4", "n5", "silence");
+    assert!(
+        silence["gap_ms"].as_f64() > Some(400.0) && crash["gap_ms"].is_number(),
+        "{silence} {crash}"
+    );
+    cluster.ok("kill n4");
+    cluster.ok("drain n5");
+    last(&cluster, "n5", "n3", "drain");
+    wait_successor(&cluster, "n2");
+    fs::write(cluster.path("sick-n3"), "").unwrap();
+    assert_eq!(
+        last(&cluster, "n3", "n2", "failed-check")["detail"],
+        "exit status: 1: disk is full"
+    );
+    cluster.wait_log("n2", "failed check (exit status: 1: disk is full)");
+    cluster.ok("transfer n1");
+    last(&cluster, "n2", "n1", "transfer");
+    wait_successor(&cluster, "n2");
+    fs::write(cluster.path("fail"), "").unwrap();
+    assert_eq!(
+        last(&cluster, "n1", "n2", "failed-duty")["detail"],
+        "the job ended: exit status: 4"
+    );
+
+    cluster.ok("down");
+    let told = cluster.ok("history").printed("first leader").stdout;
+    assert_eq!(told.lines().count(), 8, "{told}");
+    // The two that know best why they went are lost.
+    for name in ["n2", "n3"] {
+        fs::remove_file(cluster.path(&format!("nodes/{name}/history"))).unwrap();
+    }
+    cluster.ok("start n1 n4 n5");
+    cluster.leader();
+    let words = |text: &str| {
+        text.split_whitespace().filter(|it| it.parse::<f64>().is_err()).collect::<String>()
+    };
+    assert!(words(&cluster.ok("history").stdout).starts_with(&words(&told)));
+    wait_for("the restart", || {
+        cluster
+            .ok("history")
+            .stdout
+            .lines()
+            .nth(8)
+            .filter(|it| it.ends_with("orderly stop"))
+            .map(drop)
+    });
+}
+
+#[test]
+fn a_preemption_and_a_removal_are_told_and_a_cluster_that_never_ran_has_no_history() {
+    let cluster = Cluster::generate("--nodes 4 --hold-down 100ms");
+    cluster.hmctl("history").exited(1).complained("no node answers");
+    cluster.ok("up");
+    cluster.ok("kill-leader --signal term");
+    last(&cluster, "n4", "n3", "stop");
+    cluster.ok("start n4");
+    last(&cluster, "n3", "n4", "preemption");
+    wait_successor(&cluster, "n3");
+    cluster.ok("remove n4");
+    last(&cluster, "n4", "n3", "removal");
+}
