@@ -72,12 +72,14 @@ async fn any_leader<'a>(
             && remember
             && !(0..count).any(|index| survey.is_stopping(index))
         {
-            if was_stopped {
-                // Only a check that has run gives a reason.
-                let unchecked =
-                    |s: &Status| s.bar == Some(Ineligibility::Unhealthy) && s.bar_detail.is_none();
+            // A node gives no reason while it looks for leftovers, or until its check or hook has run.
+            let is_unchecked = higher_nodes(survey).any(|it| {
+                matches!(it.bar, Some(Ineligibility::Unhealthy | Ineligibility::CleaningUp))
+                    && it.bar_detail.is_none()
+            });
+            if was_stopped || is_unchecked {
                 let waited = agreed_at.get_or_insert_with(Instant::now).elapsed();
-                return Ok(!higher_nodes(survey).any(unchecked) || waited > PREEMPTION_WAIT);
+                return Ok(!is_unchecked || waited > PREEMPTION_WAIT);
             }
             let Some(heir) = heir(survey) else { return Ok(true) };
             if agreed_at.is_none() {

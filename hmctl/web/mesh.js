@@ -65,6 +65,8 @@ export class MeshView {
     this.frame();
     const showRings = byId("show-rings");
     showRings.onchange = () => this.root.classList.toggle("no-rings", !showRings.matches(":checked"));
+    // Under six nodes make up no ring.
+    this.root.classList.toggle("ringless", mesh.nodes.length < 6);
   }
 
   /**

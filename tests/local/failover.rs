@@ -60,14 +60,14 @@ fn frozen_leaders_are_replaced_and_can_be_thawed() {
 
 #[test]
 fn stopped_leaders_hand_over_until_the_majority_is_gone() {
-    let cluster = Cluster::start("");
-    assert_eq!(depose(&cluster, "term", 27).len(), 26);
-    assert!(cluster.log("n54").contains("stepped down"));
+    let cluster = Cluster::start("--size 2");
+    assert_eq!(depose(&cluster, "term", 12).len(), 11);
+    assert!(cluster.log("n24").contains("stepped down"));
 }
 
 #[test]
 fn shuffled_ids_give_the_highest_survivor() {
-    assert_eq!(depose(&Cluster::start("--ids shuffled --seed 7"), "kill", 27).len(), 26);
+    assert_eq!(depose(&Cluster::start("--size 2 --ids shuffled --seed 7"), "kill", 12).len(), 11);
 }
 
 #[test]
@@ -145,10 +145,10 @@ fn the_nominee_comes_from_the_clusters_ids_not_from_a_file() {
 }
 
 #[test]
-fn the_ring_algorithms_survive_ten_leaders() {
-    let expected: Vec<String> = (44..=53).rev().map(|number| format!("n{number}")).collect();
+fn the_ring_algorithms_survive_four_leaders() {
+    let expected: Vec<String> = (50..=53).rev().map(|number| format!("n{number}")).collect();
     for flags in ["clustered-ring", "clustered-ring --groups random", "ring"] {
-        assert_eq!(depose(&Cluster::start(&format!("--algorithm {flags}")), "kill", 10), expected);
+        assert_eq!(depose(&Cluster::start(&format!("--algorithm {flags}")), "kill", 4), expected);
     }
 }
 

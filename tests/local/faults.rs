@@ -18,7 +18,7 @@ fn a_node_with_a_failing_or_hanging_disk_stands_aside_but_a_sitting_leader_stays
     // Opening a folder for writing fails, and opening a pipe that nobody reads hangs.
     for (breaker, reason) in [("mkdir", "cannot write its disk"), ("mkfifo", "slower than a lease")]
     {
-        let cluster = Cluster::start("--size 2 --hold-down 1s");
+        let cluster = Cluster::start("--size 2 --hold-down 100ms");
         let before = cluster.leader();
         for node in ["n24", "n23"] {
             let state = cluster.path(&format!("nodes/{node}/state"));

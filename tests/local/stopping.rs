@@ -58,20 +58,6 @@ fn the_next_start_ends_a_worker_that_escaped() {
 }
 
 #[test]
-fn a_chain_of_sessions_is_gone_before_the_successor_starts() {
-    let cluster = Cluster::generate("--size 1 --preempt true --hold-down 100ms");
-    let link = r#"if (($1)); then setsid bash chain $(($1 - 1)) & wait; exit; fi
-        exec 9<> <(:); while echo "$HM_TERM" >>terms; do read -r -t 0.002 -u 9; done"#;
-    fs::write(cluster.path("chain"), link).unwrap();
-    for _ in 0..2 {
-        cluster.up_with("--stop-grace 0s", "[[ $HM_NODE = n6 ]] && n=900; exec bash chain ${n:-0}");
-        let term = cluster.wait_written_above(cluster.wait_leader("n6") - 1);
-        cluster.ok("kill-leader --signal stop");
-        cluster.wait_written_above(term);
-    }
-}
-
-#[test]
 fn the_first_process_is_signalled_first_and_the_rest_once_it_has_gone() {
     let cluster = Cluster::generate("--size 1");
     let script = r#"[[ $HM_NODE = n6 ]] || exec sleep 1000

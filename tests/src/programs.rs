@@ -19,6 +19,12 @@ pub fn program(name: &str) -> PathBuf {
     static BUILT: OnceLock<Vec<PathBuf>> = OnceLock::new();
     let built = BUILT.get_or_init(|| {
         let mut cargo = Command::new(env!("CARGO"));
+        // A build script that reads these would run again, here and at the next `cargo test`.
+        let is_about_package =
+            |name: &str| ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.starts_with(it));
+        std::env::vars_os()
+            .filter(|it| is_about_package(&it.0.to_string_lossy()))
+            .for_each(|it| _ = cargo.env_remove(it.0));
         cargo.current_dir(root()).args(["build", "--workspace", "--bins", "--examples"]);
         cargo.arg("--message-format=json").args((!cfg!(debug_assertions)).then_some("--release"));
         let messages = run(&mut cargo).succeeded().stdout;

@@ -181,10 +181,17 @@ fn the_dashboard_draws_a_small_cluster_with_its_bridge() {
 
 /// Drains the leader and transfers back to it, by the buttons.
 fn steer(count: usize, flags: &str) {
-    let (cluster, top) = (Cluster::start(&format!("--nodes {count} {flags}")), format!("n{count}"));
+    let (cluster, top) = (Cluster::empty(), format!("n{count}"));
+    // A block of ports has room for 200 nodes on each address.
+    let host = |nth: usize| {
+        format!("127.0.0.{}:{}\n", 1 + nth / 200, cluster.ports.base + nth as u16 % 200)
+    };
+    std::fs::write(cluster.path("hosts"), (0..count).map(host).collect::<String>()).unwrap();
+    cluster.ok(&format!("generate --hosts hosts {flags}"));
+    cluster.up();
     let (_dashboard, link) = cluster.dashboard();
     let browser = Browser::open(cluster.ports.spare(0), &link);
-    browser.wait_text("#fact-leader", &format!("{top}127.0.0.1"));
+    browser.wait_text("#fact-leader", &format!("{top}127.0.0."));
     browser.wait_text("#fact-successor", &format!("n{}", count - 1));
     browser.wait_text("#fact-job", "running");
     assert_eq!(browser.texts("#hosts tr").len(), count.min(60));

@@ -14,7 +14,7 @@ fn units_start_fail_over_reload_reboot_and_stop_with_a_job_and_an_address() {
     host.wait(&format!(
         "grep -qx {term} /var/lib/{first}-job/state; ip addr show lo | grep 192.0.2.100"
     ));
-    host.wait(&format!(r"journalctl -u {first} | grep -P 'at home CapEff:\s0+400$'"));
+    host.wait(&format!(r"journalctl -u {first} | grep -P 'at home CapEff:\s+0+400$'"));
     host.sh(&format!("systemctl show -p OOMPolicy {first}")).printed("continue");
 
     host.sh(&format!("systemctl kill --kill-whom=main --signal=KILL {first}"));

@@ -9,8 +9,9 @@
 //! A search of handovers begins later: A leads, and has sealed one for B. Any node may be nominated.
 //! One of changes begins there too, once for each phase of a change that leaves A as the only member.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::BuildHasher;
 
+use foldhash::quality::FixedState;
 use hm_proto::lease::{HardState, Role};
 use hm_proto::types::Term;
 use hm_proto::wire::Notice;
@@ -134,9 +135,7 @@ fn explore(
     path: &mut Vec<Move>,
     findings: &mut Findings,
 ) -> Result<(), Violation> {
-    let mut hasher = DefaultHasher::new();
-    (harness, left).hash(&mut hasher);
-    if !seen.insert(hasher.finish()) {
+    if !seen.insert(FixedState::default().hash_one((harness, left))) {
         return Ok(());
     }
     findings.states += 1;

@@ -14,7 +14,7 @@ use hm_proto::wire::{
 
 use crate::campaign::{self, Choices};
 use crate::fuzz;
-use crate::search::{QUICK_SEARCHES, SEARCHES, search};
+use crate::search::{Bounds, QUICK_SEARCHES, SEARCHES, search};
 
 #[test]
 fn three_thousand_seeds_keep_every_promise() {
@@ -38,11 +38,15 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn no_schedule_of_three_nodes_breaks_a_promise() {
-    for bounds in &SEARCHES[..QUICK_SEARCHES] {
+    let check = |bounds: &Bounds| {
         let findings = search(*bounds);
+        println!("{bounds:?}: {findings:?}");
         assert_eq!(findings.violation, None, "{bounds:?}");
         assert!(findings.successions > 0, "{bounds:?} is too tight to test anything");
-    }
+    };
+    std::thread::scope(|scope| {
+        SEARCHES[..QUICK_SEARCHES].iter().for_each(|bounds| _ = scope.spawn(move || check(bounds)));
+    });
 }
 
 fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
