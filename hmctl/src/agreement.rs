@@ -107,7 +107,15 @@ async fn any_leader<'a>(
         Ok(stuck_since.is_some_and(|since| since.elapsed() > PREEMPTION_WAIT / 2))
     };
     let survey = cluster.survey_until(clients, done).await?;
-    cluster.await_successor(clients, survey, SUCCESSOR_WAIT).await
+    let had_leader = survey.agreed_leader().is_some();
+    let survey = cluster.await_successor(clients, survey, SUCCESSOR_WAIT).await?;
+    if !had_leader || survey.agreed_leader().is_some() {
+        return Ok(survey);
+    }
+    // That look has fallen on a change of leader.
+    cluster
+        .survey_until(clients, |it| Ok(it.agreed_leader().is_some() || began.elapsed() > limit))
+        .await
 }
 
 /// A node that has just come back, and is about to take over from a lower one.
