@@ -12,6 +12,7 @@ mod folder;
 mod local;
 mod places;
 mod resilience;
+mod resize;
 mod resolver;
 mod shape;
 mod survey;

@@ -147,7 +147,7 @@ export class MeshView {
    * @returns {SVGElement}
    */
   tint(element, ring) {
-    element.style.setProperty("--hue", `${165 + (190 * ring) / this.mesh.rings.length}`);
+    element.style.setProperty("--hue", `${165 + (125 * ring) / this.mesh.rings.length}`);
     return element;
   }
 

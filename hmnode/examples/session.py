@@ -5,6 +5,7 @@ import socket
 import sys
 import threading
 import time
+from typing import Self
 
 
 class Session:
@@ -37,7 +38,7 @@ class Session:
         self._until = 0.0
         self._waited.set()
 
-    def __enter__(self) -> "Session":
+    def __enter__(self) -> Self:
         self._waited.wait()
         return self
 

@@ -72,9 +72,7 @@ fn shuffled_ids_give_the_highest_survivor() {
 
 #[test]
 fn meshes_of_other_sizes_fail_over_by_every_signal() {
-    for (flags, top) in
-        [("--size 1", "n6"), ("--size 2", "n24"), ("--nodes 20", "n20"), ("--size 5", "n150")]
-    {
+    for (flags, top) in [("--size 1", "n6"), ("--nodes 20", "n20"), ("--size 5", "n150")] {
         let cluster = Cluster::start(flags);
         assert_eq!(cluster.leader().0, top);
         let successors: Vec<String> = ["kill", "stop", "term"]

@@ -36,6 +36,9 @@ fn every_cause_is_told_by_a_bare_majority_after_a_restart() {
         silence["gap_ms"].as_f64() > Some(400.0) && crash["gap_ms"].is_number(),
         "{silence} {crash}"
     );
+    cluster.ok("start n4");
+    cluster.wait_log("n4", "n5 leads");
+    assert_eq!(last(&cluster, "n4", "n5", "silence")["gap_ms"], silence["gap_ms"]);
     cluster.ok("kill n4");
     cluster.ok("drain n5");
     last(&cluster, "n5", "n3", "drain");

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use hm_tests::http::get;
 use hm_tests::{Cluster, Signal, Strays, children, is_alive, run, signal, wait_until};
 
 /// Three nodes whose hooks write down their calls, and then run the file of their name if there is one.
@@ -114,6 +115,23 @@ fn what_the_acquire_hook_starts_lives_until_after_the_release_hook() {
 }
 
 #[test]
+fn a_leader_takes_no_traffic_before_it_has_acquired_and_down_names_a_release_that_failed() {
+    let cluster = Cluster::generate("--nodes 1");
+    let mut up =
+        cluster.command(&format!("up --http-base-port {} --stop-time 10ms", cluster.ports.http(1)));
+    run(up.args(["--on-acquire=until [ -e go ]; do sleep 0.02; done", "--on-release=false"]))
+        .succeeded();
+    let code = || get(cluster.ports.http(1), "/leader").unwrap().0;
+    cluster.ok("status").printed("acquiring");
+    assert_eq!(code(), 503);
+    fs::write(cluster.path("go"), "").unwrap();
+    wait_until("200", || code() == 200);
+    cluster.ok("down").complained("a release has not succeeded");
+    cluster.ok("up --forget");
+    cluster.wait_log("n1", "stop by hand");
+}
+
+#[test]
 fn a_follow_hook_that_fails_is_shown_and_tried_again() {
     let cluster = start("", &[]);
     fs::write(cluster.path("follow"), "false").unwrap();
@@ -157,6 +175,7 @@ fn duties_that_cannot_work_are_refused_with_the_remedy() {
         (&["--schedule", "* * * *", "--", "true"], "five fields"),
         (&["--vip", "192.0.2.1"], "an address and its prefix"),
         (&["--vip", "192.0.2.0/24"], "a spare one"),
+        (&["--work-dir="], "a value is required"),
         (&["--stop-time", "2h"], "the limit is 1h"),
     ] {
         for mut command in

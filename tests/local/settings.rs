@@ -6,6 +6,23 @@ use std::process::Stdio;
 use hm_tests::{Child, Cluster, wait_until};
 
 #[test]
+fn hosts_that_stay_keep_their_nodes_and_a_resize_drops_no_job() {
+    let place = Cluster::empty();
+    let deploy = |hosts: &str, flags: &str| {
+        std::fs::write(place.path("hosts"), hosts.replace(' ', ".invalid\n")).unwrap();
+        place.hmctl(&format!("--dir fleet deploy systemd --hosts hosts {flags}"))
+    };
+    deploy("a b c ", "-- true").succeeded();
+    deploy("a c d e ", "--force --same-cluster").exited(2).complained("give that again");
+    deploy("a c d e ", "--force --same-cluster -- true").succeeded();
+    for (host, node) in [("a", "n1"), ("c", "n3"), ("d", "n4"), ("e", "n5")] {
+        let unit = place.read(&format!("fleet/systemd/{host}.invalid/hmnode.service"));
+        assert!(unit.contains(&format!("--node={node}")), "{unit}");
+    }
+    assert!(place.read("fleet/topology.toml").contains("version = 2"));
+}
+
+#[test]
 fn up_remembers_the_job_until_it_is_told_to_forget() {
     let cluster = Cluster::start("--size 1");
     let (_, term) = cluster.leader();

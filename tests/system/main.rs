@@ -12,5 +12,6 @@ mod integrations;
 mod kubernetes;
 mod network;
 mod recipes;
+mod searches;
 mod systemd;
 mod users;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anstream::println;
 use anyhow::{Result, bail};
 use hm_client::control::Request;
+use hm_client::state::DEBT_FILE;
 
 use crate::cluster::{ANSWER_LIMIT, Clients, Cluster};
 use crate::compose::Compose;
@@ -40,6 +41,13 @@ pub async fn run(folder: &Folder) -> Result<()> {
         }
         if left == 0 {
             println!("Stopped {}", plural(processes.len(), "node"));
+            let folders = std::fs::read_dir(folder.nodes()).into_iter().flatten().flatten();
+            for own in folders.map(|it| it.path()).filter(|own| own.join(DEBT_FILE).exists()) {
+                warn(format!(
+                    "a release has not succeeded, so what its node started may run on; see {}",
+                    own.join("log").display()
+                ));
+            }
             return Ok(());
         }
         warn(format!("{} outlasted {signal:?}", plural(left, "node")));

@@ -1,5 +1,6 @@
 //! `hmctl generate`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ use crate::failure::refuse;
 use crate::folder::{Folder, PRIVATE, PUBLIC, write_file};
 use crate::local::Process;
 use crate::resilience::weakness;
+use crate::resize;
 use crate::shape::{Ids, Shape};
 use crate::view::{plural, warn};
 
@@ -72,7 +74,7 @@ pub struct Args {
     #[arg(long)]
     pub force: bool,
 
-    /// With --force: keep the cluster's ID, key and state, and every setting that is not given
+    /// With --force: keep the cluster's ID, key and state, and every setting of the topology that is not given
     #[arg(long, requires = "force")]
     pub same_cluster: bool,
 }
@@ -154,13 +156,19 @@ impl Args {
         let old = self.same_cluster.then(|| Cluster::open(folder)).transpose()?;
         let keys = old.as_ref().map_or_else(Keys::generate, |old| Ok(old.keys.clone()))?;
         let old = old.map(|old| Topology::clone(&old.topology));
-        let is_deployed =
-            |old: &&Topology| hosts != Hosts::Listed && !old.nodes[0].address.is_loopback();
-        if let Some(old) = old.as_ref().filter(is_deployed).filter(|_| self.hosts.is_none()) {
-            return Ok(Cluster::new(folder, self.next_version(old, hosts)?, keys));
+        let listed = self.listed_hosts(old.as_ref())?;
+        if let Some(old) = old.as_ref().filter(|old| !old.nodes[0].address.is_loopback()) {
+            let count = self.shape.chosen_mesh().map_or(old.nodes.len(), |mesh| mesh.count());
+            let next = match &listed {
+                Some(listed) => resize::hosts(old, listed).filter(|_| hosts == Hosts::Listed),
+                None if hosts == Hosts::Listed => None,
+                None => Some(resize::containers(old, count, self.base_port)?),
+            };
+            if let Some(next) = next {
+                return Ok(Cluster::new(folder, self.next_version(old, next, hosts)?, keys));
+            }
         }
         let last_number = old.as_ref().map_or(0, |old| old.last_number);
-        let listed = self.listed_hosts(old.as_ref())?;
         let asked =
             listed.as_ref().map(|hosts| Mesh::with_nodes(hosts.len())).or(self.shape.chosen_mesh());
         let kept = old.as_ref().map(|old| Mesh::clone(&old.settings.mesh));
@@ -184,41 +192,23 @@ impl Args {
         Ok(Cluster::new(folder, Topology { settings, nodes, last_number }, keys))
     }
 
-    /// What containers can change to while they run. The last ones go, or new ones come with
-    /// stand-in addresses, and the rest keep their names and addresses.
-    fn next_version(&self, old: &Topology, hosts: Hosts) -> Result<Topology> {
-        let (mut new, count) =
-            (old.clone(), self.shape.chosen_mesh().map_or(old.nodes.len(), |it| it.count()));
-        let mut order: Vec<&String> = old.nodes.iter().map(|node| &node.address.host).collect();
-        order.sort_by_key(|host| (host.len(), *host));
-        if let Some(surplus) = order.get(count..).filter(|it| !it.is_empty()) {
-            new.remove(|node| surplus.contains(&&node.address.host));
-        }
-        if let Some(base) = self.base_port.filter(|&base| base != old.nodes[0].control().port) {
-            let controls = new.nodes.iter_mut().filter_map(|node| node.control_address.as_mut());
-            controls.zip(base..=u16::MAX).for_each(|(control, port)| control.port = port);
-        }
-        let last = new.nodes.iter().map(|node| node.control().port).max().unwrap_or_default();
-        let ports = (last..=u16::MAX).skip(1).take(count - new.nodes.len());
-        new.add(ports.map(|port| Address { host: "127.0.0.1".into(), port }));
-        if new.nodes.len() < count {
-            refuse!("the new nodes' ports would run past 65535; give a lower --base-port");
-        }
+    /// What a running cluster can change to: the `next` nodes, with the flags applied.
+    fn next_version(&self, old: &Topology, mut next: Topology, hosts: Hosts) -> Result<Topology> {
         if self.shape.ids.is_some() {
-            let ranks = self.shape.id_order(getrandom::u64()?).ranks(&new.settings.mesh);
-            new.nodes.iter_mut().zip(ranks).for_each(|(node, rank)| node.id = rank.id);
+            let ranks = self.shape.id_order(getrandom::u64()?).ranks(&next.settings.mesh);
+            next.nodes.iter_mut().zip(ranks).for_each(|(node, rank)| node.id = rank.id);
         }
-        self.make_witnesses(&mut new.nodes)?;
+        self.make_witnesses(&mut next.nodes)?;
         let [was_usual, usual] =
-            [old, &new].map(|it| usual_lease(&it.settings.mesh, &it.nodes, hosts));
+            [old, &next].map(|it| usual_lease(&it.settings.mesh, &it.nodes, hosts));
         let lease =
             if old.settings.lease == was_usual { usual.max(was_usual) } else { old.settings.lease };
-        new.settings = self.applied_to(Settings { lease, ..new.settings })?;
-        if let Err((problem, remedy)) = check_lease(new.settings.lease, &new.settings.mesh) {
+        next.settings = self.applied_to(Settings { lease, ..next.settings })?;
+        if let Err((problem, remedy)) = check_lease(next.settings.lease, &next.settings.mesh) {
             refuse!("{problem}; {remedy}");
         }
-        new.settings.version += u64::from(!old.differences(&new).is_empty());
-        Ok(new)
+        next.settings.version += u64::from(!old.differences(&next).is_empty());
+        Ok(next)
     }
 
     /// The nodes of `mesh`, with all that the flags leave open taken from the `old` topology.
@@ -327,7 +317,10 @@ impl Args {
             _ => has_ids(&cluster.topology, self.shape.id_order(0)),
         };
         let same_addresses = match self.listed_hosts(None)? {
-            Some(hosts) => nodes.iter().map(|node| &node.address).eq(&hosts),
+            Some(hosts) => {
+                BTreeSet::from_iter(nodes.iter().map(|node| &node.address))
+                    == hosts.iter().collect()
+            }
             None => self.base_port.is_none_or(|port| nodes[0].control().port == port),
         };
         let mut witnessed = nodes.clone();
@@ -342,7 +335,7 @@ impl Args {
             let path = cluster.folder.topology();
             refuse!(
                 "{} exists, with {what} than the flags ask for; drop the flags and use `hmctl add`, \
-                 `remove` or `apply`, choose another --dir, or run `hmctl down` and add --force",
+                 `remove` or `apply`, choose another --dir, or add --force (with --same-cluster, to keep it)",
                 path.display()
             );
         }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hm_client::control::JobStatus;
 use hm_proto::mesh::{Edge, Position};
+use hm_proto::policy::Ineligibility;
 use humantime::format_duration;
 
 use super::style::{BAD, GOOD, WARN};
@@ -94,8 +95,11 @@ pub fn node(survey: &Survey, index: usize) -> String {
         rows.push(("leader", format!("{leader}, term {}", status.term)));
         rows.push(("version", format!("{}, up {uptime}", status.version)));
         rows.push(("topology", format!("version {}", status.configuration.version)));
-        // An ineligible node's notes give its job's last exit.
-        let idle = status.job.as_ref().filter(|job| !job.running && status.bar.is_none());
+        // The notes of a node that is backing off give its job's last exit.
+        let idle = status
+            .job
+            .as_ref()
+            .filter(|job| !job.running && status.bar != Some(Ineligibility::BackingOff));
         rows.extend(idle.map(|job| ("note", describe_job(job))));
         let stop_time = status.duties.as_ref().map(|it| Duration::from_millis(it.stop_time_ms));
         rows.extend(stop_time.map(|it| ("stop time", format_duration(it).to_string())));

@@ -4,6 +4,7 @@ use comfy_table::{Table, presets};
 use hm_client::control::Status;
 use hm_client::json::NodeJson;
 use hm_proto::mesh::{Mesh, Position};
+use hm_proto::policy::Ineligibility;
 
 use super::plural;
 use crate::survey::Survey;
@@ -81,6 +82,7 @@ pub fn ineligibility(status: &Status) -> Option<String> {
 pub fn duties(status: &Status) -> Vec<String> {
     let (job, duties) = (status.job.as_ref(), status.duties.as_ref());
     let doing = [
+        status.is_acquiring().then(|| "acquiring".into()),
         job.filter(|job| job.running).map(|_| "job running".into()),
         duties
             .filter(|it| it.active && !it.addresses.is_empty())
@@ -112,7 +114,7 @@ pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
         survey.is_cut_off(index).then(|| "cut off".into()),
         ineligibility(status).map(|why| format!("ineligible: {why}")),
         status.preempts_in.map(|wait| format!("takes over in {:.1} s", wait.as_secs_f64())),
-        job.filter(|_| status.bar.is_some())
+        job.filter(|_| status.bar == Some(Ineligibility::BackingOff))
             .and_then(|job| Some(format!("job: {}", job.last_exit.as_ref()?))),
         status.file_problem.clone().filter(|_| has_own_file),
         reply.difference.as_ref().map(|difference| format!("its topology differs: {difference}")),

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use hm_proto::topology::parse_duration;
 use humantime::format_duration;
 
@@ -48,11 +49,11 @@ pub struct DutyFlags {
     pub schedule: Option<Schedule>,
 
     /// Who runs the job, the hooks and the check
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub user: Option<String>,
 
     /// Where they run; it is made if need be, for that user [default: the current folder]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = NonEmptyStringValueParser::new())]
     pub work_dir: Option<String>,
 
     /// A shell line to run again and again; while it fails, the node hands over and does not lead

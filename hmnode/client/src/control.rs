@@ -90,6 +90,12 @@ pub struct Status {
 }
 
 impl Status {
+    /// Whether it leads, and its hooks or addresses are not in place.
+    pub fn is_acquiring(&self) -> bool {
+        let is_due = |it: &DutyStatus| !it.active && (it.hooks || !it.addresses.is_empty());
+        self.office.is_some_and(|it| !it.leaving) && self.duties.as_ref().is_some_and(is_due)
+    }
+
     /// Whether it was started with a job, a hook or an address.
     pub fn has_duties(&self) -> bool {
         self.job.is_some() || self.duties.iter().any(|it| it.hooks || !it.addresses.is_empty())

@@ -3,6 +3,7 @@
 //! No node sees all of a change. The old leader knows why it went, its peers know when, and a node
 //! that was away knows only that it has. So each keeps its own account, and accounts are merged.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::{self, File};
@@ -84,10 +85,19 @@ impl Change {
         if old_term(&other) > old_term(self) {
             (self.after, self.gap_us) = (other.after, other.gap_us);
         } else if old_term(&other) == old_term(self) {
-            self.gap_us = self.gap_us.into_iter().chain(other.gap_us).min();
-            let worth = |it: &Option<Ending>| it.as_ref().map(|it| (it.cause, it.detail.is_some()));
-            if worth(&other.after) > worth(&self.after) {
-                self.after = other.after;
+            // A node that was held up reads the old leader's last sign and the new one's first together.
+            let worth = |it: &Self| {
+                let (after, gap) = (it.after.as_ref()?, it.gap_us?);
+                Some((after.cause > Cause::Silence, Reverse(after.at_us? + gap)))
+            };
+            let is_better = worth(&other) > worth(self);
+            if let (Some(ours), Some(theirs)) = (&mut self.after, other.after) {
+                if is_better {
+                    (ours.at_us, self.gap_us) = (theirs.at_us, other.gap_us);
+                }
+                if (theirs.cause, theirs.detail.is_some()) > (ours.cause, ours.detail.is_some()) {
+                    (ours.cause, ours.detail) = (theirs.cause, theirs.detail);
+                }
             }
         }
         (&self.after, self.gap_us) != (&before.after, before.gap_us)

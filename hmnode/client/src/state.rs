@@ -26,6 +26,8 @@ use crate::bad_file::BadFile;
 
 /// The record's name in a state folder.
 pub const STATE_FILE: &str = "state";
+/// It is there while the node owes a release.
+pub const DEBT_FILE: &str = "unreleased";
 /// The start of a configuration's name there.
 pub const CONFIGURATION_PREFIX: &str = "configuration-";
 /// A page, so that writing one slot never touches the other.

@@ -80,7 +80,7 @@ async fn leader(State(engine): State<Handle>) -> Result<Response, StatusCode> {
         term: status.term,
         time_left_ms,
     };
-    Ok(answer(own.is_some_and(|own| !own.leaving), body))
+    Ok(answer(own.is_some_and(|own| !own.leaving) && !status.is_acquiring(), body))
 }
 
 async fn health(State(engine): State<Handle>) -> Result<Response, StatusCode> {

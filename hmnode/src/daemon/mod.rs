@@ -243,6 +243,11 @@ async fn brief(flags: &DutyFlags, config: &Config) -> Result<(Brief, Option<Devi
         })?;
     }
     let can_owe = flags.on_release.is_some() || devices.is_some();
+    if !can_owe && Debt::of(&config.state_dir).is_owed() {
+        tracing::warn!(
+            "its last release never succeeded, and it has no --on-release now; stop by hand what it had started"
+        );
+    }
     let brief = Brief {
         user,
         work_dir,

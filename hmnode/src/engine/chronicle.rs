@@ -127,10 +127,11 @@ impl Chronicle {
             (None, policy::Ending::Expired) => {
                 (Cause::Silence, Some("no majority renewed its lease".into()))
             }
-            (None, _) => (Cause::FailedDuty, problem.or(exit)),
+            (None, _) => (Cause::FailedDuty, problem.or(exit).or(Some("its work ended".into()))),
         };
-        let ending =
-            Ending { leader: facts.view.name.clone(), term, at_us: Some(now_us()), cause, detail };
+        // One that has lost its lease may learn that long after.
+        let at_us = (cause > Cause::Silence).then(now_us);
+        let ending = Ending { leader: facts.view.name.clone(), term, at_us, cause, detail };
         self.last = Some(ending.clone());
         self.write_last();
         Entry::Ending(ending)
@@ -210,7 +211,8 @@ impl Chronicle {
         let is_news =
             |it: &Ending| is_it(it) && (cause, detail.is_some()) > (it.cause, it.detail.is_some());
         if let Some(last) = self.last.as_mut().filter(|it| is_news(it)) {
-            (last.at_us, last.cause, last.detail) = (Some(now_us()), cause, detail);
+            last.at_us = (cause > Cause::Silence).then(now_us).or(last.at_us);
+            (last.cause, last.detail) = (cause, detail);
             return;
         }
         let newest = self.accounts.values().next_back().map(|it| it.change.clone());
@@ -219,6 +221,8 @@ impl Chronicle {
             && let Some(after) = change.after.as_mut().filter(|it| is_news(it))
         {
             (after.cause, after.detail) = (cause, detail);
+            // It is no witness of the gap.
+            change.gap_us = None;
             self.take(change, true, SPREAD_PAUSE);
         }
     }

@@ -49,8 +49,8 @@ pub const SEARCHES: [Bounds; 11] = [
     Bounds { nominations: 2, crashes: 1, releases: 1, deliveries: 6, ..NONE },
     Bounds { nominations: 2, releases: 1, deliveries: 8, relay: true, ..NONE },
     Bounds { nominations: 2, waits: 2, deliveries: 4, ..NONE },
-    Bounds { crashes: 1, releases: 1, deliveries: 4, notices: 2, ..RELAYED },
     Bounds { waits: 2, releases: 1, deliveries: 2, notices: 1, ..RELAYED },
+    Bounds { crashes: 1, releases: 1, deliveries: 4, notices: 2, ..RELAYED },
     Bounds { releases: 1, deliveries: 5, notices: 1, steps: 2, ..RELAYED },
     Bounds { crashes: 1, releases: 1, deliveries: 5, notices: 1, steps: 2, ..RELAYED },
     Bounds { waits: 2, deliveries: 4, steps: 2, ..RELAYED },
@@ -69,8 +69,9 @@ const NONE: Bounds = Bounds {
     steps: 0,
 };
 const RELAYED: Bounds = Bounds { nominations: 1, relay: true, ..NONE };
-/// How many of them take only seconds, and run with the tests.
-pub const QUICK_SEARCHES: usize = 6;
+/// How many of them run with the tests, and how many by the end of the system tests.
+pub const QUICK_SEARCHES: usize = 4;
+pub const TESTED_SEARCHES: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Move {

@@ -10,7 +10,11 @@ pub fn cron_campaign(rounds: usize) -> usize {
     let mut hosts = Hosts::new("--schedule", |line| {
         let shift = r#"export LD_PRELOAD="$(echo /usr/lib/*/faketime/libfaketime.so.1)" DONT_FAKE_MONOTONIC=1 \
             FAKETIME=+$((HOST * 2500 - 2500))e-3;"#;
-        format!("{shift} {}", line.replace("30 2 * * *", "* * * * * *"))
+        format!(
+            "{shift} {}",
+            line.replace("30 2 * * *", "* * * * * *")
+                .replace("/usr/local/bin/backup", "./backup.sh")
+        )
     });
     let script =
         "#!/bin/sh\necho $(date -d $HM_SCHEDULED +%s) $HOST $(env -u LD_PRELOAD date +%s) >>runs\n";

@@ -77,7 +77,7 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     };
     places.check_http(topology, args.http_base_port)?;
     let text = head(topology, args) + &services(topology, &places, args.http_base_port)?;
-    super::warn_if_dropped(&path, &args.duties);
+    super::check_dropped(&path, &args.duties, Some(&args.image), args.generate.same_cluster)?;
     plan.write(&[Output::public(path.clone(), text)], OVERRIDE)?;
     share_files(&plan.cluster)?;
     is_changed.then(|| places.save(folder)).transpose()?;

@@ -123,7 +123,12 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
         Output::public(root.join("services.yaml"), services(args)),
         Output::public(root.join("statefulset.yaml"), stateful_set(cluster, args)),
     ];
-    super::warn_if_dropped(&root.join("statefulset.yaml"), &args.duties);
+    super::check_dropped(
+        &root.join("statefulset.yaml"),
+        &args.duties,
+        Some(&args.image),
+        args.generate.same_cluster,
+    )?;
     let replaces = plan.replaces_cluster();
     plan.write(&outputs, "a kustomization of your own")?;
     output::remove_others(&root, &outputs);
@@ -243,7 +248,7 @@ kind: StatefulSet
 {metadata}
 spec:
   serviceName: "{name}"
-  replicas: {count} # change it with `hmctl deploy kubernetes --force --same-cluster --nodes N`
+  replicas: {count} # to change it, deploy again with --force --same-cluster and other --nodes
   # No pod is ready before there is a leader, so an ordered start would wait for ever.
   podManagementPolicy: Parallel
   updateStrategy: {{type: RollingUpdate}}

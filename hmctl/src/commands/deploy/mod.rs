@@ -56,16 +56,24 @@ fn parse_image(text: &str) -> Result<String, &'static str> {
     is_valid.then(|| text.to_owned()).ok_or("write an image's name, such as my-job:1.2")
 }
 
-/// Call it before `old` is replaced.
-fn warn_if_dropped(old: &Path, duties: &Duties) {
-    let has_duties = |text: String| {
-        ["\"--\"", "\"--check=", "\"--on-", "\"--vip="].iter().any(|it| text.contains(it))
-    };
-    if duties.arguments().is_empty() && std::fs::read_to_string(old).is_ok_and(has_duties) {
-        warn(
-            "the nodes had a job, a check, a hook or an address, and now have none; give it again to keep it",
-        );
+/// Call it before `old` is replaced. A change of a running cluster must not drop its job by the way.
+fn check_dropped(old: &Path, duties: &Duties, image: Option<&str>, is_change: bool) -> Result<()> {
+    let text = std::fs::read_to_string(old).unwrap_or_default();
+    let had_duties =
+        ["\"--\"", "\"--check=", "\"--on-", "\"--vip="].iter().any(|it| text.contains(it));
+    let had_image =
+        text.lines().any(|it| it.trim().starts_with("image: ") && !it.contains("\"hmnode:"));
+    let lost =
+        match (had_duties && duties.arguments().is_empty(), had_image && image == Some(IMAGE)) {
+            (true, _) => "a job, a check, a hook or an address",
+            (false, true) => "an --image",
+            (false, false) => return Ok(()),
+        };
+    if is_change {
+        refuse!("the nodes have {lost}; give that again, or drop it first, without --same-cluster");
     }
+    warn(format!("the nodes had {lost}, and now have none; give it again to keep it"));
+    Ok(())
 }
 
 /// A container's key is readable by every user in it.

@@ -43,7 +43,7 @@ impl<'a> Plan<'a> {
             }
             refuse!(
                 "{name} is at {address}, which is not where these options would put it; give the \
-                 target, name and namespace that {} was made with, or choose another --dir",
+                 target, name, namespace and domain that {} was made with, or choose another --dir",
                 self.shown()
             );
         }

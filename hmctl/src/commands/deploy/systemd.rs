@@ -65,7 +65,8 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
         let path = root.join(&node.address.host).join(format!("{unit}.service"));
         units.push(Output::public(path, render(node, &unit, http, args)));
     }
-    super::warn_if_dropped(&units[0].path, &args.duties);
+    let old = units.iter().find(|unit| unit.path.exists()).unwrap_or(&units[0]);
+    super::check_dropped(&old.path, &args.duties, None, args.generate.same_cluster)?;
     let replaces = plan.replaces_cluster();
     plan.write(&units, "a drop-in on the host (`systemctl edit hmnode`)")?;
     if replaces {
@@ -121,7 +122,6 @@ fn http_address(
     }
 }
 
-/// Hooks manage the machine, and only root can change user.
 fn is_sandboxed(duties: &Duties) -> bool {
     !duties.flags.has_hooks() && duties.flags.user.is_none()
 }
@@ -133,7 +133,7 @@ fn render(node: &NodeEntry, unit: &str, http: Option<SocketAddr>, args: &Args) -
     let (address, program, stop) = (&node.address, &args.program, stop_seconds(&args.duties));
     let user = match is_sandboxed(&args.duties) {
         true => sandbox(unit, &args.duties),
-        false => "# The daemon is root, for its hooks or its --user.\n".into(),
+        false => "# Hooks manage the machine, and only root can change user.\nUser=root\n".into(),
     };
     format!(
         r#"# Put your own settings in a drop-in: systemctl edit {unit}

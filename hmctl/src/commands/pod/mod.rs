@@ -83,7 +83,10 @@ fn steer(service: &Object, pod: &str) -> Result<()> {
         }
         // The patch fails if the Service has changed since it was read, which was while this node led.
         let found = service.get()?;
-        if found["spec"]["selector"][POD_LABEL] != pod && ask("leader").is_ok() {
+        if found["spec"]["selector"][POD_LABEL] != pod {
+            if ask("leader").is_err() {
+                continue;
+            }
             let metadata = json!({ "resourceVersion": found["metadata"]["resourceVersion"] });
             service.patch(
                 &json!({ "metadata": metadata, "spec": { "selector": { POD_LABEL: pod } } }),

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use hm_client::state::DEBT_FILE;
 use humantime::format_duration;
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
@@ -15,15 +16,13 @@ use super::orders::Outcome;
 use super::tripwire::Tripwires;
 use super::{leftovers, tree};
 
-const FILE: &str = "unreleased";
-
 /// A file in the state folder that holds a term, for as long as that term's release is owed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Debt(PathBuf);
 
 impl Debt {
     pub fn of(state_dir: &Path) -> Self {
-        Self(state_dir.join(FILE))
+        Self(state_dir.join(DEBT_FILE))
     }
 
     pub fn is_owed(&self) -> bool {

@@ -22,6 +22,7 @@ use super::network::{Network, Segment};
 use super::post::{Letter, Post};
 use super::promises::Promises;
 use super::setup::Setup;
+use super::work;
 use crate::clock::Clock;
 use crate::invariants::{InvariantChecker, ObservedTerm, Violation};
 
@@ -304,8 +305,8 @@ impl Cluster {
         if since.is_some_and(|since| self.now > since + lease) {
             self.violate(Violation::Misbehaved(index, "has held over two bridges for a lease"));
         }
-        self.supervise(index, leadership);
-        self.keep_schedule(index);
+        work::supervise(self, index, leadership);
+        work::keep_schedule(self, index);
         if may_exit {
             self.exit(index);
         }
