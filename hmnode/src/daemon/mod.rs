@@ -211,8 +211,12 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
 /// For a service manager to run once the daemon has gone, and perhaps its watchdog with it.
 async fn clean_up(args: &Args, children: Children) -> Result<ExitCode, Error> {
     let config = args.config()?;
-    let (_lock, (brief, _)) =
-        (state_file::lock(&config.state_dir)?, brief(&args.duties, &config).await?);
+    let (_lock, mut flags) = (state_file::lock(&config.state_dir)?, args.duties.clone());
+    // A device that has gone has taken its address along, and must not keep the hook from running.
+    if !flags.vip.is_empty() && Devices::find(&flags.vip).await.is_err() {
+        flags.vip.clear();
+    }
+    let (brief, _) = brief(&flags, &config).await?;
     let name = config.identify(&Roster::new(&read_topology(&config.topology)?));
     let (name, testament) = (name.unwrap_or(config.node), Testament::new()?.0);
     let supervisor =
