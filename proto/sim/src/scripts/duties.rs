@@ -192,6 +192,18 @@ fn a_time_is_won_only_once_a_quorum_has_it_on_disk() -> Outcome {
 }
 
 #[test]
+fn the_wave_that_has_won_one_time_does_not_win_the_next() -> Outcome {
+    let mut harness = triangle();
+    elect(&mut harness, A, &[A, B, C])?;
+    harness.nodes[A].lease.book(NOON);
+    harness.renew(A, &[A, B, C], None)?;
+    harness.nodes[A].lease.book(NOON.next());
+    harness.tick(A)?;
+    assert_eq!(leadership(&harness, A).won, NOON);
+    Ok(())
+}
+
+#[test]
 fn a_new_leader_learns_the_last_time_from_its_voters() -> Outcome {
     let mut harness = triangle();
     elect(&mut harness, A, &[A, B, C])?;
