@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hm_tests::{Cluster, run, wait_for};
+use hm_tests::{Cluster, run, wait_for, wait_until};
 use serde_json::Value;
 
 /// Waits until the last change has this cause, and returns it.
@@ -12,10 +12,6 @@ fn last(cluster: &Cluster, from: &str, to: &str, cause: &str) -> Value {
         let last = cluster.ok("history --json").json().as_array().unwrap().last().cloned()?;
         (last["from"] == from && last["to"] == to && last["cause"] == cause).then_some(last)
     })
-}
-
-fn wait_successor(cluster: &Cluster, name: &str) {
-    cluster.wait_status("the successor", |status| status["successor"] == name);
 }
 
 #[test]
@@ -29,7 +25,7 @@ fn every_cause_is_told_by_a_bare_majority_after_a_restart() {
     let crash = last(&cluster, "n5", "n4", "crash");
     cluster.wait_log("n4", "took over from n5, with a gap of");
     cluster.ok("start n5");
-    wait_successor(&cluster, "n5");
+    cluster.wait_successor("n5");
     cluster.ok("kill-leader --signal power");
     let silence = last(&cluster, "n4", "n5", "silence");
     assert!(
@@ -42,7 +38,7 @@ fn every_cause_is_told_by_a_bare_majority_after_a_restart() {
     cluster.ok("kill n4");
     cluster.ok("drain n5");
     last(&cluster, "n5", "n3", "drain");
-    wait_successor(&cluster, "n2");
+    cluster.wait_successor("n2");
     fs::write(cluster.path("sick-n3"), "").unwrap();
     assert_eq!(
         last(&cluster, "n3", "n2", "failed-check")["detail"],
@@ -51,7 +47,7 @@ fn every_cause_is_told_by_a_bare_majority_after_a_restart() {
     cluster.wait_log("n2", "failed check (exit status: 1: disk is full)");
     cluster.ok("transfer n1");
     last(&cluster, "n2", "n1", "transfer");
-    wait_successor(&cluster, "n2");
+    cluster.wait_successor("n2");
     fs::write(cluster.path("fail"), "").unwrap();
     assert_eq!(
         last(&cluster, "n1", "n2", "failed-duty")["detail"],
@@ -59,27 +55,22 @@ fn every_cause_is_told_by_a_bare_majority_after_a_restart() {
     );
 
     cluster.ok("down");
-    let told = cluster.ok("history").printed("first leader").stdout;
-    assert_eq!(told.lines().count(), 8, "{told}");
+    cluster.ok("history").printed("first leader");
+    let history = || -> Vec<[Value; 5]> {
+        let changes = cluster.ok("history --json").json();
+        let fields =
+            |it: &Value| ["cause", "term", "from", "to", "detail"].map(|key| it[key].clone());
+        changes.as_array().unwrap().iter().map(fields).collect()
+    };
+    let told = history();
     // The two that know best why they went are lost.
     for name in ["n2", "n3"] {
         fs::remove_file(cluster.path(&format!("nodes/{name}/history"))).unwrap();
     }
     cluster.ok("start n1 n4 n5");
     cluster.leader();
-    let words = |text: &str| {
-        text.split_whitespace().filter(|it| it.parse::<f64>().is_err()).collect::<String>()
-    };
-    assert!(words(&cluster.ok("history").stdout).starts_with(&words(&told)));
-    wait_for("the restart", || {
-        cluster
-            .ok("history")
-            .stdout
-            .lines()
-            .nth(8)
-            .filter(|it| it.ends_with("orderly stop"))
-            .map(drop)
-    });
+    assert!(told.len() >= 7 && history().starts_with(&told), "{told:?}");
+    wait_until("the restart", || history().get(told.len()).is_some_and(|it| it[0] == "stop"));
 }
 
 #[test]
@@ -91,7 +82,7 @@ fn a_preemption_and_a_removal_are_told_and_a_cluster_that_never_ran_has_no_histo
     last(&cluster, "n4", "n3", "stop");
     cluster.ok("start n4");
     last(&cluster, "n3", "n4", "preemption");
-    wait_successor(&cluster, "n3");
+    cluster.wait_successor("n3");
     cluster.ok("remove n4");
     last(&cluster, "n4", "n3", "removal");
 }

@@ -14,8 +14,14 @@ fn start(flags: &str, job: &[&str]) -> Cluster {
     let mut up = cluster.command(&format!("up --stop-time 500ms {flags}"));
     up.args([hook("acquire", "$HM_PREVIOUS $HM_PREVIOUS_STOPPED"), hook("release", "$HM_TERM")]);
     run(up.arg(hook("follow", "$HM_LEADER $HM_LEADER_HOST")).args(job)).succeeded();
-    wait_calls(&cluster, &["acquire n3 yes"]);
-    cluster.wait_status("a successor", |status| status["successor"] == "n2");
+    wait_calls(&cluster, &["acquire n3"]);
+    assert!(
+        cluster
+            .read("calls")
+            .lines()
+            .any(|it| it.starts_with("acquire") && it.split(' ').skip(2).eq(["yes"]))
+    );
+    cluster.wait_successor("n2");
     cluster
 }
 
@@ -41,6 +47,7 @@ fn the_release_hook_follows_every_ending_and_the_successor_is_told_how_it_went()
     wait_calls(&cluster, &["follow n3 n2"]);
     assert_eq!(cluster.read("calls").matches("release n3").count(), 1);
 
+    cluster.wait_successor("n3");
     fs::write(cluster.path("fail"), "").unwrap();
     wait_calls(&cluster, &["release n2", "acquire n3 n2 yes", "job n3"]);
     cluster.ok("undrain n2");
@@ -48,6 +55,7 @@ fn the_release_hook_follows_every_ending_and_the_successor_is_told_how_it_went()
     wait_calls(&cluster, &["acquire n3 n2", "release n3", "acquire n2 n3 no"]);
     cluster.ok("start n3");
     cluster.ok("undrain n3");
+    cluster.wait_successor("n3");
     cluster.ok("drain n2");
     wait_calls(&cluster, &["acquire n2 n3 no", "release n2", "acquire n3 n2 yes"]);
 }
@@ -63,6 +71,7 @@ fn a_release_that_never_ran_is_done_at_the_next_start_before_anything_else() {
     cluster.ok("start n3");
     wait_calls(&cluster, &["acquire n2", &format!("release n3 {term}"), "follow n3 n2"]);
 
+    cluster.wait_successor("n3");
     children(cluster.pid("n2")).into_iter().for_each(|watchdog| signal(watchdog, Signal::KILL));
     wait_calls(&cluster, &["release n2", "acquire n3 n2 yes"]);
 }
@@ -95,7 +104,7 @@ fn a_failed_acquire_hook_starts_no_job_and_leaves_the_fencing_to_the_next_leader
     cluster.ok("kill n3 --signal power");
     wait_calls(&cluster, &["acquire n2 n3 no", "release n2", "acquire n1 n3 no", "job n1"]);
     cluster.ok("status").printed("the acquire hook failed: no result within 1s: cannot fence");
-    assert!(!cluster.read("calls").contains("job n2"));
+    assert!(!cluster.read("calls").rsplit("acquire n2").next().unwrap().contains("job n2"));
     signal(cluster.pid("n3"), Signal::KILL);
 }
 

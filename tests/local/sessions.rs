@@ -34,19 +34,19 @@ fn start(flags: &str) -> (Cluster, Stream, Stream) {
     let [held, waiting] = [3, 2].map(|node| Stream::open(&cluster, node, "/session"));
     assert_eq!(held.find("lead")["term"], cluster.leader().1);
     waiting.find("wait");
-    cluster.wait_status("a successor", |status| status["successor"] == "n2");
+    cluster.wait_successor("n2");
     (cluster, held, waiting)
 }
 
 #[test]
 fn a_handover_waits_for_the_session_to_close_whatever_else_connects() {
     let (cluster, held, waiting) = start("--stop-grace 10m");
-    let [first, second] = [(); 2].map(|()| held.find("lead"));
-    assert!(first["until"].as_f64() < second["until"].as_f64());
-    assert_eq!(second["stop_time_ms"], 700);
+    let first = held.find("lead");
+    wait_until("a renewal", || held.find("lead")["until"].as_f64() > first["until"].as_f64());
+    assert_eq!(first["stop_time_ms"], 700);
     std::thread::scope(|scope| {
         scope.spawn(|| cluster.ok("drain n3"));
-        held.find("stop");
+        held.find("\"stop\"");
         // These push its connection out of the server, which is no sign that the program has stopped.
         let port = cluster.ports.http(3);
         let _crowd: Vec<TcpStream> = (0..300).map(|_| connect(port).unwrap()).collect();

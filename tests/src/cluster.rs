@@ -175,6 +175,13 @@ impl Cluster {
         self.wait_status(&format!("{name} to lead"), leads)["term"].as_u64().expect("a term")
     }
 
+    #[track_caller]
+    pub fn wait_successor(&self, name: &str) {
+        self.wait_status(&format!("{name} to be the successor"), |status| {
+            status["successor"] == name
+        });
+    }
+
     /// Starts `hmctl dashboard`, and returns it with the link that it printed.
     pub fn dashboard(&self) -> (Child, String) {
         let mut dashboard =
