@@ -10,7 +10,7 @@ use hm_client::state::DEBT_FILE;
 use crate::cluster::{ANSWER_LIMIT, Clients, Cluster};
 use crate::compose::Compose;
 use crate::folder::Folder;
-use crate::local::{Launch, Process, Signal};
+use crate::local::{LOG_FILE, Launch, Process, Signal};
 use crate::view::{plural, warn};
 
 /// A node that is not handing over exits at once. One that takes this long is killed.
@@ -45,7 +45,7 @@ pub async fn run(folder: &Folder) -> Result<()> {
             for own in folders.map(|it| it.path()).filter(|own| own.join(DEBT_FILE).exists()) {
                 warn(format!(
                     "a release has not succeeded, so what its node started may run on; see {}",
-                    own.join("log").display()
+                    own.join(LOG_FILE).display()
                 ));
             }
             return Ok(());

@@ -21,7 +21,7 @@ use crate::failure::{Usage, refuse};
 use crate::folder::{Folder, PRIVATE, write_file};
 use crate::places::{Place, Places};
 
-const LOG_FILE: &str = "log";
+pub const LOG_FILE: &str = "log";
 /// These are about one process, so one set in the caller's shell must not reach every node.
 const PER_NODE_VARIABLES: [&str; 5] =
     ["HM_KEY_FILE", "HM_LISTEN", "HM_HTTP", "HM_RESTAMP", "NOTIFY_SOCKET"];

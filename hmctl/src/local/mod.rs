@@ -5,5 +5,5 @@ pub mod process;
 pub mod state;
 pub mod stored;
 
-pub use launch::{Launch, Launcher, check_ports};
+pub use launch::{LOG_FILE, Launch, Launcher, check_ports};
 pub use process::{Process, Signal};

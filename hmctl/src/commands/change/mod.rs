@@ -12,7 +12,7 @@ use hm_proto::mesh::MAX_NODES;
 use hm_proto::topology::{Address, Topology, check_lease};
 use humantime::format_duration;
 
-use super::deploy::NODE_PORT;
+use super::deploy::make_service;
 use super::generate::{Hosts, usual_lease};
 use crate::cluster::{Clients, Cluster};
 use crate::compose::Compose;
@@ -56,8 +56,7 @@ pub async fn add(folder: &Folder, args: &AddArgs) -> Result<()> {
         for node in topology.nodes.iter_mut().filter(|node| added.contains(&node.name)) {
             node.id *= u64::from(!args.witness);
             if hosts == Hosts::Containers {
-                let service = Address { host: node.name.clone(), port: NODE_PORT };
-                node.control_address = Some(std::mem::replace(&mut node.address, service));
+                make_service(node);
             }
         }
         Ok(())

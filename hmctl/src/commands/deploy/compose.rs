@@ -56,10 +56,7 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     let earlier = replaced.as_ref().filter(|_| args.generate.same_cluster);
     let earlier =
         earlier.map(|_| Places::of(folder, &read_topology(&folder.topology())?)).transpose()?;
-    plan.place_added(|_, node| {
-        let service = Address { host: node.name.clone(), port: NODE_PORT };
-        node.control_address = Some(std::mem::replace(&mut node.address, service));
-    });
+    plan.place_added(|_, node| super::make_service(node));
     if !is_for_compose(&plan.cluster.topology) {
         let plain = plan.cluster.topology.nodes.iter().all(|node| is_service_name(&node.name));
         plan.move_nodes(|index, node| {

@@ -10,6 +10,7 @@ mod systemd;
 use std::path::Path;
 
 use anyhow::Result;
+use hm_proto::topology::{Address, NodeEntry};
 
 use crate::compose::IMAGE;
 use crate::duties::Duties;
@@ -54,6 +55,12 @@ fn parse_image(text: &str) -> Result<String, &'static str> {
     let is_valid = text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-:/@[]".contains(c));
     is_valid.then(|| text.to_owned()).ok_or("write an image's name, such as my-job:1.2")
+}
+
+/// Gives a node that is added under Compose its service's address. `hmctl` reaches it at the old one.
+pub fn make_service(node: &mut NodeEntry) {
+    let service = Address { host: node.name.clone(), port: NODE_PORT };
+    node.control_address = Some(std::mem::replace(&mut node.address, service));
 }
 
 /// Call it before `old` is replaced. A change of a running cluster must not drop its job by the way.
