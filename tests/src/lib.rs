@@ -4,6 +4,7 @@
 mod changes;
 mod cluster;
 mod faults;
+pub mod fixtures;
 pub mod http;
 mod network;
 pub mod platforms;

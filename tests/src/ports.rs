@@ -15,15 +15,19 @@ pub struct Ports {
 
 impl Ports {
     pub fn reserve() -> Self {
-        let try_block = |base: u16| {
-            let lock =
-                File::create(std::env::temp_dir().join(format!("hm-test-ports-{base}"))).ok()?;
-            lock.try_lock().ok()?;
-            let free =
-                (base..base + BLOCK).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok());
-            free.then_some(Self { base, _lock: lock })
-        };
-        crate::wait_for("free ports", || RANGE.step_by(BLOCK.into()).find_map(try_block))
+        crate::wait_for("free ports", || RANGE.step_by(BLOCK.into()).find_map(Self::try_block))
+    }
+
+    /// Waits for the block that begins at `base`.
+    pub fn reserve_at(base: u16) -> Self {
+        crate::wait_for(&format!("the ports from {base}"), || Self::try_block(base))
+    }
+
+    fn try_block(base: u16) -> Option<Self> {
+        let lock = File::create(std::env::temp_dir().join(format!("hm-test-ports-{base}"))).ok()?;
+        lock.try_lock().ok()?;
+        let free = (base..base + BLOCK).all(|port| TcpListener::bind(("127.0.0.1", port)).is_ok());
+        free.then_some(Self { base, _lock: lock })
     }
 
     /// The HTTP port of the `number`th node, counted from 1.

@@ -14,4 +14,5 @@ mod network;
 mod recipes;
 mod searches;
 mod systemd;
+mod upgrade;
 mod users;
