@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use hm_tests::recipes::address::{self, ADDRESS, Client, Trial};
-use hm_tests::recipes::{Mishap, container, quota, redis, tasks, turns};
+use hm_tests::recipes::{Mishap, container, quota, tasks, turns};
 use hm_tests::{Child, Network, Signal, signal};
 
 use crate::figures::{Times, pause};
@@ -73,9 +73,8 @@ fn keepalived() -> Vec<Trial> {
 /// They mostly wait, so they run side by side. Each panics at an overlap.
 pub fn others() {
     std::thread::scope(|scope| {
-        let campaigns: [Campaign; 4] = [
+        let campaigns: [Campaign; 3] = [
             ("a container", container::campaign),
-            ("Redis", redis::campaign),
             ("a Python program", tasks::python_campaign),
             ("a cron task", |rounds| println!("{} runs", tasks::cron_campaign(rounds))),
         ];

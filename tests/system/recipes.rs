@@ -1,6 +1,6 @@
 //! Each recipe of the manual, against the real thing. `cargo bench --bench peers -- recipes` does more rounds.
 
-use hm_tests::recipes::{address, container, quota, redis, tasks};
+use hm_tests::recipes::{address, container, quota, tasks};
 
 #[test]
 fn a_floating_ip_for_nginx_is_on_one_host() {
@@ -10,11 +10,6 @@ fn a_floating_ip_for_nginx_is_on_one_host() {
 #[test]
 fn one_container_runs() {
     container::campaign(1);
-}
-
-#[test]
-fn one_redis_takes_writes_and_a_returning_primary_loses_none() {
-    redis::campaign(1);
 }
 
 #[test]

@@ -4,7 +4,6 @@
 pub mod address;
 pub mod container;
 pub mod quota;
-pub mod redis;
 mod sampler;
 pub mod tasks;
 
