@@ -40,11 +40,16 @@ impl StateFile {
     ) -> Result<(Self, DiskState), BadFile> {
         let (_lock, folder, node) = (lock(folder)?, folder.into(), node.into());
         let mut file = Self { folder, node, serial: None, filed: None, _lock };
-        let stored = match state::read(&file.folder)? {
+        let mut stored = match state::read(&file.folder)? {
             None => DiskState::empty(seed),
             Some(Stored::First(record)) => file.migrate(&record, seed, restamp)?,
             Some(Stored::Second(record)) => file.resume(&record, seed, restamp)?,
         };
+        if restamp {
+            // A leader whose wall clock was years ahead would otherwise hold up the schedule for years.
+            let now = Booking(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+            stored.hard.booked = stored.hard.booked.min(now);
+        }
         Ok((file, stored))
     }
 
@@ -177,13 +182,11 @@ impl StateFile {
 fn restamped(DiskState { configuration, mut hard, policy }: DiskState, is_own: bool) -> DiskState {
     (hard.term, hard.owner) = (hard.term.next(), None);
     hard.stamp = Stamp { term: hard.term, step: 0, edition: configuration.edition };
-    // A leader whose wall clock was years ahead would otherwise hold up the schedule for years.
-    hard.booked = hard.booked.min(Booking(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()));
     // A node is given a copy of another's state for the sake of its term only.
     DiskState { configuration, hard, policy: if is_own { policy } else { PolicyState::default() } }
 }
 
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = AtomicWriteFile::open(path)?;
     file.write_all(bytes)?;
     file.commit()

@@ -1,4 +1,4 @@
-//! `--schedule`. Wall clocks that are apart are in the system tests' recipes.
+//! `--schedule`. What needs a wall clock that is wrong, or days to pass, is in the system tests.
 
 use hm_tests::{Cluster, run, wait_until};
 
@@ -27,7 +27,7 @@ fn a_task_keeps_its_leader_whatever_its_status_and_no_time_runs_twice() {
 }
 
 #[test]
-fn a_time_that_was_missed_runs_late_once_and_runs_never_overlap() {
+fn runs_never_overlap_and_a_new_schedule_has_missed_nothing() {
     let cluster = Cluster::generate("--nodes 1");
     let up = |schedule: &str| {
         let task = "mkdir running || echo overlap >>runs; echo $HM_SCHEDULED >>runs; sleep 1.2; rmdir running";
@@ -47,7 +47,7 @@ fn a_time_that_was_missed_runs_late_once_and_runs_never_overlap() {
     cluster.ok("down");
     assert!(!cluster.path("running").exists());
 
-    // A schedule whose only time this year passes while nothing runs.
+    // A schedule whose only time this year has passed when it is first given.
     let date = |format: &str| run(std::process::Command::new("date").args(["-u", format])).stdout;
     let (before, last) = (times(&cluster).len(), times(&cluster).pop().unwrap());
     let mut now = String::new();
@@ -55,13 +55,44 @@ fn a_time_that_was_missed_runs_late_once_and_runs_never_overlap() {
         now = date("+%FT%T%:z %-S %-M %-H %-d %-m *");
         now[..last.len()] > *last
     });
-    let (missed, schedule) = now.split_once(' ').unwrap();
-    for _ in 0..2 {
-        up(schedule);
-        wait_until("the late run", || times(&cluster).len() > before);
-        wait_until("the next time", || cluster.node("n1")["job"]["next_run"].is_string());
-        cluster.ok("down");
-    }
-    assert_eq!(times(&cluster)[before..], [missed]);
+    let (past, schedule) = now.split_once(' ').unwrap();
+    up(schedule);
+    wait_until("the next time", || cluster.node("n1")["job"]["next_run"].is_string());
+    cluster.ok("down");
+    assert_eq!(times(&cluster).len(), before, "it ran {past}");
     assert!(!cluster.read("runs").contains("overlap"));
+}
+
+#[test]
+fn a_misspelt_zone_and_a_line_that_cron_refuses_start_nothing() {
+    let cluster = Cluster::generate("--nodes 1");
+    for (zone, line, why) in [
+        ("America/NewYork", "@daily", "TZ is \"America/NewYork\""),
+        ("CEST", "@daily", "such as Europe/Berlin"),
+        ("UTC", "5/15 * * * *", "write 5-59/15"),
+    ] {
+        for mut command in [cluster.command("up"), cluster.hmnode("n1")] {
+            command.env("TZ", zone).args(["--schedule", line, "--", "true"]);
+            run(&mut command).exited(2).complained(why);
+        }
+    }
+}
+
+#[test]
+fn status_names_nodes_whose_zones_differ() {
+    let cluster = Cluster::generate("--nodes 3");
+    let mut up = cluster.command("up --schedule @yearly -- true");
+    run(up.env("TZ", "Europe/Berlin")).succeeded();
+    let status_with_n1_in = |zone: &str| {
+        cluster.ok("kill --signal term n1");
+        run(cluster.command("start n1").env("TZ", zone)).succeeded();
+        wait_until("its zone", || cluster.node("n1")["job"]["zone"]["name"] == zone);
+        cluster.ok("status").stdout
+    };
+    assert!(!status_with_n1_in("Europe/Paris").contains("zones"));
+    let status = status_with_n1_in("America/New_York");
+    assert!(
+        status.contains("zones differ (America/New_York on n1; Europe/Berlin on n2 n3)"),
+        "{status}"
+    );
 }

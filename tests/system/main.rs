@@ -12,6 +12,7 @@ mod integrations;
 mod kubernetes;
 mod network;
 mod recipes;
+mod schedules;
 mod searches;
 mod systemd;
 mod upgrade;

@@ -6,6 +6,7 @@ pub mod page;
 pub mod status;
 pub mod style;
 pub mod table;
+mod zones;
 
 use std::fmt::Display;
 use std::time::Duration;

@@ -8,7 +8,7 @@ use hm_proto::policy::Ineligibility;
 use humantime::format_duration;
 
 use super::style::{BAD, GOOD, WARN};
-use super::{map, millis, names, table};
+use super::{map, millis, names, table, zones};
 use crate::survey::{NOT_RUNNING, Survey};
 
 /// Of a mesh that is too large to draw, this many nodes in trouble are listed.
@@ -161,6 +161,7 @@ fn describe_job(job: &JobStatus) -> String {
 fn headline(survey: &Survey) -> String {
     let (term, count) = (survey.term, survey.replies.len());
     let warnings = survey.idle_leader().into_iter().chain(survey.difference());
+    let warnings = warnings.chain(zones::difference(survey));
     let warnings: String = warnings.map(|why| format!("{WARN}Warning{WARN:#}: {why}.\n")).collect();
     match (survey.agreed_leader(), survey.trouble()) {
         (Some(leader), _) => format!(

@@ -9,7 +9,7 @@ use humantime::format_duration;
 
 use crate::flags::positive;
 use crate::outliving;
-use crate::schedule::Schedule;
+use crate::schedule::{Schedule, Zone};
 use crate::vip::Vip;
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -102,6 +102,9 @@ impl DutyFlags {
     pub fn validate(&self, job: &[impl AsRef<OsStr>]) -> Result<(), String> {
         if self.schedule.is_some() && job.is_empty() {
             return Err("--schedule has nothing to run; put the task after `--`".into());
+        }
+        if self.schedule.is_some() {
+            Zone::system()?;
         }
         if let Some(twice) = self.vip.iter().enumerate().find_map(|(at, vip)| {
             self.vip[..at].iter().map(Vip::ip).find(|earlier| *earlier == vip.ip())

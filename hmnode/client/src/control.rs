@@ -156,6 +156,15 @@ pub struct JobStatus {
     /// With a schedule: the time that this node last ran, and on the leader the next, by RFC 3339.
     pub last_run: Option<String>,
     pub next_run: Option<String>,
+    /// The time zone that the schedule is read in.
+    pub zone: Option<ZoneStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ZoneStatus {
+    pub name: String,
+    /// A checksum of its offsets and their changes, which is the same for two names of one zone.
+    pub rules: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

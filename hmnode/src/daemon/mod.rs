@@ -9,6 +9,7 @@ mod metrics;
 mod platform;
 mod probe;
 mod realtime;
+mod schedule_file;
 mod signals;
 mod supervise;
 mod user;
@@ -133,6 +134,7 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
         prepare_thread: |lease| _ = realtime::is_short(lease).then(realtime::raise_priority),
     };
     let node = Node::start_with(config, extras)?;
+    let timetable = schedule_file::open(&state_dir, flags.schedule.as_ref())?;
     return_free_memory();
     tokio::spawn(realtime::await_short_lease(node.engine.clone()));
     let supervisor = Supervisor::new(
@@ -147,7 +149,7 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
         supervisor = supervisor => supervisor?,
         () = signals.stop() => return Ok(ExitCode::SUCCESS),
     };
-    let duties = Duties::new(&node.engine, &supervisor, flags, &args.job);
+    let duties = Duties::new(&node.engine, &supervisor, flags, &args.job, timetable);
     if let Some(devices) = &devices {
         node.engine.send(Command::Device(devices.problem().await));
     }

@@ -17,6 +17,7 @@ use std::future::pending;
 use std::time::{Duration, Instant};
 
 use hm_cli::duties::DutyFlags;
+use hm_cli::schedule::Timetable;
 use hm_client::control::{DutyStatus, JobStatus, Member};
 use hm_proto::policy::Order;
 use hm_proto::types::Term;
@@ -43,6 +44,7 @@ enum Trouble {
     Session,
     Start,
     Follow,
+    Schedule,
 }
 
 /// What the status shows.
@@ -58,6 +60,7 @@ pub struct Duties<'a> {
     supervisor: &'a Supervisor,
     flags: &'a DutyFlags,
     job: &'a [OsString],
+    timetable: Option<Timetable>,
     pub sessions: Sessions,
     /// Whether there are any but sessions.
     has_standing: bool,
@@ -70,6 +73,7 @@ impl<'a> Duties<'a> {
         supervisor: &'a Supervisor,
         flags: &'a DutyFlags,
         job: &'a [OsString],
+        timetable: Option<Timetable>,
     ) -> Self {
         let has_standing = !job.is_empty() || flags.has_hooks() || !flags.vip.is_empty();
         let stop_times = StopTimes::new(flags, has_standing);
@@ -77,14 +81,17 @@ impl<'a> Duties<'a> {
             info!("its stop time is {}", format_duration(stop_times.standing));
         }
         let sessions = Sessions::new(engine.clone(), stop_times);
+        let zone = timetable.as_ref().map(|timetable| timetable.zone().status());
+        let board = Board { job: JobStatus { zone, ..JobStatus::default() }, ..Board::default() };
         let duties = Self {
             engine,
             supervisor,
             flags,
             job,
+            timetable,
             sessions,
             has_standing,
-            board: Default::default(),
+            board: board.into(),
         };
         engine.order(Order::Leftovers(duties.is_owed()));
         duties.publish();
@@ -205,6 +212,7 @@ impl<'a> Duties<'a> {
             Some(Ok(())) | None => Ok(()),
         };
         self.edit(|board| (board.active, board.job.next_run) = (false, None));
+        self.note(Trouble::Schedule, None);
         if has_begun && self.flags.on_release.is_some() && released.is_ok() {
             self.log_release(office.term(), began.elapsed());
         }

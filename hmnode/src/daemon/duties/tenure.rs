@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hm_cli::schedule::{self, Schedule};
+use hm_cli::schedule::{self, Due, Outlook, Timetable};
 use hm_proto::lease::Leadership;
 use hm_proto::policy::Order as NodeOrder;
 use hm_proto::types::{Booking, Term, Time};
@@ -87,8 +87,8 @@ impl<'a> Tenure<'a> {
         self.admits = true;
         self.duties.note(Trouble::Start, None);
         self.duties.edit(|board| board.active = true);
-        match &flags.schedule {
-            Some(schedule) => return self.keep_schedule(schedule).await,
+        match &self.duties.timetable {
+            Some(timetable) => return self.keep_schedule(timetable).await,
             None if !job.is_empty() => return self.run_job(None).await,
             None => {}
         }
@@ -178,18 +178,17 @@ impl<'a> Tenure<'a> {
         }
     }
 
-    async fn keep_schedule(&mut self, schedule: &Schedule) -> Step<()> {
-        // Times from before the first leader were never missed.
-        if self.leadership()?.booked == Booking::default() {
-            self.win(Booking(schedule::now().0.max(2) - 1)).await?;
-        }
+    async fn keep_schedule(&mut self, timetable: &Timetable) -> Step<()> {
         while !self.is_leaving()? {
-            let (booked, now) = (self.leadership()?.booked, schedule::now());
-            let (due, next) = (schedule.due(booked, now), schedule.next_after(booked.max(now)));
+            let Outlook { due, next, problem } =
+                timetable.outlook(self.leadership()?.booked, schedule::now());
+            self.duties.note(Trouble::Schedule, problem);
             self.duties.edit(|board| board.job.next_run = next.map(schedule::show));
-            if let Some(time) = due {
+            if let Some(Due::Begin(time) | Due::Run(time)) = due {
                 self.win(time).await?;
-                self.run_job(Some(time)).await?;
+                if due == Some(Due::Run(time)) {
+                    self.run_job(Some(time)).await?;
+                }
                 continue;
             }
             // Each renewal wakes it too, so it follows a wall clock that is stepped.
