@@ -1,0 +1,68 @@
+//! What a duty consists of, and the leave that it needs to run.
+
+use std::time::Duration;
+
+use crate::types::{Booking, Term, Time};
+
+/// What the machine must know of a node's duties. Their commands stay with the driver.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Definition {
+    pub has_acquire_hook: bool,
+    pub has_release_hook: bool,
+    pub has_follow_hook: bool,
+    pub has_addresses: bool,
+    pub job: Option<JobKind>,
+    /// How long the hooks, the addresses and the job may need to stop after their deadline.
+    pub stop_time: Duration,
+    /// The same for a session's program.
+    pub session_stop_time: Duration,
+    /// How long the job and the sessions are given in an orderly stop.
+    pub stop_grace: Duration,
+    pub hook_timeout: Duration,
+    /// How long the disk or the watchdog may take over a step that should take no time.
+    pub patience: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobKind {
+    /// It runs for the whole term, which ends if it exits.
+    Continuous,
+    /// It runs once for each time of a schedule.
+    Scheduled,
+}
+
+impl Definition {
+    /// Whether there is anything to do while no session is open.
+    pub fn has_standing_duties(&self) -> bool {
+        let has_hooks = self.has_acquire_hook || self.has_release_hook || self.has_follow_hook;
+        has_hooks || self.has_addresses || self.job.is_some()
+    }
+
+    /// Whether something may outlive the watchdog, so that a later life must release it.
+    pub fn needs_release(&self) -> bool {
+        self.has_release_hook || self.has_addresses
+    }
+
+    /// How long a watchdog may take over an order that may run a hook or load a program.
+    pub(super) fn order_limit(&self) -> Duration {
+        self.hook_timeout + self.patience
+    }
+}
+
+/// Leave to run under one term. The driver gives a new one at each renewal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grant {
+    pub term: Term,
+    /// When the duties must be stopped by force, unless a later grant says otherwise.
+    pub deadline: Time,
+    /// How much longer than that they may take to stop, before another node can start.
+    pub stop_time: Duration,
+    /// How far ahead a renewal puts the deadline, at most.
+    pub lease: Duration,
+    /// The duties are to stop in order. The grant is renewed meanwhile.
+    pub is_ending: bool,
+    /// The last scheduled time that this term has booked and a majority has stored.
+    pub won: Booking,
+    /// Until then an earlier holder's kernel may still have the addresses.
+    pub addresses_free_at: Time,
+}

@@ -1,0 +1,135 @@
+//! What goes into the duty machine, and what comes out.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::{Booking, Term, Time};
+
+/// What the driver must do, in order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Give the watchdog this order. A watchdog that does not take an order must be killed.
+    Order(WatchdogOrder),
+    /// Note on disk that this term's release is pending, and answer with `handle_stored`.
+    StorePendingRelease(Term),
+    ClearPendingRelease,
+    /// Kill the watchdog, or the one of the last [`Action::Release`], with all that it has started.
+    /// Pass on nothing more that it says.
+    KillWatchdog,
+    /// Kill whatever a dead watchdog has left, and have a new one remove the addresses and run the
+    /// release hook. Answer with `handle_released`.
+    Release(Term),
+    /// Run the follow hook for the holder of this term, and answer with `handle_followed`.
+    Follow(Term),
+    /// Kill the follow hook with all that it has started, before any later action. Give no answer.
+    KillFollowHook,
+    /// Tell every session that waits that it holds this term.
+    AdmitSessions(Term),
+    StopSessions,
+    /// Pass this on to whoever gives the grants.
+    Tell(Progress),
+    Log(Event),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WatchdogOrder {
+    /// The duties of this term begin. From now on the watchdog releases them, however it ends.
+    Begin { term: Term, deadline: Time },
+    /// The deadline has moved.
+    Deadline(Time),
+    /// Run the acquire hook, and report [`Report::Done`].
+    Acquire,
+    /// Add the addresses, and report [`Report::Done`].
+    HoldAddresses,
+    /// Start the job, for this time of its schedule if it has one. Report [`Report::Started`], and
+    /// then [`Report::Done`] once its last process has gone.
+    RunJob(Option<Booking>),
+    /// Whether a session is held. While one is, the watchdog cannot know that all has stopped, so
+    /// it must not hand over for a daemon that has died.
+    SessionsHeld(bool),
+    /// Ask the job to stop, with SIGTERM.
+    Terminate,
+    /// Remove the addresses, kill what runs, run the release hook, and report [`Report::Ended`].
+    End,
+}
+
+/// What has become of a watchdog's orders. An `Err` is an account for the operator.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Report {
+    Started,
+    Done(Result<(), String>),
+    /// The watchdog's last report. None of its processes is left.
+    Ended {
+        trigger: Trigger,
+        released: Result<(), String>,
+    },
+    /// The driver's own finding: the watchdog has died without that report.
+    Lost,
+}
+
+/// Why a watchdog has ended the duties.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Trigger {
+    Order,
+    Deadline,
+    Failure(String),
+}
+
+/// What the giver of the grants must know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// The acquire hook, if there is one, has succeeded, and so has fenced any earlier holder.
+    Acquired(Term),
+    /// Have a majority store this scheduled time. [`Grant::won`](super::Grant::won) says when it has.
+    Book(Term, Booking),
+    /// The stop is confirmed, so another node may start at once.
+    Stopped(Term),
+    /// The same, for duties that were stopped because their deadline had come.
+    Expired(Term),
+    /// The term is over, but its duties may still run. One of the last two follows if they stop.
+    Unconfirmed(Term),
+    /// The release that an earlier life of the node left pending has succeeded.
+    Recovered,
+}
+
+/// What a schedule wants booked now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Due {
+    /// The schedule begins after this time, which is not run.
+    Begin(Booking),
+    Run(Booking),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SessionCount {
+    pub waiting: usize,
+    /// Those that were admitted to a term, and have not closed since.
+    pub holding: usize,
+}
+
+/// What the log should say.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    AddressesHeld(Term),
+    /// The addresses are not added for this long, since an earlier holder may still have them.
+    AwaitingAddresses(Term, Duration),
+    JobStarted(Term, Option<Booking>),
+    JobEnded {
+        term: Term,
+        account: String,
+        how: JobEnd,
+    },
+    /// The release hook has succeeded, this long after the end began.
+    Released(Term, Duration),
+    Problem(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobEnd {
+    /// It was asked or made to stop, or was a scheduled run that succeeded.
+    Expected,
+    Failed,
+    /// It reported success soon after its start, as a program does that goes into the background.
+    LeftForeground,
+}

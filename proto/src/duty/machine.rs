@@ -1,0 +1,749 @@
+//! The duty machine.
+
+use std::collections::VecDeque;
+
+use humantime::format_duration;
+
+use super::definition::{Definition, Grant, JobKind};
+use super::follow::Follow;
+use super::io::{
+    Action, Due, Event, JobEnd, Progress, Report, SessionCount, Trigger, WatchdogOrder,
+};
+use super::job::Job;
+use super::retry::Retry;
+use super::status::{DutyRecord, Trouble};
+use crate::types::{Booking, Term, Time};
+
+/// Where a duty is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Nothing runs, and nothing is left to release.
+    Waiting,
+    Starting,
+    Running,
+    /// The job and the sessions have been asked to stop, and have their grace.
+    Stopping,
+    /// The watchdog is killing what is left, and releasing.
+    Releasing,
+    /// The term is over, but the release has not succeeded or a session is still open.
+    Unconfirmed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Waiting,
+    Starting { step: Step, gives_up_at: Time },
+    Running,
+    Stopping { since: Time, is_job_told: bool },
+    Releasing { since: Time, gives_up_at: Time },
+    Unconfirmed { release: Release, retry: Retry },
+}
+
+/// What a start is waiting for. The steps come in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    /// A grant that covers the stop time.
+    StopTime,
+    /// The pending release to reach the disk.
+    Store,
+    AcquireHook,
+    /// An earlier holder's addresses to expire.
+    AddressExpiry,
+    Addresses,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Release {
+    Due(Time),
+    Running { gives_up_at: Time },
+    Done,
+}
+
+/// One set of duties on one node.
+///
+/// Whenever a driver wakes, it first calls [`handle_grant`](Self::handle_grant) with the grant as it
+/// is now, and then the other `handle_*` methods for whatever has happened. After each call it
+/// carries out every [`poll_action`](Self::poll_action). It wakes at the latest at
+/// [`poll_timeout`](Self::poll_timeout). `now` never goes back.
+///
+/// No wait on a disk, a watchdog or a hook is endless. So a node that holds a grant either runs its
+/// duties, or gives the grant up.
+#[derive(Clone, Debug)]
+pub struct Duty {
+    definition: Definition,
+    state: State,
+    job: Job,
+    follow: Option<Follow>,
+    last_granted: Option<Term>,
+    /// The present term, or the last. An earlier life of the node may have begun it.
+    term: Term,
+    /// What is to be told once the stop of that term is confirmed.
+    confirmation: Progress,
+
+    // What the driver has said.
+    grant: Option<Grant>,
+    other_holder: Option<Term>,
+    sessions: SessionCount,
+    is_shutting_down: bool,
+
+    // What the watchdog has been told.
+    told_deadline: Time,
+    told_of_sessions: bool,
+
+    record: DutyRecord,
+    actions: VecDeque<Action>,
+}
+
+/// What the driver calls.
+impl Duty {
+    /// `pending_release` is the term that an earlier life of the node began, and never released.
+    pub fn new(now: Time, definition: Definition, pending_release: Option<Term>) -> Self {
+        let state = match pending_release {
+            Some(_) => State::Unconfirmed { release: Release::Due(now), retry: Retry::new() },
+            None => State::Waiting,
+        };
+        let mut duty = Self {
+            definition,
+            state,
+            job: Job::Idle,
+            follow: None,
+            last_granted: None,
+            term: pending_release.unwrap_or_default(),
+            confirmation: Progress::Recovered,
+            grant: None,
+            other_holder: None,
+            sessions: SessionCount::default(),
+            is_shutting_down: false,
+            told_deadline: Time::default(),
+            told_of_sessions: false,
+            record: DutyRecord::default(),
+            actions: VecDeque::new(),
+        };
+        duty.advance(now);
+        duty
+    }
+
+    /// The node's leave to run, if it has any. This also does all that is due at `now`.
+    ///
+    /// A grant of a new term may be given only while the duty [wants one](Self::wants_grant). The
+    /// duty then always tells how that term has ended, even if it starts nothing.
+    pub fn handle_grant(&mut self, now: Time, grant: Option<Grant>) {
+        if let Some(new) = grant.filter(|grant| Some(grant.term) != self.last_granted) {
+            self.become_starting(new.term);
+        }
+        self.grant = grant;
+        self.advance(now);
+    }
+
+    /// The term under which another node is known to hold the duties now.
+    pub fn handle_other_holder(&mut self, now: Time, term: Option<Term>) {
+        self.other_holder = term;
+        self.advance(now);
+    }
+
+    pub fn handle_sessions(&mut self, now: Time, sessions: SessionCount) {
+        self.sessions = sessions;
+        self.advance(now);
+    }
+
+    /// The schedule has a time to book. Call it only while the duty [awaits one](Self::awaits_time).
+    pub fn handle_due(&mut self, due: Due) {
+        assert!(self.awaits_time(), "a time is due, but the duty awaits none");
+        let (Due::Begin(time) | Due::Run(time)) = due;
+        self.job = Job::Booking(due);
+        self.tell(Progress::Book(self.term, time));
+    }
+
+    /// The answer to [`Action::StorePendingRelease`].
+    pub fn handle_stored(&mut self, now: Time, term: Term, result: Result<(), String>) {
+        if term == self.term && matches!(self.state, State::Starting { step: Step::Store, .. }) {
+            match result {
+                Ok(()) => self.begin(now),
+                Err(why) => self.fail(now, &why),
+            }
+        }
+        self.advance(now);
+    }
+
+    /// A report of the watchdog that was told to begin.
+    pub fn handle_report(&mut self, now: Time, report: Report) {
+        match report {
+            Report::Started => self.note_job_start(now),
+            Report::Done(result) => self.note_done(now, result),
+            Report::Ended { trigger, released } => {
+                match trigger {
+                    Trigger::Deadline if self.is_under_watchdog() => self.expire(now),
+                    Trigger::Failure(why) if self.is_under_watchdog() => self.fail(now, &why),
+                    _ => {}
+                }
+                self.note_release(now, released);
+            }
+            Report::Lost => {
+                if self.is_under_watchdog() {
+                    self.fail(now, "killed, because its watchdog died");
+                }
+                if let State::Releasing { gives_up_at, .. } = &mut self.state {
+                    *gives_up_at = now + self.definition.order_limit();
+                    self.actions.push_back(Action::Release(self.term));
+                }
+            }
+        }
+        self.advance(now);
+    }
+
+    /// The answer to the last [`Action::Release`].
+    pub fn handle_released(&mut self, now: Time, result: Result<(), String>) {
+        self.note_release(now, result);
+        self.advance(now);
+    }
+
+    /// The answer to the last [`Action::Follow`].
+    pub fn handle_followed(&mut self, now: Time, result: Result<(), String>) {
+        self.note_followed(now, result);
+        self.advance(now);
+    }
+
+    /// The node is about to exit. A release that is under way is finished, and none is tried again.
+    pub fn handle_shutdown(&mut self, now: Time) {
+        self.is_shutting_down = true;
+        self.advance(now);
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// When [`Duty::handle_grant`] is next due, if nothing happens before.
+    pub fn poll_timeout(&self) -> Time {
+        let Some(grant) = self.grant.filter(|_| self.needs_grant()) else {
+            return match self.state {
+                State::Releasing { gives_up_at, .. } => gives_up_at,
+                State::Unconfirmed { release: Release::Running { gives_up_at }, .. } => gives_up_at,
+                State::Unconfirmed { release: Release::Due(at), .. } => at,
+                _ => self.follow.map_or(Time::NEVER, |follow| follow.timeout()),
+            };
+        };
+        let own = match self.state {
+            State::Starting { step: Step::AddressExpiry, .. } => grant.addresses_free_at,
+            State::Starting { gives_up_at, .. } => gives_up_at,
+            State::Stopping { since, .. } if self.job == Job::Idle => {
+                self.sessions_close_by(since, grant)
+            }
+            State::Stopping { since, is_job_told: false } if self.job.is_launched() => {
+                self.job_is_told_at(since)
+            }
+            State::Stopping { since, .. } => since + self.definition.stop_grace,
+            _ => Time::NEVER,
+        };
+        let launch = match self.job {
+            Job::Launching { gives_up_at, .. } => gives_up_at,
+            _ => Time::NEVER,
+        };
+        grant.deadline.min(own).min(launch)
+    }
+
+    pub fn phase(&self) -> Phase {
+        match self.state {
+            State::Waiting => Phase::Waiting,
+            State::Starting { .. } => Phase::Starting,
+            State::Running => Phase::Running,
+            State::Stopping { .. } => Phase::Stopping,
+            State::Releasing { .. } => Phase::Releasing,
+            State::Unconfirmed { .. } => Phase::Unconfirmed,
+        }
+    }
+
+    /// Whether there is anything to do under a grant.
+    pub fn has_work(&self) -> bool {
+        self.definition.has_standing_duties() || self.sessions != SessionCount::default()
+    }
+
+    pub fn wants_grant(&self) -> bool {
+        self.state == State::Waiting && self.has_work()
+    }
+
+    /// Whether the job has a schedule, and is free to run its next time.
+    pub fn awaits_time(&self) -> bool {
+        let is_scheduled = self.definition.job == Some(JobKind::Scheduled);
+        is_scheduled && self.state == State::Running && self.job == Job::Idle
+    }
+
+    /// Whether anything may have been started that is not known to have stopped. While this is
+    /// false, a watchdog that has had no order may hand over for the daemon.
+    pub fn may_be_running(&self) -> bool {
+        match self.state {
+            State::Waiting => false,
+            State::Starting { step, .. } => step > Step::Store,
+            _ => true,
+        }
+    }
+
+    /// Whether a release hook or the removal of an address has yet to succeed.
+    pub fn is_release_pending(&self) -> bool {
+        let is_released = matches!(self.state, State::Unconfirmed { release: Release::Done, .. });
+        self.definition.needs_release() && self.may_be_running() && !is_released
+    }
+
+    pub fn is_job_running(&self) -> bool {
+        matches!(self.job, Job::Alive { .. })
+    }
+
+    /// Whether the node has shut down, and nothing more will be done.
+    pub fn is_finished(&self) -> bool {
+        let is_at_rest = matches!(
+            self.state,
+            State::Waiting | State::Unconfirmed { release: Release::Due(_) | Release::Done, .. }
+        );
+        self.is_shutting_down && is_at_rest
+    }
+
+    pub fn record(&self) -> &DutyRecord {
+        &self.record
+    }
+}
+
+/// The changes of phase. Each checks where it came from.
+impl Duty {
+    fn become_starting(&mut self, term: Term) {
+        assert_eq!(
+            self.phase(),
+            Phase::Waiting,
+            "a new term was granted before the last had ended"
+        );
+        self.last_granted = Some(term);
+        self.term = term;
+        self.confirmation = Progress::Stopped(term);
+        self.state = State::Starting { step: Step::StopTime, gives_up_at: Time::NEVER };
+        // It would otherwise run beside the acquire hook, and might undo it.
+        self.stop_following();
+        self.follow = None;
+    }
+
+    fn become_running(&mut self, now: Time) {
+        assert_eq!(self.phase(), Phase::Starting);
+        self.state = State::Running;
+        self.record.is_active = true;
+        self.record.clear(Trouble::Start);
+        let is_ending = self.grant.is_some_and(|grant| grant.is_ending);
+        if self.definition.job == Some(JobKind::Continuous) && !is_ending {
+            self.launch_job(now, None);
+        }
+    }
+
+    fn become_stopping(&mut self, now: Time) {
+        assert_eq!(self.phase(), Phase::Running);
+        self.state = State::Stopping { since: now, is_job_told: false };
+        self.actions.push_back(Action::StopSessions);
+    }
+
+    fn become_releasing(&mut self, now: Time) {
+        assert!(self.is_under_watchdog(), "{:?} has nothing to release", self.state);
+        let gives_up_at = now + self.definition.order_limit();
+        self.state = State::Releasing { since: now, gives_up_at };
+        self.job = Job::Idle;
+        self.order(WatchdogOrder::End);
+        self.actions.push_back(Action::StopSessions);
+    }
+
+    fn become_unconfirmed(&mut self, release: Release, retry: Retry) {
+        assert_eq!(self.phase(), Phase::Releasing);
+        self.state = State::Unconfirmed { release, retry };
+        self.record.is_active = false;
+        if self.sessions.holding > 0 {
+            self.note(Trouble::Session, "a session was told to stop, and is still open");
+        }
+        self.tell(Progress::Unconfirmed(self.term));
+    }
+
+    /// This is the only place that confirms a stop.
+    fn become_waiting(&mut self) {
+        let is_released = matches!(
+            self.state,
+            State::Releasing { .. } | State::Unconfirmed { release: Release::Done, .. }
+        );
+        assert!(is_released || !self.may_be_running(), "{:?} has not stopped", self.state);
+        assert_eq!(self.sessions.holding, 0, "a session is still open");
+        self.state = State::Waiting;
+        self.record.is_active = false;
+        self.record.clear(Trouble::Session);
+        self.tell(self.confirmation);
+    }
+}
+
+/// What is due in each phase.
+impl Duty {
+    fn advance(&mut self, now: Time) {
+        loop {
+            let before = (self.state, self.job);
+            if self.needs_grant() {
+                match self.grant.filter(|grant| now < grant.deadline) {
+                    Some(grant) => self.advance_under(now, grant),
+                    None => self.expire(now),
+                }
+            } else if self.state == State::Waiting {
+                self.advance_follow(now);
+            } else {
+                self.advance_release(now);
+            }
+            if (self.state, self.job) == before {
+                return;
+            }
+        }
+    }
+
+    fn advance_under(&mut self, now: Time, grant: Grant) {
+        if self.is_under_watchdog() && grant.deadline != self.told_deadline {
+            self.told_deadline = grant.deadline;
+            self.order(WatchdogOrder::Deadline(grant.deadline));
+        }
+        match self.state {
+            State::Starting { step, gives_up_at } if now >= gives_up_at => self.time_out(now, step),
+            State::Starting { step, .. } => self.advance_start(now, grant, step),
+            State::Running if grant.is_ending || !self.has_work() => self.become_stopping(now),
+            State::Running => {
+                self.advance_sessions(grant);
+                self.advance_job(now, grant);
+            }
+            _ => self.advance_stop(now, grant),
+        }
+    }
+
+    /// A step that is under way is left to finish: half of a fencing or a promotion helps nobody.
+    fn advance_start(&mut self, now: Time, grant: Grant, step: Step) {
+        match step {
+            Step::StopTime | Step::Store | Step::AddressExpiry if grant.is_ending => self.end(now),
+            Step::StopTime if grant.stop_time >= self.definition.stop_time => {
+                if self.definition.needs_release() {
+                    self.actions.push_back(Action::StorePendingRelease(self.term));
+                }
+                // What a hook starts may outlive a reboot, so a later life must know of it. An
+                // address expires by itself, and need not wait for the disk.
+                if self.definition.has_release_hook {
+                    let gives_up_at = now + self.definition.patience;
+                    self.state = State::Starting { step: Step::Store, gives_up_at };
+                } else {
+                    self.begin(now);
+                }
+            }
+            Step::AddressExpiry if now >= grant.addresses_free_at => {
+                let gives_up_at = now + self.definition.order_limit();
+                self.state = State::Starting { step: Step::Addresses, gives_up_at };
+                self.order(WatchdogOrder::HoldAddresses);
+            }
+            _ => {}
+        }
+    }
+
+    fn begin(&mut self, now: Time) {
+        let Some(grant) = self.grant.filter(|grant| now < grant.deadline) else {
+            return self.expire(now);
+        };
+        self.told_deadline = grant.deadline;
+        self.told_of_sessions = false;
+        self.order(WatchdogOrder::Begin { term: self.term, deadline: grant.deadline });
+        let gives_up_at = now + self.definition.order_limit();
+        self.state = State::Starting { step: Step::AcquireHook, gives_up_at };
+        if self.definition.has_acquire_hook {
+            self.order(WatchdogOrder::Acquire);
+        } else {
+            self.note_acquired(now);
+        }
+    }
+
+    fn note_acquired(&mut self, now: Time) {
+        self.tell(Progress::Acquired(self.term));
+        if !self.definition.has_addresses {
+            return self.become_running(now);
+        }
+        self.state = State::Starting { step: Step::AddressExpiry, gives_up_at: Time::NEVER };
+        if let Some(grant) = self.grant.filter(|grant| now < grant.addresses_free_at) {
+            self.log(Event::AwaitingAddresses(self.term, grant.addresses_free_at - now));
+        }
+    }
+
+    fn note_done(&mut self, now: Time, result: Result<(), String>) {
+        match (self.state, result) {
+            (State::Starting { step: Step::AcquireHook, .. }, Ok(())) => self.note_acquired(now),
+            (State::Starting { step: Step::AcquireHook, .. }, Err(why)) => {
+                self.fail(now, &format!("the acquire hook failed: {why}"));
+            }
+            (State::Starting { step: Step::Addresses, .. }, Ok(())) => {
+                self.log(Event::AddressesHeld(self.term));
+                self.become_running(now);
+            }
+            (State::Starting { step: Step::Addresses, .. }, Err(why)) => self.fail(now, &why),
+            (_, result) if self.job.is_launched() => self.note_job_exit(now, result),
+            // The report has crossed the order to end.
+            _ => {}
+        }
+    }
+
+    fn time_out(&mut self, now: Time, step: Step) {
+        let why = if step == Step::Store {
+            let limit = format_duration(self.definition.patience);
+            format!("the disk did not store the pending release within {limit}")
+        } else {
+            self.no_answer()
+        };
+        self.fail(now, &why);
+    }
+
+    fn advance_sessions(&mut self, grant: Grant) {
+        let is_covered = grant.stop_time >= self.definition.session_stop_time;
+        let admits = self.state == State::Running && is_covered && self.sessions.waiting > 0;
+        if admits {
+            self.sessions.holding += self.sessions.waiting;
+            self.sessions.waiting = 0;
+        }
+        // The watchdog is told first. Otherwise, if the daemon died between the two, the watchdog
+        // would hand over while the session's program still worked.
+        let is_held = self.sessions.holding > 0;
+        if is_held != self.told_of_sessions {
+            self.told_of_sessions = is_held;
+            self.order(WatchdogOrder::SessionsHeld(is_held));
+        }
+        if admits {
+            self.actions.push_back(Action::AdmitSessions(self.term));
+        }
+    }
+
+    fn advance_job(&mut self, now: Time, grant: Grant) {
+        match self.job {
+            Job::Booking(Due::Begin(time)) if grant.won == time => self.job = Job::Idle,
+            // No other node will run a time that is booked, so it runs here even during a stop.
+            Job::Booking(Due::Run(time)) if grant.won == time => self.launch_job(now, Some(time)),
+            Job::Launching { gives_up_at, .. } if now >= gives_up_at => {
+                self.fail(now, &self.no_answer());
+            }
+            _ => {}
+        }
+    }
+
+    fn advance_stop(&mut self, now: Time, grant: Grant) {
+        self.advance_sessions(grant);
+        self.advance_job(now, grant);
+        let State::Stopping { since, is_job_told } = self.state else { return };
+        if self.job.is_launched() && !is_job_told && now >= self.job_is_told_at(since) {
+            self.state = State::Stopping { since, is_job_told: true };
+            self.order(WatchdogOrder::Terminate);
+        }
+        let grace = self.definition.stop_grace;
+        match self.job {
+            Job::Idle if self.sessions.holding == 0 => self.end(now),
+            Job::Idle if now >= self.sessions_close_by(since, grant) => self.end(now),
+            Job::Idle => {}
+            _ if now < since + grace => {}
+            Job::Booking(_) => self.fail(now, "no majority stored the time of the next run"),
+            Job::Launching { .. } | Job::Alive { .. } => {
+                let account = format!("killed after its stop grace of {}", format_duration(grace));
+                self.note_job_end(&account, self.end_of_stopped_job());
+                self.end(now);
+            }
+        }
+    }
+
+    /// A scheduled run has the first half of the grace to finish by itself.
+    fn job_is_told_at(&self, since: Time) -> Time {
+        if self.job.is_scheduled_run() { since + self.definition.stop_grace / 2 } else { since }
+    }
+
+    /// After this the grant is left to run out, which takes a lease and the stop time. So a session
+    /// that never closes holds the next node up for the grace in all, if that is long enough.
+    fn sessions_close_by(&self, since: Time, grant: Grant) -> Time {
+        let grace = self.definition.stop_grace;
+        let running_out = grant.lease + grant.stop_time;
+        since + grace.saturating_sub(running_out).max(grace / 2)
+    }
+
+    fn launch_job(&mut self, now: Time, time: Option<Booking>) {
+        self.job = Job::Launching { time, gives_up_at: now + self.definition.order_limit() };
+        self.order(WatchdogOrder::RunJob(time));
+    }
+
+    fn note_job_start(&mut self, now: Time) {
+        if let Job::Launching { time, .. } = self.job {
+            self.job = Job::Alive { time, since: now };
+            self.record.last_run = time;
+            self.log(Event::JobStarted(self.term, time));
+        }
+    }
+
+    fn note_job_exit(&mut self, now: Time, result: Result<(), String>) {
+        let is_continuous = !self.job.is_scheduled_run();
+        let was_asked = is_continuous && self.phase() == Phase::Stopping;
+        let how = if was_asked { JobEnd::Expected } else { self.job.judge_exit(now, &result) };
+        self.note_job_end(result.as_ref().err().map_or("exit status: 0", String::as_str), how);
+        if is_continuous && !was_asked {
+            self.become_stopping(now);
+        }
+    }
+
+    /// To stop a continuous job is routine. To stop a scheduled run leaves its task undone.
+    fn end_of_stopped_job(&self) -> JobEnd {
+        if self.job.is_scheduled_run() { JobEnd::Failed } else { JobEnd::Expected }
+    }
+
+    fn note_job_end(&mut self, account: &str, how: JobEnd) {
+        if self.job.is_launched() {
+            self.record.last_exit = Some(account.into());
+            self.log(Event::JobEnded { term: self.term, account: account.into(), how });
+        }
+        self.job = Job::Idle;
+    }
+
+    fn expire(&mut self, now: Time) {
+        self.confirmation = Progress::Expired(self.term);
+        self.note_job_end("killed, because the lease was running out", self.end_of_stopped_job());
+        self.end(now);
+    }
+
+    fn fail(&mut self, now: Time, why: &str) {
+        self.note_job_end(why, JobEnd::Failed);
+        self.note(Trouble::Start, why);
+        self.end(now);
+    }
+
+    /// Ends the term, by force if anything still runs.
+    fn end(&mut self, now: Time) {
+        if self.is_under_watchdog() {
+            return self.become_releasing(now);
+        }
+        if matches!(self.state, State::Starting { step: Step::Store, .. }) {
+            self.actions.push_back(Action::ClearPendingRelease);
+        }
+        self.become_waiting();
+    }
+
+    fn advance_release(&mut self, now: Time) {
+        match self.state {
+            State::Releasing { gives_up_at, .. }
+            | State::Unconfirmed { release: Release::Running { gives_up_at }, .. }
+                if now >= gives_up_at =>
+            {
+                self.actions.push_back(Action::KillWatchdog);
+                self.note_release(now, Err(self.no_answer()));
+            }
+            State::Unconfirmed { release: Release::Due(at), retry }
+                if now >= at && !self.is_shutting_down =>
+            {
+                let release = Release::Running { gives_up_at: now + self.definition.order_limit() };
+                self.state = State::Unconfirmed { release, retry };
+                self.actions.push_back(Action::Release(self.term));
+            }
+            State::Unconfirmed { release: Release::Done, .. } if self.sessions.holding == 0 => {
+                self.become_waiting();
+            }
+            _ => {}
+        }
+    }
+
+    fn note_release(&mut self, now: Time, result: Result<(), String>) {
+        let mut retry = match self.state {
+            State::Releasing { .. } => Retry::new(),
+            State::Unconfirmed { release: Release::Running { .. }, retry } => retry,
+            // It was given up on, and the next try will do it again.
+            _ => return,
+        };
+        let release = match result {
+            Ok(()) => {
+                self.record.clear(Trouble::Release);
+                if self.definition.needs_release() {
+                    self.actions.push_back(Action::ClearPendingRelease);
+                }
+                Release::Done
+            }
+            Err(why) => {
+                self.note(Trouble::Release, &format!("the release failed: {why}"));
+                Release::Due(retry.after_failure(now))
+            }
+        };
+        let State::Releasing { since, .. } = self.state else {
+            self.state = State::Unconfirmed { release, retry };
+            return;
+        };
+        if release == Release::Done && self.definition.has_release_hook {
+            self.log(Event::Released(self.term, now - since));
+        }
+        if release == Release::Done && self.sessions.holding == 0 {
+            self.become_waiting();
+        } else {
+            self.become_unconfirmed(release, retry);
+        }
+    }
+
+    fn advance_follow(&mut self, now: Time) {
+        let follows = self.definition.has_follow_hook && !self.is_shutting_down;
+        let Some(term) = self.other_holder.filter(|_| follows) else {
+            return self.stop_following();
+        };
+        if self.follow.is_none_or(|follow| follow.term != term) {
+            self.stop_following();
+            self.follow = Some(Follow::new(now, term));
+        }
+        if self.follow.is_some_and(|follow| follow.is_overdue(now)) {
+            self.actions.push_back(Action::KillFollowHook);
+            self.note_followed(now, Err(self.no_answer()));
+        }
+        let limit = self.definition.order_limit();
+        self.actions.extend(self.follow.as_mut().and_then(|it| it.start_if_due(now, limit)));
+    }
+
+    /// Only a hook that has succeeded is remembered, so that it is not run again if the same holder
+    /// is heard of again.
+    fn stop_following(&mut self) {
+        if self.follow.take_if(|follow| !follow.is_done()).is_some_and(|it| it.is_running()) {
+            self.actions.push_back(Action::KillFollowHook);
+        }
+        self.record.clear(Trouble::Follow);
+    }
+
+    fn note_followed(&mut self, now: Time, result: Result<(), String>) {
+        let Some(follow) = self.follow.as_mut().filter(|follow| follow.is_running()) else {
+            return;
+        };
+        match result {
+            Ok(()) => {
+                follow.note_success();
+                self.record.clear(Trouble::Follow);
+            }
+            Err(why) => {
+                follow.note_failure(now);
+                self.note(Trouble::Follow, &format!("the follow hook failed: {why}"));
+            }
+        }
+    }
+
+    /// Whether the duties end if the grant does.
+    fn needs_grant(&self) -> bool {
+        matches!(self.phase(), Phase::Starting | Phase::Running | Phase::Stopping)
+    }
+
+    /// Whether a watchdog has been told to begin, and not yet to end.
+    fn is_under_watchdog(&self) -> bool {
+        self.needs_grant() && self.may_be_running()
+    }
+
+    fn no_answer(&self) -> String {
+        let limit = format_duration(self.definition.order_limit());
+        format!("its watchdog did not answer within {limit}")
+    }
+
+    /// Logs a trouble if it is new, and shows it until it is over.
+    fn note(&mut self, trouble: Trouble, account: &str) {
+        if self.record.note(trouble, account) {
+            self.log(Event::Problem(account.into()));
+        }
+    }
+
+    fn order(&mut self, order: WatchdogOrder) {
+        self.actions.push_back(Action::Order(order));
+    }
+
+    fn tell(&mut self, progress: Progress) {
+        self.actions.push_back(Action::Tell(progress));
+    }
+
+    fn log(&mut self, event: Event) {
+        self.actions.push_back(Action::Log(event));
+    }
+}

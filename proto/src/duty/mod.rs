@@ -1,0 +1,30 @@
+//! One copy: how a node starts its duties, and how it comes to know that they have stopped.
+//!
+//! *Duties* are hooks, floating addresses, a job and sessions. A [`Duty`] takes one set of them
+//! through its life on one node:
+//!
+//! ```text
+//! waiting ─► starting ─► running ─► stopping ─► releasing ─► waiting
+//!                                                   │           ▲
+//!                                                   └─► unconfirmed
+//! ```
+//!
+//! It is given a term and a deadline in a [`Grant`], and does not know where they come from. It
+//! starts no process itself. It gives orders to a *watchdog*, a second process that ends the duties
+//! at the deadline even if the daemon is frozen or dead. The daemon and the simulator both drive it.
+
+pub mod address;
+mod definition;
+mod follow;
+mod io;
+mod job;
+mod machine;
+mod retry;
+mod status;
+#[cfg(test)]
+mod tests;
+
+pub use definition::{Definition, Grant, JobKind};
+pub use io::{Action, Due, Event, JobEnd, Progress, Report, SessionCount, Trigger, WatchdogOrder};
+pub use machine::{Duty, Phase};
+pub use status::DutyRecord;

@@ -1,0 +1,176 @@
+//! The machine by itself. The simulator's scripts run it under a lease, with a watchdog.
+
+use std::time::Duration;
+
+use super::*;
+use crate::types::{Booking, Term, Time};
+
+const TERM: Term = Term(7);
+const SECOND: Duration = Duration::from_secs(1);
+
+const BARE: Definition = Definition {
+    has_acquire_hook: false,
+    has_release_hook: false,
+    has_follow_hook: false,
+    has_addresses: false,
+    job: None,
+    stop_time: Duration::ZERO,
+    session_stop_time: SECOND,
+    stop_grace: Duration::from_secs(10),
+    hook_timeout: Duration::from_secs(10),
+    patience: Duration::from_secs(3),
+};
+const JOB: Definition = Definition { job: Some(JobKind::Continuous), ..BARE };
+const HOOKS: Definition =
+    Definition { has_acquire_hook: true, has_release_hook: true, has_follow_hook: true, ..JOB };
+
+const GRANT: Grant = Grant {
+    term: TERM,
+    deadline: at(3600),
+    stop_time: SECOND,
+    lease: SECOND,
+    is_ending: false,
+    won: Booking(0),
+    addresses_free_at: at(0),
+};
+const ENDING: Grant = Grant { is_ending: true, ..GRANT };
+const BEGIN: Action = Action::Order(WatchdogOrder::Begin { term: TERM, deadline: GRANT.deadline });
+const END: Action = Action::Order(WatchdogOrder::End);
+const STOPPED: Action = Action::Tell(Progress::Stopped(TERM));
+const UNCONFIRMED: Action = Action::Tell(Progress::Unconfirmed(TERM));
+const RELEASED: Report = Report::Ended { trigger: Trigger::Order, released: Ok(()) };
+
+const fn at(seconds: u64) -> Time {
+    Time(seconds * 1_000_000_000)
+}
+
+/// All but the lines for the log.
+fn actions(duty: &mut Duty) -> Vec<Action> {
+    std::iter::from_fn(|| duty.poll_action()).filter(|it| !matches!(it, Action::Log(_))).collect()
+}
+
+fn running(definition: Definition) -> Duty {
+    let mut duty = Duty::new(at(0), definition, None);
+    duty.handle_grant(at(0), Some(GRANT));
+    duty.handle_stored(at(0), TERM, Ok(()));
+    if definition.has_acquire_hook {
+        duty.handle_report(at(0), Report::Done(Ok(())));
+    }
+    duty.handle_report(at(0), Report::Started);
+    assert_eq!(duty.phase(), Phase::Running);
+    actions(&mut duty);
+    duty
+}
+
+#[test]
+fn a_plain_job_starts_in_the_call_that_grants_it_and_is_shown_once_it_has() {
+    let mut duty = Duty::new(at(0), JOB, None);
+    duty.handle_grant(at(0), Some(GRANT));
+    let run = Action::Order(WatchdogOrder::RunJob(None));
+    assert_eq!(actions(&mut duty), [BEGIN, Action::Tell(Progress::Acquired(TERM)), run]);
+    assert!(!duty.is_job_running());
+    duty.handle_report(at(0), Report::Started);
+    assert!(duty.is_job_running());
+}
+
+#[test]
+fn a_term_that_has_ended_never_starts_again() {
+    let mut duty = running(JOB);
+    duty.handle_grant(at(1), None);
+    duty.handle_report(at(1), RELEASED);
+    assert_eq!(actions(&mut duty).last(), Some(&Action::Tell(Progress::Expired(TERM))));
+    duty.handle_grant(at(1), Some(GRANT));
+    assert_eq!(actions(&mut duty), []);
+}
+
+#[test]
+fn a_disk_that_hangs_ends_the_term_with_nothing_started() {
+    let mut duty = Duty::new(at(0), HOOKS, None);
+    duty.handle_grant(at(0), Some(GRANT));
+    assert_eq!(actions(&mut duty), [Action::StorePendingRelease(TERM)]);
+    assert_eq!(duty.poll_timeout(), at(3));
+    duty.handle_grant(at(3), Some(GRANT));
+    duty.handle_stored(at(4), TERM, Ok(()));
+    assert_eq!(actions(&mut duty), [Action::ClearPendingRelease, STOPPED]);
+}
+
+#[test]
+fn a_watchdog_that_never_answers_is_killed_and_confirms_nothing() {
+    let mut duty = Duty::new(at(0), JOB, None);
+    duty.handle_grant(at(0), Some(GRANT));
+    actions(&mut duty);
+    let mut all = Vec::new();
+    for _ in 0..3 {
+        duty.handle_grant(duty.poll_timeout(), Some(GRANT));
+        all.extend(actions(&mut duty));
+    }
+    let release = Action::Release(TERM);
+    assert_eq!(all, [END, Action::StopSessions, Action::KillWatchdog, UNCONFIRMED, release]);
+    duty.handle_released(at(28), Ok(()));
+    assert_eq!(actions(&mut duty), [STOPPED]);
+}
+
+#[test]
+fn a_follow_hook_is_killed_when_its_holder_goes_and_before_the_node_starts() {
+    let mut duty = Duty::new(at(0), HOOKS, None);
+    duty.handle_other_holder(at(0), Some(Term(5)));
+    duty.handle_other_holder(at(0), Some(Term(6)));
+    duty.handle_grant(at(0), Some(GRANT));
+    let expected = [
+        Action::Follow(Term(5)),
+        Action::KillFollowHook,
+        Action::Follow(Term(6)),
+        Action::KillFollowHook,
+        Action::StorePendingRelease(TERM),
+    ];
+    assert_eq!(actions(&mut duty), expected);
+}
+
+#[test]
+fn a_follow_hook_that_has_succeeded_is_not_run_again_for_the_same_term() {
+    let mut duty = Duty::new(at(0), HOOKS, None);
+    duty.handle_other_holder(at(0), Some(TERM));
+    duty.handle_followed(at(0), Ok(()));
+    duty.handle_other_holder(at(1), None);
+    duty.handle_other_holder(at(2), Some(TERM));
+    assert_eq!(actions(&mut duty), [Action::Follow(TERM)]);
+}
+
+#[test]
+fn the_watchdog_hears_of_a_session_before_it_is_admitted_and_its_closing_confirms_the_stop() {
+    let mut duty = running(JOB);
+    duty.handle_sessions(at(0), SessionCount { waiting: 1, holding: 0 });
+    let told = Action::Order(WatchdogOrder::SessionsHeld(true));
+    assert_eq!(actions(&mut duty), [told, Action::AdmitSessions(TERM)]);
+
+    duty.handle_grant(at(0), Some(ENDING));
+    duty.handle_report(at(0), Report::Done(Ok(())));
+    assert_eq!(duty.poll_timeout(), at(8));
+    duty.handle_grant(at(8), Some(ENDING));
+    duty.handle_report(at(8), RELEASED);
+    assert_eq!(actions(&mut duty).last(), Some(&UNCONFIRMED));
+    duty.handle_sessions(at(9), SessionCount::default());
+    assert_eq!(actions(&mut duty), [STOPPED]);
+}
+
+#[test]
+fn a_time_that_is_booked_runs_though_a_stop_has_begun() {
+    let mut duty = running(Definition { job: Some(JobKind::Scheduled), ..BARE });
+    let noon = Booking(43_200);
+    duty.handle_due(Due::Run(noon));
+    duty.handle_grant(at(0), Some(ENDING));
+    duty.handle_grant(at(1), Some(Grant { won: noon, ..ENDING }));
+    assert_eq!(actions(&mut duty).last(), Some(&Action::Order(WatchdogOrder::RunJob(Some(noon)))));
+    assert_eq!(duty.poll_timeout(), at(5));
+}
+
+#[test]
+fn a_release_that_an_earlier_life_left_comes_first_and_is_finished_at_a_shutdown() {
+    let mut duty = Duty::new(at(0), HOOKS, Some(TERM));
+    duty.handle_other_holder(at(0), Some(TERM.next()));
+    duty.handle_shutdown(at(0));
+    assert_eq!(actions(&mut duty), [Action::Release(TERM)]);
+    assert!(!duty.wants_grant() && !duty.is_finished());
+    duty.handle_released(at(1), Err("no way".into()));
+    assert!(duty.is_finished() && duty.is_release_pending());
+}
