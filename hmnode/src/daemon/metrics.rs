@@ -13,14 +13,14 @@ use prometheus::{
 
 use crate::engine::Measurement;
 
-const OTHER_PHASES: [&str; 8] =
-    ["claim", "tally", "release", "beat", "poll", "summon", "configuration", "gossip"];
+const OTHER_PHASES: [&str; 9] =
+    ["claim", "tally", "release", "beat", "poll", "summon", "configuration", "gossip", "exit"];
 const SECONDS: [f64; 9] = [0.0005, 0.002, 0.005, 0.02, 0.05, 0.2, 0.5, 2.0, 5.0];
 
 /// What is counted as it happens. The rest is read from the status at each scrape.
 pub(crate) struct Metrics {
     /// The election's four phases, then the others.
-    sent: [AtomicU64; 12],
+    sent: [AtomicU64; 13],
     leader_changes: IntCounter,
     election_time: Histogram,
     disk_time: Histogram,
@@ -163,6 +163,7 @@ fn phase_of(message: &Message) -> usize {
         Message::Summon { .. } => 9,
         Message::Configuration(_) => 10,
         Message::Gossip(_) => 11,
+        Message::LeaderExited(_) => 12,
     }
 }
 

@@ -306,6 +306,7 @@ impl Engine {
     fn lose(&mut self, peer: MemberId, error: &NetError) {
         if matches!(error, NetError::Closed | NetError::Io(_)) {
             self.chronicle.connection_closed(self.facts.view.name(peer));
+            self.node.handle_remote_close(clock::now(), peer);
         }
         self.wires.retain(|wire| wire.peer != peer);
         if self.node.peers().is_fixed(peer) {

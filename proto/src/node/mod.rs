@@ -1,6 +1,8 @@
 //! One node's whole state machine. It decides nothing: it passes things between its parts.
 
+mod exit_news;
 mod io;
+mod leader_duty;
 mod seat;
 
 use std::collections::VecDeque;
@@ -10,6 +12,7 @@ use std::time::Duration;
 pub use io::{DiskState, Effect, Rejection, State};
 
 use crate::config::{MemberId, Peer, PeerSet, Phase, Stamp};
+use crate::duty::Grant;
 use crate::election::{
     Aggregate, ElectionMessage, Elector, LocalInput, Occasion, Progress, RoundSummary,
 };
@@ -20,6 +23,7 @@ use crate::storage::{Durable, Revision, Writer};
 use crate::topology::{Configuration, Roster};
 use crate::types::{Invalid, MAX_COUNTER, Term, Time};
 use crate::wire::{Claim, Claimant, Frame, Greeting, LeaseMessage, Mark, Message, Notice, Will};
+use exit_news::ExitNews;
 use seat::Seat;
 
 /// No timer is this late on a machine with a processor to spare.
@@ -49,6 +53,7 @@ pub struct StateMachine {
     lease: Lease,
     policy: Policy,
     policy_state: Durable<PolicyState>,
+    exit_news: ExitNews,
     /// As last given in an [`Event`].
     reported_leader: Option<(MemberId, Term)>,
     reported_successor: Option<MemberId>,
@@ -75,6 +80,7 @@ impl StateMachine {
             lease: Lease::new(now, members.clone(), timing, me, hard),
             policy: Policy::new(now, me, settings, policy, hard.remembers, healthy),
             policy_state: Durable::new(policy),
+            exit_news: ExitNews::default(),
             reported_leader: None,
             reported_successor: None,
             configuration,
@@ -146,6 +152,11 @@ impl StateMachine {
         self.settle(now);
     }
 
+    /// The other end has closed or reset the connection. Call it before [`Self::disconnect`].
+    pub fn handle_remote_close(&mut self, now: Time, member: MemberId) {
+        self.exit_news.handle_close(now, member, &self.configuration.timing);
+    }
+
     pub fn disconnect(&mut self, now: Time, member: MemberId) {
         if let Some(peer) = self.peers.connected(member) {
             self.peers.disconnect(peer);
@@ -175,12 +186,14 @@ impl StateMachine {
             }
         }
         let is_release = matches!(frame.message, Message::Lease(LeaseMessage::Release(_)));
-        let is_readable = stamp.edition == self.configuration.edition || is_release;
+        let is_exit = matches!(frame.message, Message::LeaderExited(_));
+        let is_readable = stamp.edition == self.configuration.edition || is_release || is_exit;
         let message = if is_readable { frame.message } else { Message::Beat };
         let link = self.peers.link(peer);
         match &message {
             Message::Beat | Message::Summon(_) | Message::Configuration(_) | Message::Gossip(_) => {
             }
+            Message::LeaderExited(_) => {}
             Message::Election(message) => {
                 Invalid::unless(link.is_some(), "an election's message over a bridge")?;
                 self.elector.validate(message)?
@@ -211,6 +224,9 @@ impl StateMachine {
                 self.take_part(now, link.expect("it was checked"), message)
             }
             Message::Summon(occasion) => self.obey_summons(now, peer, occasion),
+            Message::LeaderExited(renewal) => {
+                self.exit_news.handle_news(now, renewal, &self.configuration.timing);
+            }
         }
         self.settle(now);
         Ok(())
@@ -286,7 +302,8 @@ impl StateMachine {
 
     pub fn deadline(&self) -> Time {
         let shared = self.peers.deadline().min(self.bridges.deadline()).min(self.writer.deadline());
-        shared.min(self.lease.deadline()).min(self.policy.deadline(&self.lease))
+        let leading = self.lease.deadline().min(self.policy.deadline(&self.lease));
+        shared.min(leading).min(self.exit_news.poll_timeout())
     }
 
     pub fn effect(&mut self) -> Option<Effect> {
@@ -296,6 +313,14 @@ impl StateMachine {
     /// Ask with a fresh time, every time.
     pub fn leadership(&self, now: Time) -> Option<Leadership> {
         self.lease.leadership(now)
+    }
+
+    /// The leadership, as leave for the node's [`Duty`](crate::duty::Duty) to run.
+    pub fn grant(&self, now: Time) -> Option<Grant> {
+        let leadership = self.leadership(now)?;
+        let timing = &self.configuration.timing;
+        let addresses_free_at = self.exit_news.addresses_free_at(timing);
+        Some(leader_duty::grant(&leadership, self.me.member, timing, addresses_free_at))
     }
 
     pub fn state(&self, now: Time) -> State {
@@ -391,6 +416,11 @@ impl StateMachine {
             let busy = changed || eventful || stands || steps || self.pass_on_bridges(now);
             if !(busy || self.policy.claim_if_due(now, &mut self.lease)) {
                 break;
+            }
+        }
+        if let Some(renewal) = self.exit_news.poll_news(now) {
+            for peer in self.peers.up().iter() {
+                self.send(now, peer, Message::LeaderExited(renewal));
             }
         }
         for peer in self.peers.owed_a_beat(now).iter() {
@@ -508,6 +538,7 @@ impl StateMachine {
             }
             if up {
                 self.policy.peer_up(now);
+                self.exit_news.handle_peer_up(now, &self.configuration.timing);
             } else if route == Route::Bridge {
                 self.bridges.lost(now, member, self.anchor.fresh(now).is_some());
                 self.policy.bridge_down(now, member);
@@ -557,6 +588,13 @@ impl StateMachine {
         let compare = |claim: &Claim| (claim.priority, claim.wave.claimant.member).cmp(&own);
         let mut eventful = false;
         while let Some(event) = self.lease.next_event() {
+            match event {
+                LeaseEvent::Claim(claim) if claim.purpose.is_renewal() => {
+                    self.exit_news.handle_renewal(&claim);
+                }
+                LeaseEvent::Release(release) => self.exit_news.handle_release(release),
+                _ => {}
+            }
             match event {
                 LeaseEvent::Claim(Claim { wave, purpose, .. })
                     if purpose.is_renewal() && wave.claimant == self.me =>

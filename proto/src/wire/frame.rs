@@ -41,4 +41,6 @@ pub enum Message {
     Configuration(Vec<u8>),
     /// From one driver to another. The protocol does not read it.
     Gossip(Vec<u8>),
+    /// The connections of the leader that sent this renewal have closed, with no handover.
+    LeaderExited(Mark),
 }

@@ -1,0 +1,117 @@
+//! Telling every node that the leader's connections have closed, with no handover.
+//!
+//! That is what it looks like when a daemon and its watchdog are killed together. The machine is
+//! then still on the network, and its kernel keeps the floating addresses until their lifetime ends,
+//! so the next leader must wait for that. A leader that only falls silent costs no such wait: either
+//! its watchdog removes the addresses, or its machine is out of reach.
+//!
+//! Only the leader's peers see its connections close, so they flood the news.
+
+use std::time::Duration;
+
+use crate::config::MemberId;
+use crate::duty::address;
+use crate::timing::Timing;
+use crate::types::Time;
+use crate::wire::{Claim, Mark, Release};
+
+/// For this many leases the news is also given to a peer that comes up, such as a new bridge.
+const FRESH_LEASES: u32 = 2;
+
+#[derive(Clone, Copy)]
+struct News {
+    /// The last renewal that the leader's peer had heard.
+    renewal: Mark,
+    heard_at: Time,
+}
+
+#[derive(Default)]
+pub(super) struct ExitNews {
+    /// The sender and the mark of the last renewal, if that asked for a stop time. A leader that
+    /// holds addresses always does.
+    last_renewal: Option<(MemberId, Mark)>,
+    news: Option<News>,
+    /// When to tell the peers.
+    spreads_at: Option<Time>,
+}
+
+impl ExitNews {
+    pub fn handle_renewal(&mut self, claim: &Claim) {
+        let mark = Mark { term: claim.wave.term, seq: claim.wave.seq };
+        let has_stop_time = !claim.duties.stop_time.is_zero();
+        self.last_renewal = has_stop_time.then_some((claim.wave.claimant.member, mark));
+        // The leader is alive, and it was only a connection that closed.
+        self.news.take_if(|news| is_disproved(news.renewal, mark));
+        if self.news.is_none() || claim.succession.predecessor.is_some() {
+            self.spreads_at = None;
+        }
+    }
+
+    /// A leader releases only once its addresses are removed.
+    pub fn handle_release(&mut self, release: Release) {
+        self.last_renewal.take_if(|(member, mark)| {
+            *member == release.claimant.member && mark.term <= release.term
+        });
+    }
+
+    /// The other end has closed this node's connection to `member`.
+    pub fn handle_close(&mut self, now: Time, member: MemberId, timing: &Timing) {
+        if let Some((_, renewal)) = self.last_renewal.filter(|(leader, _)| *leader == member)
+            && self.accept(now, renewal, timing)
+        {
+            // After most crashes a handover is on its way, and a flood would only slow it down.
+            self.spreads_at = Some(now + timing.tally_wait * 2);
+        }
+    }
+
+    /// A peer has passed the news on.
+    pub fn handle_news(&mut self, now: Time, renewal: Mark, timing: &Timing) {
+        if self.accept(now, renewal, timing) {
+            self.spreads_at = Some(now);
+        }
+    }
+
+    pub fn handle_peer_up(&mut self, now: Time, timing: &Timing) {
+        if self.news.is_some_and(|news| now < news.heard_at + timing.lease * FRESH_LEASES) {
+            self.spreads_at.get_or_insert(now);
+        }
+    }
+
+    /// What to tell every peer now.
+    pub fn poll_news(&mut self, now: Time) -> Option<Mark> {
+        self.spreads_at.take_if(|at| now >= *at)?;
+        self.news.map(|news| news.renewal)
+    }
+
+    pub fn poll_timeout(&self) -> Time {
+        self.spreads_at.unwrap_or(Time::NEVER)
+    }
+
+    /// When the kernel of a leader that has exited has dropped its addresses, at the latest.
+    pub fn addresses_free_at(&self, timing: &Timing) -> Time {
+        self.news.map_or(Time::default(), |news| news.heard_at + longest_stay(timing))
+    }
+
+    /// Says whether the news is new here. Old news gives way to any, in case terms have begun again.
+    fn accept(&mut self, now: Time, renewal: Mark, timing: &Timing) -> bool {
+        let is_known = self.news.is_some_and(|known| {
+            renewal <= known.renewal && now < known.heard_at + longest_stay(timing) * 4
+        });
+        let is_false = self.last_renewal.is_some_and(|(_, last)| is_disproved(renewal, last));
+        if is_known || is_false {
+            return false;
+        }
+        self.news = Some(News { renewal, heard_at: now });
+        true
+    }
+}
+
+/// Whether a leader that was thought to have exited after one renewal has sent a later one.
+fn is_disproved(thought_last: Mark, heard: Mark) -> bool {
+    heard.term == thought_last.term && heard.seq > thought_last.seq
+}
+
+fn longest_stay(timing: &Timing) -> Duration {
+    let longest = Timing::new(timing.longest_lease);
+    address::longest_stay(longest.leadership - longest.kill_margin)
+}
