@@ -8,7 +8,7 @@ use clap_complete::Shell;
 
 use hm_client::BadFile;
 
-#[derive(Debug, Subcommand)]
+#[derive(Clone, Debug, Subcommand)]
 pub enum Manual {
     /// Print a shell's completion script
     Completions {

@@ -26,7 +26,7 @@ use hm_client::files::read_topology;
 /// The node links to its neighbours in the topology, and together the nodes keep exactly one
 /// leader. SIGTERM and SIGINT hand over in order before the node exits, and SIGHUP rereads the
 /// topology and the key.
-#[derive(Debug, Parser)]
+#[derive(Clone, Debug, Parser)]
 #[command(name = "hmnode", version, subcommand_negates_reqs = true, disable_help_subcommand = true)]
 pub struct Args {
     /// The cluster's topology, from `hmctl generate`
@@ -96,6 +96,10 @@ pub struct Args {
     /// Run no node, but end what is left of its job and do any release that it owes
     #[arg(long, conflicts_with = "probe")]
     pub clean_up: bool,
+
+    /// Never lead and run no duty, even if the topology gives this node an ID other than 0
+    #[arg(long, env = "HM_WITNESS", value_parser = BoolishValueParser::new())]
+    pub witness: bool,
 
     #[command(flatten)]
     pub duties: DutyFlags,

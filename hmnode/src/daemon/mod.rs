@@ -14,6 +14,7 @@ mod signals;
 mod supervise;
 mod user;
 mod vip;
+mod witness;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 
 use clap::FromArgMatches;
 use clap::error::ErrorKind;
+use futures_util::FutureExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use hm_cli::duties::DutyFlags;
@@ -49,6 +51,7 @@ use supervise::orders::{Brief, SHELL};
 use supervise::{Children, Debt, Supervisor, Testament, watchdog};
 use user::User;
 use vip::Devices;
+use witness::Role;
 
 /// Enough open files for every connection that a node will hold, and the fewest that it can work with.
 const WANTED_FILES: u64 = 1024;
@@ -78,7 +81,17 @@ pub fn main() -> ExitCode {
         let _log = Log::start(args.log_format, args.log_level, args.log_file.as_deref())?;
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(run(args))
     });
-    outcome.unwrap_or_else(report)
+    match outcome {
+        Ok(Next::Exit(code)) => code,
+        Ok(Next::Restart(role)) => report(role.restart(&words).into()),
+        Err(error) => report(error),
+    }
+}
+
+/// What the process does once its node has stopped.
+enum Next {
+    Exit(ExitCode),
+    Restart(Role),
 }
 
 fn raise_file_limit() -> Result<(), Error> {
@@ -99,19 +112,18 @@ fn report(error: Error) -> ExitCode {
     ExitCode::from(if is_bad_file { 2 } else { 1 })
 }
 
-async fn run(args: Args) -> Result<ExitCode, Error> {
-    if args.probe {
-        return probe::run(args.config()?).await;
+async fn run(given: Args) -> Result<Next, Error> {
+    if given.probe {
+        return probe::run(given.config()?).await.map(Next::Exit);
     }
     let ((mut signals, mut hangups), children) = (Signals::install()?, Children::start_reaping()?);
+    let role = Role::at_start(&given)?;
+    let args = role.arguments(&given)?;
     let (check, flags) = (args.check(), &args.duties);
     if args.clean_up {
-        return clean_up(&args, children).await;
+        return clean_up(&args, children).await.map(Next::Exit);
     }
-    let work_dir = flags.work_dir.as_deref().unwrap_or(".");
-    args.job.first().map(|program| find("the job", program, work_dir)).transpose()?;
-    check.as_ref().map(|_| find("the health check's shell", SHELL.as_ref(), "/")).transpose()?;
-    flags.has_hooks().then(|| find("the hooks' shell", SHELL.as_ref(), "/")).transpose()?;
+    find_programs(&args)?;
     let http =
         args.http.map(bind).transpose()?.map(tokio::net::TcpListener::from_std).transpose()?;
     if check.is_some() || flags.has_hooks() || !args.job.is_empty() {
@@ -124,6 +136,7 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     let (brief, devices) = brief(flags, &config).await?;
     // It must not lead beside what is left of its last life, or before it has looked at its devices.
     config.healthy &= !supervise::may_have_leftovers(&state_dir) && brief.debt.is_none();
+    config.healthy &= role != Role::Witness;
     let metrics = Arc::new(Metrics::new());
     let recorder = metrics.clone();
     let (testament, will_file) = Testament::new()?;
@@ -147,13 +160,13 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
     );
     let supervisor = tokio::select! {
         supervisor = supervisor => supervisor?,
-        () = signals.stop() => return Ok(ExitCode::SUCCESS),
+        () = signals.stop() => return Ok(Next::Exit(ExitCode::SUCCESS)),
     };
     let duties = Duties::new(&node.engine, &supervisor, flags, &args.job, timetable);
     if let Some(devices) = &devices {
         node.engine.send(Command::Device(devices.problem().await));
     }
-    if check.is_none() {
+    if check.is_none() && role != Role::Witness {
         node.set_healthy(Ok(()));
     }
     if let Some(listener) = http {
@@ -187,8 +200,12 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
             return_free_memory();
         }
     };
-    let signals = async {
-        signals.stop().await;
+    let mut next_role = None;
+    let stopping = async {
+        next_role = tokio::select! {
+            () = signals.stop() => None,
+            role = role.next(&node, async || check_machine(&given).await) => Some(role),
+        };
         tokio::select! {
             () = node.stop() => pending().await,
             // The watchdog kills the job, and hands over.
@@ -200,14 +217,41 @@ async fn run(args: Args) -> Result<ExitCode, Error> {
         () = watching => {}
         () = checking => {}
         () = reloading => {}
-        () = signals => {}
+        () = stopping => {}
     }
     node.stop().await;
     // If only another node has said so, nothing is stored that would refuse the next start.
     match node.engine.removed_by.get().filter(|_| node.engine.view().removal().is_none()) {
         Some(&version) => Err(Error::Removed { node: node.name().into(), version }),
-        None => Ok(ExitCode::SUCCESS),
+        None => match next_role {
+            // A signal that came while the node was stopping cancels the restart.
+            Some(role) if signals.stop().now_or_never().is_none() => Ok(Next::Restart(role)),
+            _ => Ok(Next::Exit(ExitCode::SUCCESS)),
+        },
     }
+}
+
+/// Fails if a daemon with these arguments could not carry out its duties here.
+async fn check_machine(args: &Args) -> Result<(), Error> {
+    if args.witness {
+        let why = "it was started with --witness; deploy it again, or start it with the duties";
+        return Err(Error::Unfit(why.into()));
+    }
+    find_programs(args)?;
+    brief(&args.duties, &args.config()?).await.map(drop)
+}
+
+fn find_programs(args: &Args) -> Result<(), BadFile> {
+    if let Some(program) = args.job.first() {
+        find("the job", program, args.duties.work_dir.as_deref().unwrap_or("."))?;
+    }
+    if args.duties.check.is_some() {
+        find("the health check's shell", SHELL.as_ref(), "/")?;
+    }
+    if args.duties.has_hooks() {
+        find("the hooks' shell", SHELL.as_ref(), "/")?;
+    }
+    Ok(())
 }
 
 /// For a service manager to run once the daemon has gone, and perhaps its watchdog with it.
