@@ -141,3 +141,14 @@ fn with_user_the_job_and_the_hooks_are_that_user_and_cannot_read_the_key_or_the_
     let mut plain = cluster.hmnode_under(&["setpriv", "--bounding-set=-setuid"], "n1");
     run(plain.arg("--user=daemon")).exited(1).complained("run hmnode as root");
 }
+
+#[test]
+fn with_user_root_the_job_is_root_and_keeps_its_powers() {
+    let cluster = Cluster::generate("--nodes 1");
+    run(Command::new("install").args(["-d", "-m700", "-odaemon"]).arg(cluster.path("theirs")))
+        .succeeded();
+    run(Command::new("cp").arg("/bin/sh").arg(cluster.path("theirs"))).succeeded();
+    let mut up = cluster.command("up --user root -- theirs/sh -c");
+    run(up.arg("echo is $(id -un) in $HOME; exec sleep 1000")).succeeded();
+    cluster.wait_log("n1", "is root in /root");
+}

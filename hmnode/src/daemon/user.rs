@@ -21,6 +21,11 @@ pub struct User {
     uid: u32,
     gid: u32,
     groups: Vec<u32>,
+    /// Whether the daemon runs as this user already.
+    is_own: bool,
+    /// Whether it may listen on ports below 1024. A service manager allows that by giving the daemon
+    /// the capability as an ambient one, which is the kind that is meant to be inherited.
+    may_bind: bool,
 }
 
 impl User {
@@ -33,34 +38,60 @@ impl User {
                 "there is no user {name:?}; add it, or change --user"
             )));
         };
-        if !has_capabilities(CapabilitySet::SETUID | CapabilitySet::SETGID | CapabilitySet::KILL) {
+        let is_own = found.uid == unistd::geteuid();
+        let needed = CapabilitySet::SETUID | CapabilitySet::SETGID | CapabilitySet::KILL;
+        if !is_own && !has_capabilities(needed) {
             return Err(Error::Unfit(
                 "--user needs CAP_SETUID, CAP_SETGID and CAP_KILL; run hmnode as root".into(),
             ));
         }
-        let own_name = CString::new(found.name.as_str()).map_err(io::Error::from)?;
-        let groups = getgrouplist(&own_name, found.gid).map_err(io::Error::from)?;
-        let (uid, gid) = (found.uid.as_raw(), found.gid.as_raw());
-        let groups = groups.into_iter().map(unistd::Gid::as_raw).collect();
-        Ok(Self { name: found.name, home: found.dir, uid, gid, groups })
+        let c_name = CString::new(found.name.as_str()).map_err(io::Error::from)?;
+        let groups = getgrouplist(&c_name, found.gid).map_err(io::Error::from)?;
+        let may_bind = thread::capability_is_in_ambient_set(CapabilitySet::NET_BIND_SERVICE);
+        Ok(Self {
+            name: found.name,
+            home: found.dir,
+            uid: found.uid.as_raw(),
+            gid: found.gid.as_raw(),
+            groups: groups.into_iter().map(unistd::Gid::as_raw).collect(),
+            is_own,
+            may_bind: may_bind.unwrap_or(false),
+        })
     }
 
-    /// A function that makes its thread the user's, with no capability. It does not allocate.
+    /// A function that makes its thread the user's, and takes away the daemon's capabilities. For the
+    /// daemon's own user it changes nothing. It does not allocate, so it may run after a fork.
     pub fn impersonation(&self) -> impl Fn() -> io::Result<()> + use<> {
-        let (uid, gid) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid));
+        let Self { is_own, may_bind, .. } = *self;
+        let uid = Uid::from_raw(self.uid);
+        let gid = Gid::from_raw(self.gid);
         let groups: Vec<Gid> = self.groups.iter().copied().map(Gid::from_raw).collect();
+        let kept = if may_bind { CapabilitySet::NET_BIND_SERVICE } else { CapabilitySet::empty() };
         move || {
+            if is_own {
+                return Ok(());
+            }
+            if may_bind {
+                thread::set_keep_capabilities(true)?;
+            }
             thread::set_thread_groups(&groups)?;
             thread::set_thread_res_gid(gid, gid, gid)?;
             thread::set_thread_res_uid(uid, uid, uid)?;
-            let none = CapabilitySet::empty();
-            let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
-            Ok(thread::set_capabilities(None, sets)?)
+            let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: kept };
+            thread::set_capabilities(None, sets)?;
+            if may_bind {
+                thread::configure_capability_in_ambient_set(kept, true)?;
+            }
+            Ok(())
         }
     }
 
-    /// Closes the state folder to the user, and refuses a key that it can read.
+    /// Closes the state folder to the user, and refuses a key that it can read. Nothing can be
+    /// kept from root, or from the daemon's own user.
     pub fn shut_out(&self, key: &Path, state_dir: &Path) -> Result<(), Error> {
+        if self.is_own || self.uid == 0 {
+            return Ok(());
+        }
         let name = &self.name;
         // A folder that cannot be made is reported by the node.
         _ = fs::create_dir_all(state_dir)
@@ -79,9 +110,10 @@ impl User {
         std::os::unix::fs::chown(path, Some(self.uid), Some(self.gid))
     }
 
-    /// The kernel's own word, from a thread that ends with the question.
+    /// Tries to open it from a thread that becomes the user, and then ends.
     fn can_read(&self, path: &Path) -> io::Result<bool> {
-        let (impersonate, path) = (self.impersonation(), path.to_owned());
+        let impersonate = self.impersonation();
+        let path = path.to_owned();
         let ask = move || impersonate().map(|()| File::open(path).is_ok());
         std::thread::Builder::new().spawn(ask)?.join().expect("it does not panic")
     }
