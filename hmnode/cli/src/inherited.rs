@@ -3,6 +3,7 @@
 
 use std::env;
 use std::ffi::OsStr;
+use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
 
@@ -13,7 +14,7 @@ use clap::{Arg, ArgMatches, Command};
 pub fn reset_process() {
     // `nohup` and a shell's `&` ignore the first two on purpose, and Rust's runtime the third.
     let kept = [libc::SIGHUP, libc::SIGINT, libc::SIGPIPE];
-    // SAFETY: the one pointer is to a local set, no handler is installed, and no descriptor closed.
+    // SAFETY: the one pointer is to a local set, and no handler is installed.
     #[allow(unsafe_code)]
     unsafe {
         for signal in (1..=libc::SIGRTMAX()).filter(|signal| !kept.contains(signal)) {
@@ -22,7 +23,21 @@ pub fn reset_process() {
         let mut none: libc::sigset_t = std::mem::zeroed();
         libc::sigemptyset(&mut none);
         libc::sigprocmask(libc::SIG_SETMASK, &none, null_mut());
-        libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+    }
+    close_descriptors_on_exec();
+}
+
+/// `close_range` does this in one call, but only from Linux 5.11 on.
+fn close_descriptors_on_exec() {
+    for entry in std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten() {
+        let number = entry.file_name().to_str().and_then(|name| name.parse::<RawFd>().ok());
+        if let Some(descriptor) = number.filter(|&number| number > libc::STDERR_FILENO) {
+            // SAFETY: it takes no pointer, and closes nothing in this process.
+            #[allow(unsafe_code)]
+            unsafe {
+                libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
+            }
+        }
     }
 }
 
