@@ -31,7 +31,7 @@ Exit codes: 0 done, 1 the cluster is not in that state, 2 wrong usage or a bad f
 pub enum Command {
     /// Write a topology and a key
     Generate(generate::Args),
-    /// Validate the folder offline, and say which failures the cluster survives
+    /// Validate the folder, and say which failures the cluster survives
     Check,
     /// Start every node that is not running, and wait until all agree on a leader
     Up(up::Args),

@@ -8,11 +8,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use hm_client::files::KEY_FILE;
 use hm_proto::topology::NodeEntry;
+use serde::Deserialize;
 
 use crate::cluster::Cluster;
+use crate::duties::Duties;
 use crate::failure::refuse;
 use crate::folder::{Folder, PUBLIC, write_file};
-use crate::local::Signal;
+use crate::local::{Signal, has_pending_release};
+use crate::wait::Wait;
 
 pub const FILE: &str = "compose.yaml";
 /// The key of what the services share. It tells our file from any other of the same name.
@@ -21,6 +24,10 @@ pub const MARK: &str = "x-hmnode";
 pub const SECRETS: &str = "secrets";
 /// What `deploy/image.sh` builds.
 pub const IMAGE: &str = concat!("hmnode:", env!("CARGO_PKG_VERSION"));
+/// Where that image keeps a node's state.
+const STATE_DIR: &str = "/var/lib/hmnode";
+/// A container's state is copied here for a moment, to be looked at.
+const STATE_COPY: &str = "state.copy";
 /// Asking Docker is slow, so a wait asks only this often whether a node has exited.
 const CHECK_PAUSE: Duration = Duration::from_secs(2);
 
@@ -39,6 +46,35 @@ impl Container {
     /// Whether it has a process, be that frozen, or is about to have one again.
     pub fn is_live(&self) -> bool {
         matches!(self.state.as_str(), "running" | "paused" | "restarting")
+    }
+
+    fn unreleased(&self) -> String {
+        format!("a release has not succeeded on {}, so what it started may still run", self.service)
+    }
+}
+
+/// What a container was made with, which the folder's files may no longer say.
+#[derive(Deserialize)]
+struct Setup {
+    #[serde(rename = "Cmd")]
+    arguments: Option<Vec<String>>,
+    #[serde(rename = "Env")]
+    environment: Option<Vec<String>>,
+}
+
+impl Setup {
+    fn variable(&self, name: &str) -> Option<&str> {
+        self.environment.iter().flatten().find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    fn duties(&self) -> Duties {
+        Duties::from_arguments(self.arguments.as_deref().unwrap_or_default()).unwrap_or_default()
+    }
+
+    /// Only a hook can start something that outlives the container.
+    fn has_release_hook(&self) -> bool {
+        let is_given = self.arguments.iter().flatten().any(|it| it.starts_with("--on-release"));
+        is_given || self.variable("HM_ON_RELEASE").is_some()
     }
 }
 
@@ -111,19 +147,107 @@ impl Compose {
         self.compose(&["down", "--remove-orphans"]).map(drop)
     }
 
-    /// Removes the containers of services that are no node's. Their volumes stay.
-    pub fn remove_strays(&self, cluster: &Cluster) -> Result<()> {
-        let label = "--filter=label=com.docker.compose.project=".to_owned() + &self.project()?;
-        let format = r#"--format={{.ID}} {{.Label "com.docker.compose.service"}}"#;
-        let listed = self.docker(&["ps", "--all", &label, format])?;
+    /// Stops every container, and does each release that is then still pending.
+    pub async fn stop_and_release(&self) -> Result<()> {
+        let containers = self.containers()?;
+        let mut releasing = Vec::new();
+        for (container, setup) in containers.iter().zip(self.setups(&containers)?) {
+            if setup.has_release_hook() {
+                releasing.push((container, setup));
+            }
+        }
+        if releasing.is_empty() {
+            return Ok(());
+        }
+        let services = self.compose(&["config", "--services"])?;
+        let is_listed = |container: &Container| services.lines().any(|it| it == container.service);
+        let mut outcomes = Vec::new();
+        for (container, setup) in releasing.iter().filter(|(it, _)| !is_listed(it)) {
+            outcomes.push(self.await_release(container, setup).await);
+        }
+        self.docker_on("stop", containers.iter().filter(|it| it.is_live()))?;
+        for (container, setup) in releasing.iter().filter(|(it, _)| is_listed(it)) {
+            outcomes.push(self.clean_up(container, setup));
+        }
+        outcomes.into_iter().collect()
+    }
+
+    /// Removes the containers of services that are no node's, once they have no release pending.
+    /// Their volumes stay.
+    pub async fn remove_strays(&self, cluster: &Cluster) -> Result<()> {
         let services = self.compose(&["config", "--services"])?;
         let is_kept = |name: &str| {
             services.lines().chain(cluster.topology.nodes.iter().map(service)).any(|it| it == name)
         };
-        let strays = listed.lines().filter_map(|it| it.split_once(' ').filter(|it| !is_kept(it.1)));
-        let strays: Vec<&str> = strays.map(|(id, _)| id).collect();
-        if !strays.is_empty() {
-            self.docker(&[&["rm", "--force"], &strays[..]].concat())?;
+        let mut strays = self.containers()?;
+        strays.retain(|container| !is_kept(&container.service));
+        for (container, setup) in strays.iter().zip(self.setups(&strays)?) {
+            if setup.has_release_hook() {
+                self.await_release(container, &setup).await?;
+            }
+        }
+        self.docker_on("rm --force", &strays)
+    }
+
+    /// Runs `hmnode --clean-up` in the place of a container that has stopped, if it needs that.
+    fn clean_up(&self, container: &Container, setup: &Setup) -> Result<()> {
+        if !self.has_pending_release(container, setup)? {
+            return Ok(());
+        }
+        let mut words = vec!["run", "--rm", "--no-deps", "--interactive=false", "--no-TTY"];
+        words.extend([container.service.as_str(), "--clean-up"]);
+        words.extend(setup.arguments.iter().flatten().map(String::as_str));
+        self.compose(&words).map(drop).with_context(|| container.unreleased())
+    }
+
+    /// A removed node has no service that could be run. But it does its release whenever it starts,
+    /// and stays until that has succeeded.
+    async fn await_release(&self, container: &Container, setup: &Setup) -> Result<()> {
+        if !self.has_pending_release(container, setup)? {
+            return Ok(());
+        }
+        self.thaw(|service| service == container.service)?;
+        self.docker(&["start", &container.id]).with_context(|| container.unreleased())?;
+        let mut wait = Wait::at_most(setup.duties().flags.hook_timeout() + CHECK_PAUSE);
+        while self.has_pending_release(container, setup)? {
+            if wait.pause().await.is_err() {
+                bail!("{}; see `docker logs {}`", container.unreleased(), container.id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Docker can copy out of a container that has stopped, and out of an image with no shell.
+    fn has_pending_release(&self, container: &Container, setup: &Setup) -> Result<bool> {
+        let copy = std::path::absolute(self.folder.0.join(STATE_COPY))?;
+        _ = fs::remove_dir_all(&copy);
+        let state_dir =
+            format!("{}:{}/.", container.id, setup.variable("HM_STATE_DIR").unwrap_or(STATE_DIR));
+        self.docker(&["cp", &state_dir, &copy.to_string_lossy()])?;
+        let is_pending = has_pending_release(&copy);
+        fs::remove_dir_all(&copy)?;
+        Ok(is_pending)
+    }
+
+    /// How each of the containers runs its program, in their order.
+    fn setups(&self, containers: &[Container]) -> Result<Vec<Setup>> {
+        if containers.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut words = vec!["inspect", "--format={{json .Config}}"];
+        words.extend(containers.iter().map(|container| container.id.as_str()));
+        self.docker(&words)?.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
+    }
+
+    /// Runs `docker` with the words of `action` on the containers, if there are any.
+    fn docker_on<'a>(
+        &self,
+        action: &str,
+        containers: impl IntoIterator<Item = &'a Container>,
+    ) -> Result<()> {
+        let ids: Vec<&str> = containers.into_iter().map(|it| it.id.as_str()).collect();
+        if !ids.is_empty() {
+            self.docker(&action.split(' ').chain(ids).collect::<Vec<_>>())?;
         }
         Ok(())
     }
@@ -149,12 +273,8 @@ impl Compose {
 
     pub fn thaw(&self, wanted: impl Fn(&str) -> bool) -> Result<()> {
         let containers = self.containers()?;
-        let paused = containers.iter().filter(|c| c.state == "paused" && wanted(&c.service));
-        let words: Vec<&str> = ["unpause"].into_iter().chain(paused.map(|c| &*c.id)).collect();
-        if words.len() > 1 {
-            self.docker(&words)?;
-        }
-        Ok(())
+        let paused = containers.iter().filter(|it| it.state == "paused" && wanted(&it.service));
+        self.docker_on("unpause", paused)
     }
 
     /// Fails, in the node's own words, if one of these has exited.
@@ -199,6 +319,10 @@ impl Compose {
     fn docker(&self, words: &[&str]) -> Result<String> {
         let mut docker = Command::new("docker");
         docker.args(words).current_dir(&self.folder.0).stdin(Stdio::null());
+        // If `hmctl` is killed, Docker goes on making containers. The next command must wait for that.
+        if let Some(lock) = self.folder.lock() {
+            docker.stdin(lock.share()?);
+        }
         // Set for another project, these would aim `down` at that one.
         docker.env_remove("COMPOSE_FILE").env_remove("COMPOSE_PROJECT_NAME");
         let output = docker.output().context("cannot run docker; put it on the PATH")?;

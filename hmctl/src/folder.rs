@@ -1,24 +1,42 @@
 //! A cluster's folder, and what lives where in it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use atomic_write_file::unix::OpenOptionsExt as _;
 use hm_client::files::KEY_FILE;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use hm_proto::topology::Topology;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::failure::Usage;
+use crate::lock::FolderLock;
 
 /// A name may be any text, so all but these is escaped in a file name.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 #[derive(Clone, Debug)]
-pub struct Folder(pub PathBuf);
+pub struct Folder(pub PathBuf, Option<Arc<FolderLock>>);
 
 impl Folder {
+    /// For a command that changes nothing in it.
+    pub fn new(path: PathBuf) -> Self {
+        Self(path, None)
+    }
+
+    /// Waits until no other command is changing the folder, and keeps any from doing so.
+    pub async fn locked(path: PathBuf) -> Result<Self> {
+        let lock = FolderLock::take(&path).await?;
+        Ok(Self(path, Some(Arc::new(lock))))
+    }
+
+    pub fn lock(&self) -> Option<&FolderLock> {
+        self.1.as_deref()
+    }
+
     pub fn topology(&self) -> PathBuf {
         self.0.join("topology.toml")
     }
@@ -36,19 +54,21 @@ impl Folder {
         self.nodes().join(utf8_percent_encode(name, ESCAPED).to_string())
     }
 
-    pub fn places(&self) -> PathBuf {
-        self.0.join("places.json")
+    /// That of every node that has ever run here, whatever the topology now says.
+    pub fn node_folders(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.nodes()).into_iter().flatten().flatten();
+        entries.map(|entry| entry.path()).filter(|path| path.is_dir()).collect()
     }
 
-    /// Held while the topology or the key is being changed.
-    pub fn lock(&self) -> Result<fs::File> {
-        let folder = fs::File::open(&self.0).with_context(|| {
-            Usage(format!("cannot open {}; make it with `hmctl generate`", self.0.display()))
-        })?;
-        if let Err(fs::TryLockError::WouldBlock) = folder.try_lock() {
-            bail!("another hmctl is changing {}; wait for it, and try again", self.0.display());
-        }
-        Ok(folder)
+    /// Those of nodes that `topology` does not list.
+    pub fn unlisted_node_folders(&self, topology: &Topology) -> Vec<PathBuf> {
+        let listed: BTreeSet<PathBuf> =
+            topology.nodes.iter().map(|it| self.node(&it.name)).collect();
+        self.node_folders().into_iter().filter(|own| !listed.contains(own)).collect()
+    }
+
+    pub fn places(&self) -> PathBuf {
+        self.0.join("places.json")
     }
 
     /// Copies the topology file to a name that is free, and returns that.
@@ -69,6 +89,12 @@ impl Folder {
     pub fn launch(&self) -> PathBuf {
         self.nodes().join("launch.json")
     }
+}
+
+/// The inverse of [`Folder::node`].
+pub fn node_name(node_folder: &Path) -> String {
+    let escaped = node_folder.file_name().unwrap_or_default().to_string_lossy();
+    percent_decode_str(&escaped).decode_utf8_lossy().into_owned()
 }
 
 pub const PRIVATE: u32 = 0o600;

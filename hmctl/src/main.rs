@@ -10,13 +10,17 @@ mod failure;
 mod feed;
 mod folder;
 mod local;
+mod lock;
 mod places;
 mod resilience;
 mod resize;
 mod resolver;
 mod shape;
+mod started;
 mod survey;
+mod twins;
 mod view;
+mod wait;
 
 use std::process::ExitCode;
 

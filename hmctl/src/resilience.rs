@@ -43,5 +43,10 @@ pub fn weakness(topology: &Topology) -> Option<String> {
 }
 
 fn host(node: &NodeEntry) -> &str {
-    if node.address.is_local() { "localhost" } else { &node.address.host }
+    if node.address.is_local() {
+        "localhost"
+    } else {
+        let host = node.address.host.trim_end_matches('.');
+        host.strip_prefix("::ffff:").unwrap_or(host)
+    }
 }

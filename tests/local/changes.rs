@@ -1,10 +1,12 @@
 //! Adding and removing nodes, and changing settings, with `hmctl`.
 
+mod twins;
+
 use std::fs;
 use std::process::Stdio;
 
 use hm_proto::random::Random;
-use hm_tests::{Child, Cluster, Signal, children, is_alive, run, signal, wait_until};
+use hm_tests::{Child, Cluster, is_alive, run, wait_until};
 
 fn remove(cluster: &Cluster, is_removed: impl Fn(&String) -> bool) {
     let names: Vec<String> = cluster.names().into_iter().filter(is_removed).collect();
@@ -184,12 +186,6 @@ fn an_interrupted_change_is_finished_by_apply() {
     let cluster = Cluster::start("--nodes 3");
     let adding = Child::spawn(cluster.command("add --count 20").stdout(Stdio::null()));
     cluster.wait_log("n3", "changing to version 2");
-    // The node that it started last may have no pid file yet, and would then outlive the test.
-    signal(adding.pid(), Signal::STOP);
-    if let Some(&last) = children(adding.pid()).last() {
-        signal(last, Signal::KILL);
-        wait_until("the last node to go", || !is_alive(last));
-    }
     drop(adding);
     cluster.ok("apply");
     cluster.wait_whole(23);

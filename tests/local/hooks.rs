@@ -1,9 +1,10 @@
 //! Hooks and the stop time. Freezes and cut cables are in the system tests' recipes.
 
 use std::fs;
+use std::process::Stdio;
 
 use hm_tests::http::get;
-use hm_tests::{Cluster, Signal, Strays, children, is_alive, run, signal, wait_until};
+use hm_tests::{Child, Cluster, Signal, Strays, children, is_alive, run, signal, wait_until};
 
 /// Three nodes whose hooks write down their calls, and then run the file of their name if there is one.
 fn start(flags: &str, job: &[&str]) -> Cluster {
@@ -128,14 +129,15 @@ fn a_leader_takes_no_traffic_before_it_has_acquired_and_down_names_a_release_tha
     let cluster = Cluster::generate("--nodes 1");
     let mut up =
         cluster.command(&format!("up --http-base-port {} --stop-time 10ms", cluster.ports.http(1)));
-    run(up.args(["--on-acquire=until [ -e go ]; do sleep 0.02; done", "--on-release=false"]))
-        .succeeded();
+    up.args(["--on-acquire=until [ -e go ]; do sleep 0.02; done", "--on-release=false"]);
+    let mut up = Child::spawn(up.stdout(Stdio::null()));
     let code = || get(cluster.ports.http(1), "/leader").unwrap().0;
-    cluster.ok("status").printed("acquiring");
+    wait_until("the hook", || cluster.hmctl("status").stdout.contains("acquiring"));
     assert_eq!(code(), 503);
     fs::write(cluster.path("go"), "").unwrap();
-    wait_until("200", || code() == 200);
-    cluster.ok("down").complained("a release has not succeeded");
+    assert!(up.wait().success());
+    assert_eq!(code(), 200);
+    cluster.hmctl("down").exited(1).complained("a release has not succeeded");
     cluster.ok("up --forget");
     cluster.wait_log("n1", "stop by hand");
 }
@@ -179,6 +181,8 @@ fn duties_that_cannot_work_are_refused_with_the_remedy() {
             &["--", "sh", "-c", "systemctl start pg && sleep 1d"],
             "add --on-release 'systemctl stop pg'",
         ),
+        (&["--", "podman", "run", "--name=db", "pg"], "--on-release 'podman rm -f -i -t 0 db'"),
+        (&["--", "nerdctl", "run", "--name=db", "pg"], "--on-release 'nerdctl rm -f db'"),
         (&["--on-release", " "], "it is empty"),
         (&["--schedule", "* * * * *"], "put the task after `--`"),
         (&["--schedule", "* * * *", "--", "true"], "five fields"),

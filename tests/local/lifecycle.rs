@@ -1,5 +1,7 @@
 //! Generating, starting, inspecting and stopping a cluster.
 
+mod leftovers;
+
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;

@@ -99,6 +99,9 @@ impl Cluster {
         if let Some(namespace) = &self.namespace {
             command = Command::new("ip");
             command.args(["netns", "exec", namespace]).arg(program("hmctl"));
+        } else {
+            // The tests' host names are made up, so no name server is to be asked about them.
+            command.env("RES_OPTIONS", "attempts:0");
         }
         command.env("HM_DIR", self.dir()).current_dir(self.dir()).args(words.split_whitespace());
         command

@@ -35,6 +35,17 @@ impl Containers {
         new
     }
 
+    /// With the image `:job` too, which the manual's recipe makes.
+    fn with_shell() -> Self {
+        let docker = Self::prebuilt();
+        let recipe = doc_block("deploy.md", "FROM hmnode")
+            .replace(concat!("hmnode:", env!("CARGO_PKG_VERSION")), &docker.image("prebuilt"))
+            .replace("my-job:1", &docker.image("job"));
+        let mut bash = Command::new("bash");
+        run(bash.current_dir(docker.cluster.dir()).args(["-euc", &recipe])).succeeded();
+        docker
+    }
+
     fn image(&self, tag: &str) -> String {
         format!("{}:{tag}", self.name)
     }
@@ -171,12 +182,8 @@ fn containers_go_on_through_kill_pause_disconnect_and_a_new_address() {
 
 #[test]
 fn hmctl_acts_through_docker_and_one_job_runs() {
-    let docker = Containers::prebuilt();
+    let docker = Containers::with_shell();
     let cluster = &docker.cluster;
-    let recipe = doc_block("deploy.md", "FROM hmnode")
-        .replace(concat!("hmnode:", env!("CARGO_PKG_VERSION")), &docker.image("prebuilt"))
-        .replace("my-job:1", &docker.image("job"));
-    run(Command::new("bash").current_dir(cluster.dir()).args(["-euc", &recipe])).succeeded();
     cluster.ok(&format!(
         "generate --size 1 --lease 2s --preempt true --base-port {}",
         cluster.ports.base
@@ -285,6 +292,67 @@ fn containers_are_added_and_removed_and_their_key_changes_under_one_leader() {
     let status = cluster.wait_whole(4);
     assert!(status["term"].as_u64() > Some(before.1) && status["lease_ms"] == 3000.0, "{status}");
     assert!(docker.inspect("n3")["Mounts"].to_string().contains(&volume));
+}
+
+#[test]
+fn containers_are_not_called_up_removed_or_down_until_their_hooks_have_succeeded() {
+    let docker = Containers::with_shell();
+    let cluster = &docker.cluster;
+    let shared = cluster.path("shared");
+    fs::create_dir(&shared).unwrap();
+    fs::set_permissions(&shared, Permissions::from_mode(0o777)).unwrap();
+    let mut deploy = docker.deploy("job", "--nodes 4 --lease 2s --hook-timeout 2s");
+    deploy.arg("--on-acquire=[ ! -e /shared/broken ] && : >/shared/$HM_NODE");
+    deploy.arg("--on-release=[ ! -e /shared/stuck ] && busybox rm -f /shared/$HM_NODE");
+    run(&mut deploy).succeeded();
+    let mount = |k| (format!("n{k}"), json!({ "volumes": ["./shared:/shared"] }));
+    let write_override = |count: usize| {
+        let services: serde_json::Map<_, _> = (1..=count).map(mount).collect();
+        let text = json!({ "services": services }).to_string();
+        fs::write(cluster.path("compose.override.yaml"), text).unwrap();
+    };
+    write_override(4);
+    let runs_on = |name: &str| shared.join(name).exists();
+
+    fs::write(shared.join("broken"), "").unwrap();
+    cluster.hmctl("up").exited(1).complained("the acquire hook failed");
+    fs::remove_file(shared.join("broken")).unwrap();
+    cluster.ok("up");
+    cluster.ok("undrain n4");
+    cluster.ok("transfer n4");
+    wait_until("the service", || runs_on("n4"));
+
+    fs::write(shared.join("stuck"), "").unwrap();
+    let removed = docker.id("n4");
+    write_override(3);
+    cluster.hmctl("remove n4").exited(1).complained("has not succeeded on n4");
+    docker.docker(&format!("kill {removed}"));
+    fs::remove_file(shared.join("stuck")).unwrap();
+    cluster.ok("apply");
+    assert!(!runs_on("n4"));
+    assert_eq!(docker.docker("compose ps --all --quiet").lines().count(), 3);
+
+    let (leader, _) = cluster.leader();
+    wait_until("the service", || runs_on(&leader));
+    fs::write(shared.join("stuck"), "").unwrap();
+    cluster.ok(&format!("kill {leader}"));
+    cluster.hmctl("down").exited(1).complained("a release has not succeeded");
+    fs::remove_file(shared.join("stuck")).unwrap();
+    cluster.ok("down");
+    assert_eq!(fs::read_dir(&shared).unwrap().count(), 0);
+    assert_eq!(docker.docker("compose ps --all --quiet"), "");
+
+    // The hook that is suggested for a container passes when there is none, and stops one at once.
+    let name = &docker.name;
+    let refusal = run(cluster.hmnode("n1").args(["--", "docker", "start", "-a", name])).exited(2);
+    let hook = refusal.stderr.split('\'').nth(1).unwrap();
+    run(Command::new("sh").args(["-c", hook])).succeeded();
+    let image = docker.image("job");
+    docker.docker(&format!(
+        "run -d --network none --name {name} --entrypoint busybox {image} sleep 999"
+    ));
+    run(Command::new("sh").args(["-c", hook])).succeeded();
+    assert_eq!(docker.docker(&format!("inspect --format {{{{.State.ExitCode}}}} {name}")), "137");
 }
 
 #[test]

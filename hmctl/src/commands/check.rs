@@ -10,11 +10,13 @@ use humantime::format_duration;
 
 use crate::cluster::Cluster;
 use crate::resilience::weakness;
+use crate::twins::refuse_twins;
 use crate::view::{plural, warn};
 
 pub fn run(cluster: &Cluster) -> Result<()> {
     let (topology, folder) = (&cluster.topology, &cluster.folder);
     let Settings { mesh, algorithm, lease, preempt, hold_down, .. } = &topology.settings;
+    refuse_twins(topology, None)?;
     if std::fs::metadata(folder.key())?.permissions().mode() & 0o077 != 0 {
         warn(format!("other users can reach {}; chmod 600 it", folder.key().display()));
     }

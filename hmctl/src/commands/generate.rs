@@ -21,10 +21,11 @@ use crate::cluster::Cluster;
 use crate::compose::Compose;
 use crate::failure::refuse;
 use crate::folder::{Folder, PRIVATE, PUBLIC, write_file};
-use crate::local::Process;
+use crate::local::{Process, refuse_if_release_pending};
 use crate::resilience::weakness;
 use crate::resize;
 use crate::shape::{Ids, Shape};
+use crate::twins::refuse_twins;
 use crate::view::{plural, warn};
 
 const DEFAULT_PORT: u16 = 7400;
@@ -134,6 +135,7 @@ impl Args {
         }
         let cluster = Cluster::open(folder)?;
         self.check_against(&cluster)?;
+        refuse_twins(&cluster.topology, None)?;
         Ok((cluster, false))
     }
 
@@ -153,6 +155,15 @@ impl Args {
                 folder.0.display()
             );
         }
+        if !self.same_cluster {
+            refuse_if_release_pending(folder, &folder.node_folders())?;
+        }
+        let cluster = self.build(folder, hosts)?;
+        refuse_twins(&cluster.topology, None)?;
+        Ok(cluster)
+    }
+
+    fn build(&self, folder: &Folder, hosts: Hosts) -> Result<Cluster> {
         let old = self.same_cluster.then(|| Cluster::open(folder)).transpose()?;
         let keys = old.as_ref().map_or_else(Keys::generate, |old| Ok(old.keys.clone()))?;
         let old = old.map(|old| Topology::clone(&old.topology));

@@ -25,7 +25,6 @@ pub enum Step {
 }
 
 pub async fn run(folder: &Folder, step: Step) -> Result<()> {
-    let _lock = folder.lock()?;
     let mut cluster = Cluster::open(folder)?.follow().await;
     if step != Step::Rotate {
         return take(&mut cluster, step).await;

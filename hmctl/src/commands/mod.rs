@@ -20,6 +20,7 @@ mod transfer;
 pub mod up;
 pub mod watch;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -35,13 +36,32 @@ pub fn run(Args { dir, command }: Args) -> Result<ExitCode> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(dispatch(&Folder(dir), command));
+    let outcome = runtime.block_on(dispatch(dir, command));
     // A name lookup may be hanging.
     runtime.shutdown_background();
     outcome
 }
 
-async fn dispatch(folder: &Folder, command: Command) -> Result<ExitCode> {
+/// Whether the command writes into the folder, or starts or stops its nodes as a whole.
+fn changes_folder(command: &Command) -> bool {
+    matches!(
+        command,
+        Command::Generate(_)
+            | Command::Up(_)
+            | Command::Down
+            | Command::Start { .. }
+            | Command::Add(_)
+            | Command::Remove { .. }
+            | Command::Apply { dry_run: false }
+            | Command::Pull
+            | Command::Key(_)
+            | Command::Deploy(_)
+    )
+}
+
+async fn dispatch(dir: PathBuf, command: Command) -> Result<ExitCode> {
+    let folder =
+        &if changes_folder(&command) { Folder::locked(dir).await? } else { Folder::new(dir) };
     let open = async || anyhow::Ok(Cluster::open(folder)?.follow().await);
     match command {
         Command::Generate(args) => generate::run(folder, &args)?,

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use anstream::{eprintln, println};
 use anyhow::{Result, anyhow, bail};
 use hm_client::control::Request;
-use hm_proto::policy::Ineligibility;
 use hm_proto::topology::{Configuration, Settings, Topology};
 use indicatif::ProgressBar;
 use tokio::signal::unix::{SignalKind, signal};
@@ -21,14 +20,13 @@ use crate::duties::Duties;
 use crate::failure::refuse;
 use crate::folder::Folder;
 use crate::local::stored::newest_configuration;
-use crate::local::{Launch, Launcher, Process, check_ports, state};
+use crate::local::{Launch, Launcher, Process, check_ports, clean_up, state};
 use crate::places::Places;
+use crate::started::{await_duties, last_failure};
 use crate::survey::Survey;
 use crate::view::{plural, progress_bar, warn};
 
 const INTERRUPTED: &str = "interrupted; the nodes that were just started are stopped";
-/// Long enough to see a job that fails at once.
-const JOB_GLANCE: Duration = Duration::from_millis(100);
 /// How long containers have to answer at all.
 const ANSWER_WAIT: Duration = Duration::from_secs(30);
 
@@ -107,6 +105,10 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
     if args.restamp {
         state::carry_over(&filed)?;
     }
+    // A node that has been removed is never started again, so nobody else would do its release.
+    if let Err(error) = clean_up(folder, &folder.unlisted_node_folders(&members.topology)).await {
+        warn(format!("{error:#}"));
+    }
     // A job that turns out not to start must not replace the one that is remembered.
     let last = Launch::load(folder).unwrap_or_default();
     launch.save(folder)?;
@@ -138,14 +140,7 @@ pub async fn run(folder: &Folder, args: Args) -> Result<()> {
     let survey = survey.inspect_err(|_| _ = last.save(folder))?;
     launcher.keep();
     bar.finish_and_clear();
-    conclude(&survey)?;
-    if survey.statuses().any(|(_, status)| status.has_duties()) {
-        tokio::time::sleep(JOB_GLANCE).await;
-        warn_of_failed_job(
-            &ended.as_ref().unwrap_or(&cluster).survey(&mut Clients::default()).await,
-        );
-    }
-    Ok(())
+    conclude(folder, &survey).await
 }
 
 /// For starting them only: the cluster's nodes, then any others of a change that is under way. Each
@@ -183,7 +178,7 @@ async fn agree<'a>(
     let mut last = cluster;
     if !is_stale && (is_changing || cluster.difference.is_some()) {
         bar.set_draw_target(indicatif::ProgressDrawTarget::hidden());
-        let (_lock, wanted) = (cluster.folder.lock()?, Topology::clone(&cluster.file));
+        let wanted = Topology::clone(&cluster.file);
         make_live(cluster.clone(), wanted, Mode::Start, &mut check).await?;
         (last, clients) = (ended.insert(Cluster::open(&cluster.folder)?), Clients::default());
     }
@@ -194,24 +189,6 @@ async fn agree<'a>(
     let is_started = |name: &str| !started.is_empty() && !was_running.contains(name);
     let started: Vec<usize> = nodes.filter(|(it, _)| is_started(&it.name)).map(|it| it.1).collect();
     agreement(last, clients, check, &started, logs, bar).await
-}
-
-fn warn_of_failed_job(survey: &Survey) {
-    let problems = survey
-        .statuses()
-        .filter_map(|(_, it)| Some((&it.name, it.duties.as_ref()?.problem.as_ref()?)));
-    if let Some((name, problem)) = problems.last() {
-        return warn(format!("on {name}, {problem}"));
-    }
-    let backing_off =
-        survey.statuses().filter(|(_, status)| status.bar == Some(Ineligibility::BackingOff));
-    let exits = backing_off
-        .filter_map(|(_, status)| Some((&status.name, status.job.as_ref()?.last_exit.as_ref()?)));
-    if let Some((name, exit)) = exits.last() {
-        warn(format!(
-            "the job has already ended on {name} ({exit}); it must stay in the foreground. See that node's log"
-        ));
-    }
 }
 
 /// The same through Docker. How the nodes run is settled in `compose.yaml`.
@@ -258,7 +235,7 @@ async fn containers(folder: &Folder, mut compose: Compose, args: &Args) -> Resul
         agree(&running, &mut ended, is_changing, Clients::default(), check, &started, logs, &bar)
             .await?;
     bar.finish_and_clear();
-    conclude(&survey)
+    conclude(folder, &survey).await
 }
 
 /// A cluster keeps its job from one `up` to the next, and nodes that join running ones are run the
@@ -318,7 +295,19 @@ async fn start_all(
     Ok(clients)
 }
 
-fn conclude(survey: &Survey) -> Result<()> {
+/// Waits for the duties to start, if there are any, and says who leads.
+async fn conclude(folder: &Folder, survey: &Survey<'_>) -> Result<()> {
+    let has_duties = survey.statuses().any(|(_, status)| status.has_duties());
+    if !has_duties || survey.agreed_leader().is_none() {
+        return report(survey);
+    }
+    let cluster = Cluster::open(folder)?.follow().await;
+    let survey = await_duties(&cluster).await?;
+    last_failure(&survey).into_iter().for_each(warn);
+    report(&survey)
+}
+
+fn report(survey: &Survey) -> Result<()> {
     let Some(leader) = survey.agreed_leader() else {
         bail!("every node runs, but {}", holdout(survey));
     };

@@ -58,6 +58,29 @@ impl Launch {
         write_file(&folder.launch(), &serde_json::to_string_pretty(self)?, PRIVATE)
     }
 
+    pub fn duties(&self) -> Duties {
+        Duties::from_arguments(&self.arguments).unwrap_or_default()
+    }
+
+    /// `hmnode` with the node's files. The caller adds its own flags, and then [`Launch::arguments`].
+    pub(super) fn command(&self, program: &Path, folder: &Folder, name: &str) -> Result<Command> {
+        let own = absolute(folder.node(name))?;
+        let log = fs::create_dir_all(&own)
+            .and_then(|()| File::options().append(true).create(true).open(own.join(LOG_FILE)))
+            .with_context(|| format!("cannot write in {}", own.display()))?;
+        let mut command = Command::new(program);
+        command.arg("--topology").arg(absolute(folder.topology())?).arg(format!("--node={name}"));
+        command.arg("--state-dir").arg(&own);
+        command.arg("--log-file").arg(own.join(LOG_FILE));
+        command.current_dir(self.directory.as_deref().filter(|it| it.is_dir()).unwrap_or(&own));
+        for variable in PER_NODE_VARIABLES {
+            command.env_remove(variable);
+        }
+        // In a process group of its own it outlives this command and its terminal.
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).process_group(0);
+        Ok(command)
+    }
+
     fn http(&self, place: &Place) -> Option<SocketAddr> {
         self.http_base_port.map(|base| (Ipv4Addr::LOCALHOST, base + place.offset as u16).into())
     }
@@ -171,27 +194,15 @@ impl<'a> Launcher<'a> {
 
     pub fn start(&mut self, index: usize, restamp: bool) -> Result<()> {
         let (folder, name) = (&self.cluster.folder, &self.cluster.topology.nodes[index].name);
-        let own = absolute(folder.node(name))?;
-        let log = fs::create_dir_all(&own)
-            .and_then(|()| File::options().append(true).create(true).open(own.join(LOG_FILE)))
-            .with_context(|| format!("cannot write in {}", own.display()))?;
-        let mut command = Command::new(&self.program);
-        command.arg("--topology").arg(absolute(folder.topology())?).arg(format!("--node={name}"));
-        command.arg("--state-dir").arg(&own).args(restamp.then_some("--restamp"));
-        command.arg("--log-file").arg(own.join(LOG_FILE));
+        let mut command = self.launch.command(&self.program, folder, name)?;
+        command.args(restamp.then_some("--restamp"));
         command.args(self.launch.http(self.places.get(name)).map(|http| format!("--http={http}")));
-        command
-            .args(&self.launch.arguments)
-            .current_dir(self.launch.directory.as_deref().unwrap_or(&own));
-        PER_NODE_VARIABLES.iter().for_each(|variable| _ = command.env_remove(variable));
+        command.args(&self.launch.arguments);
         command.env(PARSED_VARIABLE, env!("CARGO_PKG_VERSION")).stdin(self.parsed.try_clone()?);
-        // In a process group of its own it outlives this command and its terminal.
-        command.stdout(Stdio::null()).stderr(log).process_group(0);
-        let child =
-            command.spawn().with_context(|| format!("cannot run {}", self.program.display()))?;
-        let recorded = Process::record(&child, &own);
+        let child = Process::spawn(command, &folder.node(name))
+            .with_context(|| format!("cannot run {} for {name}", self.program.display()))?;
         self.children.push((index, child));
-        recorded.map(drop).with_context(|| format!("cannot write in {}", own.display()))
+        Ok(())
     }
 
     /// Lets the nodes that have been started elect.
@@ -232,13 +243,13 @@ impl Drop for Launcher<'_> {
     }
 }
 
-fn last_error(log: &Path) -> Option<String> {
+pub(super) fn last_error(log: &Path) -> Option<String> {
     let log = fs::read(log).ok()?;
     let log = String::from_utf8_lossy(&log);
     log.lines().rev().take(10).find_map(|line| line.strip_prefix("error: ")).map(str::to_owned)
 }
 
-fn find_hmnode() -> Result<PathBuf> {
+pub(super) fn find_hmnode() -> Result<PathBuf> {
     let beside = std::env::current_exe()?.with_file_name("hmnode");
     match which::which(&beside).or_else(|_| which::which("hmnode")) {
         Ok(found) => Ok(absolute(found)?),

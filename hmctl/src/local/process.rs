@@ -1,14 +1,16 @@
 //! Finding, and signalling, a process that `up` started.
 
-use std::collections::BTreeSet;
-use std::fs;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use hm_cli::tree;
 use procfs::FromRead;
 use procfs::process::Stat;
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{self as os, Pid};
 
 use crate::folder::Folder;
@@ -42,12 +44,20 @@ pub struct Process {
 }
 
 impl Process {
-    /// Writes a child's pid file into its node's folder.
-    pub fn record(child: &std::process::Child, node_folder: &Path) -> io::Result<Self> {
-        let pid = Pid::from_child(child);
-        let (_, started) = inspect(pid).ok_or(io::ErrorKind::NotFound)?;
-        fs::write(node_folder.join(PID_FILE), format!("{pid}\n{started}\n{}", machine_boot()))?;
-        Ok(Self { pid, started })
+    /// Starts a node, which writes its own pid file before it runs `hmnode`.
+    ///
+    /// Until that moment the child shares this command's lock on the folder. So even if `hmctl` is
+    /// killed here, the next command to get the lock finds the pid file of every node.
+    pub fn spawn(mut command: Command, node_folder: &Path) -> io::Result<Child> {
+        let pid_file = File::create(node_folder.join(PID_FILE))?;
+        let boot = machine_boot();
+        // SAFETY: between fork and exec the closure makes only system calls. It neither allocates
+        // nor takes a lock, which another thread might have held at the fork.
+        #[allow(unsafe_code)]
+        unsafe {
+            command.pre_exec(move || write_own_pid(&pid_file, boot));
+        }
+        command.spawn()
     }
 
     /// The node's process, if it is still the one that was started.
@@ -61,14 +71,11 @@ impl Process {
 
     /// Every process of the folder, whatever the topology now says.
     pub fn all(folder: &Folder) -> Vec<Self> {
-        Self::others(folder, &BTreeSet::new())
+        folder.node_folders().iter().filter_map(|own| Self::find(own)).collect()
     }
 
-    /// The same, but for those of these nodes' folders.
-    pub fn others(folder: &Folder, kept: &BTreeSet<PathBuf>) -> Vec<Self> {
-        let folders =
-            fs::read_dir(folder.nodes()).into_iter().flatten().flatten().map(|it| it.path());
-        folders.filter(|own| !kept.contains(own)).filter_map(|own| Self::find(&own)).collect()
+    pub fn is_gone(self) -> bool {
+        self.life() == Life::Gone
     }
 
     pub fn pid(self) -> i32 {
@@ -122,6 +129,20 @@ impl Process {
             _ => Ok(()),
         }
     }
+}
+
+/// It must not allocate: see [`Process::spawn`].
+fn write_own_pid(mut pid_file: &File, boot: &str) -> io::Result<()> {
+    /// The start time's place among the fields that follow the program's name.
+    const START_TIME_FIELD: usize = 19;
+    let mut stat = [0; 2048];
+    let file =
+        rustix::fs::open(c"/proc/self/stat", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    let length = rustix::io::read(file, &mut stat)?;
+    let after_name = stat[..length].rsplit(|&byte| byte == b')').next().unwrap_or_default();
+    let mut fields = str::from_utf8(after_name).unwrap_or_default().split_whitespace();
+    let started = fields.nth(START_TIME_FIELD).ok_or(io::ErrorKind::InvalidData)?;
+    write!(pid_file, "{}\n{started}\n{boot}", os::getpid().as_raw_pid())
 }
 
 /// The state and start time of whatever has the pid.

@@ -29,6 +29,7 @@ pub fn check_none_stranded(cluster: &Cluster) -> Result<()> {
 /// Any nodes may make up a majority of a new mesh, so each is given the highest term of the old.
 pub fn carry_over(cluster: &Cluster) -> Result<()> {
     let (own, strays) = folders(cluster);
+    super::refuse_if_release_pending(&cluster.folder, &strays)?;
     let terms = own
         .iter()
         .chain(&strays)

@@ -1,6 +1,6 @@
 //! `hmctl`'s end of the control port.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ impl Client {
         let (Hello { name, body }, connection) = greeted.await?;
         body.check_cluster(&parameters.cluster_id).map_err(NetError::Refused)?;
         let Some(greeting) = body.node.filter(|it| it.life.member == node.member()) else {
-            return Err(NetError::Refused(format!("{name} answers at its address")));
+            return Err(NetError::OtherNode(name));
         };
         let difference = parameters.difference(&greeting.parameters);
         Ok(Self { connection, difference: difference.filter(|_| greeting.stamp.is_seed()) })
@@ -61,6 +61,11 @@ impl Client {
 
     pub async fn history(&mut self, limit: Duration) -> Result<Vec<Entry>, NetError> {
         self.request(Request::History).await?;
+        within(limit, self.connection.receive()).await
+    }
+
+    pub async fn machine_addresses(&mut self, limit: Duration) -> Result<Vec<IpAddr>, NetError> {
+        self.request(Request::MachineAddresses).await?;
         within(limit, self.connection.receive()).await
     }
 

@@ -48,6 +48,9 @@ pub enum NetError {
     Corrupt,
     #[error(transparent)]
     Malformed(#[from] Malformed),
+    /// The node of this name has answered in the place of the one that was dialled.
+    #[error("{0} answers at its address")]
+    OtherNode(String),
     /// Both ends have the key, but they cannot work together.
     #[error("{0}")]
     Refused(String),
@@ -56,7 +59,7 @@ pub enum NetError {
 impl NetError {
     /// Whether only an operator can mend it.
     pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Refused(_) | Self::Handshake)
+        matches!(self, Self::Refused(_) | Self::OtherNode(_) | Self::Handshake)
     }
 }
 

@@ -40,6 +40,8 @@ pub enum Request {
     Configuration,
     /// Answered with the entries of the node's history.
     History,
+    /// Answered with the IP addresses of the node's machine.
+    MachineAddresses,
     /// A roster's bytes follow. It is answered with whether the leader has begun the change.
     Propose {
         may_forward: bool,

@@ -1,5 +1,6 @@
 //! A node's end of an `hmctl` session.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,6 +36,11 @@ async fn answer(connection: &mut Connection, host: &Host) -> Result<(), NetError
         }
         Request::History => {
             return within(IDLE_LIMIT, connection.send(&host.files.history(engine).await?)).await;
+        }
+        Request::MachineAddresses => {
+            let interfaces = if_addrs::get_if_addrs()?;
+            let addresses: Vec<IpAddr> = interfaces.iter().map(|it| it.ip()).collect();
+            return within(IDLE_LIMIT, connection.send(&addresses)).await;
         }
         Request::Propose { may_forward } => {
             let roster = Roster::unpack(within(IDLE_LIMIT, connection.receive_bytes()).await?)?;

@@ -42,6 +42,18 @@ impl Address {
             || self.ip().is_some_and(|ip| ip.to_canonical().is_loopback())
     }
 
+    /// One spelling for all that mean this host and port, as far as can be told without a lookup.
+    pub fn canonical(&self) -> Self {
+        let name = self.host.trim_end_matches('.');
+        let host = match (self.ip(), name.split('.').next()) {
+            (Some(ip), _) => ip.to_canonical().to_string(),
+            (None, Some("localhost" | "localhost4")) => "127.0.0.1".into(),
+            (None, Some("localhost6" | "ip6-localhost")) => "::1".into(),
+            (None, _) => name.into(),
+        };
+        Self { host, port: self.port }
+    }
+
     pub fn parse(text: &str, default_port: Option<u16>) -> Result<Self, &'static str> {
         let text = text.trim();
         let (host, port) = match text.rsplit_once(':') {
@@ -110,7 +122,7 @@ pub fn parse_hosts(text: &str, default_port: u16) -> Result<Vec<Address>, FileEr
                 "write one host or host:port a line",
             )
         })?;
-        if let Some(first) = lines_of.insert(address.clone(), line) {
+        if let Some(first) = lines_of.insert(address.canonical(), line) {
             let problem = format!("{address} is also on line {first}");
             return Err(fail(problem, "remove one, or give them different ports"));
         }
@@ -120,7 +132,7 @@ pub fn parse_hosts(text: &str, default_port: u16) -> Result<Vec<Address>, FileEr
                 format!("{} is among remote hosts, each of which would dial itself", local.host);
             let remedy = "give that machine's own name or IP address";
             return Err(FileError {
-                line: *lines_of.get(local).unwrap_or(&line),
+                line: *lines_of.get(&local.canonical()).unwrap_or(&line),
                 ..fail(problem, remedy)
             });
         }

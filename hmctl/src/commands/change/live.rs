@@ -20,6 +20,7 @@ use super::site::Site;
 use crate::cluster::{Clients, Cluster};
 use crate::resilience::weakness;
 use crate::survey::Survey;
+use crate::twins::{refuse_running_twins, refuse_twins};
 use crate::view::{names, plural, warn};
 
 const POLL_PAUSE: Duration = Duration::from_millis(20);
@@ -63,6 +64,8 @@ pub async fn make_live(
         return Err(lost(Rejection::Busy(held.new.settings.version)));
     }
 
+    refuse_twins(&target.topology, Some(&running.topology))?;
+    refuse_running_twins(&running, &target).await?;
     check_moves(&running, &target).await?;
     let answers = answers(&running, &target).await;
     let site = Site::new(&running.topology, &target, |node| answers.contains_key(&node.name))?;
@@ -103,7 +106,7 @@ pub async fn make_live(
     site.start(&site.first)?;
     change.drive(|_, status| status.configuration.version >= goal, &mut check).await?;
     let survey = settle(&target, &site.first).await?;
-    site.clear().await?;
+    site.clear(&running).await?;
     let survey = match site.later.is_empty() {
         true => survey,
         false => site.start(&site.later).map(|()| settle(&target, &site.later))?.await?,

@@ -19,7 +19,8 @@ use crate::compose::Compose;
 use crate::failure::refuse;
 use crate::folder::Folder;
 use crate::local::stored::newest_configuration;
-use crate::local::{Launch, Process};
+use crate::local::{Launch, Process, clean_up};
+use crate::twins::refuse_twins;
 use crate::view::warn;
 use document::Document;
 use live::refuse_if_stale;
@@ -83,7 +84,6 @@ pub async fn remove(folder: &Folder, queries: &[String]) -> Result<()> {
 }
 
 pub async fn apply(folder: &Folder, dry_run: bool) -> Result<()> {
-    let _lock = (!dry_run).then(|| folder.lock()).transpose()?;
     let cluster = Cluster::open(folder)?;
     let (wanted, mode) =
         (Topology::clone(&cluster.file), if dry_run { Mode::Show } else { Mode::Change });
@@ -91,7 +91,6 @@ pub async fn apply(folder: &Folder, dry_run: bool) -> Result<()> {
 }
 
 pub async fn pull(folder: &Folder) -> Result<()> {
-    let _lock = folder.lock()?;
     let cluster = Cluster::open(folder)?.follow().await;
     let (stamp, held) = match cluster.newest().await {
         Some((node, _)) => cluster.configuration(node).await?,
@@ -120,12 +119,12 @@ async fn edit(
     folder: &Folder,
     change: impl FnOnce(&mut Topology, &Topology, Hosts) -> Result<()>,
 ) -> Result<()> {
-    let _lock = folder.lock()?;
     let cluster = Cluster::open(folder)?.follow().await;
     refuse_if_stale(&cluster, cluster.topology.settings.version)?;
     let hosts = if Compose::of(folder).is_some() { Hosts::Containers } else { Hosts::Listed };
     let mut wanted = Topology::clone(&cluster.file);
     change(&mut wanted, &cluster.topology, hosts)?;
+    refuse_twins(&wanted, Some(&cluster.file))?;
     let [was_usual, usual] =
         [&*cluster.file, &wanted].map(|it| usual_lease(&it.settings.mesh, &it.nodes, hosts));
     let settings = &mut wanted.settings;
@@ -147,6 +146,9 @@ async fn edit(
         && Process::all(folder).is_empty()
         && cluster.survey(&mut Clients::default()).await.is_stopped()
     {
+        clean_up(folder, &folder.unlisted_node_folders(&wanted))
+            .await
+            .context("nothing was changed")?;
         Document::read(folder, &cluster.file)?.write(&wanted)?;
         cluster.file.differences(&wanted).iter().for_each(|line| println!("{line}"));
         let next = match Launch::load(folder) {
@@ -177,14 +179,12 @@ fn parse_addresses(topology: &Topology, texts: &[String], hosts: Hosts) -> Resul
     }
     let ports = topology.nodes.iter().map(|node| node.address.port);
     let (usual_port, mut addresses) = (ports.min().expect("it has nodes"), Vec::new());
-    let same = |it: &Address| it.to_string().replace("localhost:", "127.0.0.1:");
-    let mut taken: BTreeSet<String> = topology.nodes.iter().map(|it| same(&it.address)).collect();
     for text in texts {
         let address = match Address::parse(text, Some(usual_port)) {
             Ok(address) => address,
             Err(why) => refuse!("{text:.80?} is no address: {why}; write host or host:port"),
         };
-        if !taken.insert(same(&address)) {
+        if topology.nodes.iter().any(|node| node.address == address) {
             refuse!(
                 "a node is at {address} already; give another port, or run `hmctl apply` to finish adding it"
             );
