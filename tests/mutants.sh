@@ -15,19 +15,19 @@ the wait after a start | safety | lease/voter.rs | now + wait.unwrap_or_default(
 an empty node's wait | safety | lease/voter.rs | since + timing.longest_lease | since
 leadership runs from the send time | safety | lease/role.rs | sent + timing.leadership | now.max(sent) + timing.leadership
 the drift margin | margin | lease/role.rs | sent + timing.leadership | sent + timing.lease
-leadership is unbroken | safety | lease/mod.rs | self.events.extend(self.role.expire(now).map(LeaseEvent::Expired)); | if let Role::Leader(it) = self.role && now >= it.until { let term = it.term; self.waves_sent += 1; let wave = WaveId { claimant: self.me, term, seq: self.waves_sent }; if self.broadcast.own_waves(term).all(|it| it.heard + self.timing.renew < now) { self.hear_claim(now, None, Claim { wave, priority: 0, purpose: Purpose::Renew, succession: Succession::default(), stamp: self.stamp(), commits: false, duties: Duties::default() }, &Learners::default()); } if let Role::Leader(it) = &mut self.role { it.until = now; } }
-disk before grant | safety | lease/mod.rs | if self.voter.state.has_saved(revision) => | if self.voter.state.has_saved(revision) || true =>
+leadership is unbroken | safety | lease/mod.rs | self.events.extend(self.role.expire(now).map(LeaseEvent::Expired)); | if let Role::Leader(it) = self.role && now >= it.until { let term = it.term; self.waves_sent += 1; let wave = WaveId { claimant: self.me, term, seq: self.waves_sent }; if self.broadcast.own_waves(term).all(|it| it.heard + self.timing.renew < now) { self.hear_claim(now, None, Claim { wave, priority: Priority::default(), purpose: Purpose::Renew, succession: Succession::default(), stamp: self.stamp(), commits: false, duties: Duties::default() }, &Learners::default()); } if let Role::Leader(it) = &mut self.role { it.until = now; } }
+disk before grant | safety | lease/mod.rs | if self.voter.may_cast(vote) => { | => { let revision = Revision::AT_START;
 the boot ID | safety | lease/mod.rs | ) -> Self { | ) -> Self { let me = Claimant { boot: crate::types::BootId(0), ..me };
 a promise's term never falls | safety | lease/voter.rs | old.term.max(term) | old.term.min(term)
 an empty node's grant counts for less | safety | config/members.rs | granted.saturating_sub(empty) > | granted.saturating_sub(empty * 0) >
 a renewal names the life that granted | rare | wire/learners.rs | ^ life.boot.0 | ^ 0
-an empty node learns the term's owner | rare | lease/voter.rs | if term >= state.term { | if term > state.term {
+an empty node learns the term's owner | rare | lease/voter.rs | if term >= self.state.value().term { | if term > self.state.value().term {
 a restarted node keeps its promisee | calm | lease/voter.rs | inherited: stored.promisee.map(|promisee| (promisee.claimant, stored.term)), | inherited: None,
 renewals skip the term check | calm | lease/voter.rs | if first && (stored.term | if (stored.term
 candidates yield to a higher one | progress | policy/candidacy.rs | is_higher.then_some(Withdrawal::HigherClaim) | None
 the job is killed before the lease ends | safety | timing.rs | kill_margin: thousandths(100) | kill_margin: thousandths(0)
 a second copy is refused | safety | mesh/peers.rs | old.boot != boot && now | false && old.boot != boot && now
-no claim after a handover | safety | lease/mod.rs | && now >= self.silent_until { | && now >= Time::default() {
+no claim after a handover | safety | lease/mod.rs | && now >= self.silent_until() { | && now >= Time::default() {
 no release after a handover | safety | lease/mod.rs | self.events.push(LeaseEvent::HandedOver(will)); | self.events.push(LeaseEvent::HandedOver(will)); self.hear_release(None, will.release);
 a promise moves, and is not freed | safety | lease/mod.rs | let from = handover.ended.claimant; | let from = handover.ended.claimant; self.hear_release(None, handover.ended);
 no promise of a later term moves | rare | lease/voter.rs | && term <= claim.wave.term | && term >= Term(0)
@@ -38,6 +38,11 @@ the successor counts from its reading | safety | lease/heir.rs | now, offer.read
 a later wave seals an offer | rare | lease/estate.rs | (self.pending, self.reserved) | (newest.answers.offer, self.reserved)
 the term is reserved | rare | lease/estate.rs | is_quorum(&reservers) | is_quorum(&newest.granted)
 a reservation has an owner | rare | lease/voter.rs | let is_theirs = (stored.term, stored.owner) == (term, Some(owner)); | let is_theirs = stored.term >= term;
+only a release of the successor's term ends the silence | rare | lease/estate.rs | release.covers(offer.claimant, reserved) | release.claimant == offer.claimant
+a restarted voter refuses its promisee's next term | rare | lease/voter.rs | && !is_new_candidacy(it) | && true
+a provisional grant needs the reservation | rare | lease/voter.rs | self.promise_revision.max(reservation?) | self.promise_revision
+a provisional grant brings no stop time | rare | lease/mod.rs | won.filter(|it| self.is_firm(it)) | won
+a stop time is renewed by firm grants only | rare | lease/mod.rs | if !it.stop_time.is_zero() => | if false =>
 a joint quorum needs the old members | safety | config/members.rs | vec![old.clone(), new.clone()] | vec![new.clone()]
 a joint quorum needs the new members | rare | config/members.rs | vec![old.clone(), new.clone()] | vec![old.clone()]
 a step waits for a quorum of disks | rare | lease/mod.rs | is_quorum(&votes.answers.stored) | is_quorum(&votes.granted)

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -11,6 +12,7 @@ use hm_proto::topology::Address;
 use hm_proto::wire::codec;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 /// A will has up to [`MAX_ADDRESSES`] a letter, so it fits one page, whose write SIGKILL does not cut short.
 const PAGE_BYTES: usize = 4096;
@@ -32,24 +34,48 @@ pub(crate) struct SealedWill {
     pub release: Letter,
     /// How long each has to get a connection.
     pub limit: Duration,
+    /// How long the successor has to answer before the handover goes to the release's addresses too.
+    pub patience: Duration,
+}
+
+/// What goes to the leader's peers, if the successor does not take the call.
+pub(crate) enum Fallback {
+    /// It has not answered, so the peers pass the handover on to it through the mesh.
+    Handover,
+    /// There is no successor, or nothing listens at its port.
+    Release,
 }
 
 impl SealedWill {
-    /// Says whether the handover may have left.
-    pub async fn send(self) -> bool {
-        let Self { handover, release, limit } = self;
-        // Once the handover may have left, a release would free the promises that it leads on.
-        if let Ok(stream) = within(limit, connect(&handover.to)).await {
-            write(stream, &handover.sealed).await;
-            return true;
-        }
-        let sends = release.to.chunks(1).map(async |peer| {
-            if let Ok(stream) = within(limit, connect(peer)).await {
-                write(stream, &release.sealed).await;
+    pub async fn send(self) {
+        self.send_and(drop).await;
+    }
+
+    /// `on_fallback` is called as soon as it is known that the peers are needed.
+    pub async fn send_and(self, on_fallback: impl FnOnce(Fallback)) {
+        let Self { handover, release, limit, patience } = self;
+        let to_peers = async |sealed: &[u8]| {
+            let peers = release.to.chunks(1);
+            join_all(peers.map(|peer| deliver(within(limit, connect(peer)), sealed))).await;
+        };
+        let mut call = pin!(within(limit, connect(&handover.to)));
+        match timeout(patience, &mut call).await {
+            Ok(Ok(stream)) => write(stream, &handover.sealed).await,
+            // No byte of the handover has left. After one has, a release would free the promises
+            // that the successor leads on.
+            Ok(Err(error)) if handover.to.is_empty() || is_refused(&error) => {
+                on_fallback(Fallback::Release);
+                to_peers(&release.sealed).await;
             }
-        });
-        join_all(sends).await;
-        false
+            Ok(Err(_)) => {
+                on_fallback(Fallback::Handover);
+                to_peers(&handover.sealed).await;
+            }
+            Err(_) => {
+                on_fallback(Fallback::Handover);
+                tokio::join!(to_peers(&handover.sealed), deliver(call, &handover.sealed));
+            }
+        }
     }
 }
 
@@ -78,6 +104,16 @@ async fn connect(addresses: &[String]) -> Result<TcpStream, NetError> {
         found.extend(look_up(&address).await?);
     }
     Ok(TcpStream::connect(&found[..]).await?)
+}
+
+fn is_refused(error: &NetError) -> bool {
+    matches!(error, NetError::Io(error) if error.kind() == io::ErrorKind::ConnectionRefused)
+}
+
+async fn deliver(call: impl Future<Output = Result<TcpStream, NetError>>, sealed: &[u8]) {
+    if let Ok(stream) = call.await {
+        write(stream, sealed).await;
+    }
 }
 
 /// The kernel goes on sending after the socket is closed, and after this process has exited.

@@ -1,10 +1,11 @@
 //! The bytes of wire version 2. If this fails, nodes of two releases can no longer understand each
 //! other: undo the change, or raise `WIRE_VERSION` and give the upgrade step in the changelog.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hm_proto::config::{Algorithm, MemberId, MemberSet, Phase, Stamp};
+use hm_proto::config::{Algorithm, MemberId, MemberSet, Phase, Priority, Stamp, Standing};
 use hm_proto::election::{Aggregate, ElectionMessage, Elector, LocalInput, Occasion, Rank};
 use hm_proto::mesh::{Mesh, Position};
 use hm_proto::topology::{Configuration, IdOrder, Roster, Settings, Topology, numbered_nodes};
@@ -39,7 +40,7 @@ fn stamp() -> Stamp {
 
 fn handover() -> Handover {
     let claimant = Claimant { member: MemberId::named("n18"), boot: BootId(0x0123_4567_89ab_cdef) };
-    let offer = Offer { priority: 23, claimant, reading: Time(5_000_000_000) };
+    let offer = Offer { priority: Priority::normal(23), claimant, reading: Time(5_000_000_000) };
     Handover {
         ended: Release { claimant, term: Term(300) },
         offer,
@@ -56,7 +57,7 @@ fn lease_messages() -> Vec<LeaseMessage> {
     let succession = Succession {
         predecessor: Some(claimant),
         reserved: Some(reserved),
-        offered: Some(23),
+        offered: Some(Priority::normal(23)),
         successor: Some(claimant.member),
     };
     let wave = WaveId { claimant, term: Term(300), seq: 7 };
@@ -68,7 +69,7 @@ fn lease_messages() -> Vec<LeaseMessage> {
         LeaseMessage::Claim(
             Claim {
                 wave,
-                priority: 24,
+                priority: Priority { standing: Standing::KeepsPlace, id: 24 },
                 purpose,
                 succession,
                 stamp: stamp(),
@@ -83,6 +84,7 @@ fn lease_messages() -> Vec<LeaseMessage> {
         empty: granted.clone(),
         answers: Answers {
             stored: granted.clone(),
+            provisional: granted.clone(),
             unreserved: granted.clone(),
             taken: Some(reserved),
             offer: Some(offer),
@@ -102,7 +104,14 @@ fn lease_messages() -> Vec<LeaseMessage> {
 /// What a detector beside a dead node sends first under each algorithm, and an announcement.
 fn election_messages() -> Vec<ElectionMessage> {
     let rank = Rank { id: 9, position: HERE };
-    let own = Aggregate { best: Some(rank), voters: 2, empty: 1, bridged: true, ahead: true };
+    let own = Aggregate {
+        best: Some(rank),
+        standing: Standing::BackingOff(Reverse(2)),
+        voters: 2,
+        empty: 1,
+        bridged: true,
+        ahead: true,
+    };
     let detect = |algorithm| {
         let (settings, dead) = (settings(algorithm), Position(1, -1, 1));
         let up = settings.mesh.links(HERE).without(HERE.link_to(dead).unwrap());
@@ -133,6 +142,8 @@ fn every_message_has_its_released_bytes() {
         poll,
         Message::Summon(Occasion::Succession),
         Message::Configuration(configuration().pack()),
+        Message::Handover(handover()),
+        Message::Probe(lease_messages().remove(0), vec![0; 3]),
         Message::Gossip(b"{}".into()),
     ]
     .into_iter()

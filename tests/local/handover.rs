@@ -124,3 +124,22 @@ fn a_short_lease_takes_real_time_priority_or_says_why_not_and_the_job_never_has_
         cluster.wait_log("n1", "CAP_SYS_NICE");
     }
 }
+
+#[test]
+fn a_leader_that_goes_just_after_a_transfer_to_it_costs_no_lease() {
+    let cluster = Cluster::start("--nodes 3 --lease 5s");
+    for how in [Signal::TERM, Signal::KILL] {
+        let target = cluster.pid("n1");
+        cluster.ok("transfer n1");
+        signal(target, how);
+        let change = wait_for("n3 to follow n1", || {
+            let last = cluster.ok("history --json").json().as_array()?.last().cloned()?;
+            (last["from"] == "n1" && last["to"] == "n3" && last["gap_ms"].is_number())
+                .then_some(last)
+        });
+        assert!(change["gap_ms"].as_f64() < Some(2500.0), "{change}");
+        wait_until("n1 to exit", || !is_alive(target));
+        cluster.ok("start n1");
+        cluster.wait_whole(3);
+    }
+}

@@ -1,6 +1,7 @@
 //! Black-box tests that need nothing but loopback. The tests that need Docker, root or a browser
 //! are in `../system`.
 
+mod back_off;
 mod bad_input;
 mod changes;
 mod eligibility;

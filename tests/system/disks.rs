@@ -1,10 +1,10 @@
-//! A disk that is really full or read-only.
+//! A disk that is really full, read-only or slow.
 
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use hm_tests::{Cluster, run};
+use hm_tests::{Cluster, root, run};
 
 /// A small file system, unmounted when the test ends.
 struct Mount(PathBuf);
@@ -79,4 +79,35 @@ fn a_disk_that_is_full_during_a_change_loses_neither_term_nor_topology() {
     fs::remove_file(disk.0.join("filler")).unwrap();
     cluster.ok("start n2 n3 n4 n5");
     assert_eq!(cluster.wait_whole(5)["config_version"], 2);
+}
+
+#[test]
+fn with_slow_syncs_a_transfer_or_a_crash_starts_the_job_once_and_status_names_the_disk() {
+    // The loader splits its variable at spaces, and a cluster's folder has one in its name.
+    let build = tempfile::tempdir().unwrap();
+    let library = build.path().join("slow_sync.so");
+    let source = root().join("tests/system/slow_sync.c");
+    run(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(&library).arg(source)).succeeded();
+    for hook in ["", "--on-release true"] {
+        let cluster = Cluster::generate("--nodes 5");
+        let mut up = cluster.command(&format!("up {hook}"));
+        up.env("LD_PRELOAD", &library).env("SLOW_SYNC", cluster.path("slow"));
+        run(up.args(cluster.scribe())).succeeded();
+        let first = cluster.wait_leader("n5");
+        cluster.wait_written_above(first - 1);
+
+        fs::write(cluster.path("slow"), "").unwrap();
+        cluster.ok("transfer n1");
+        let second = cluster.wait_written_above(first);
+        // A successor is sealed only after the writes that its leader's first renewal has caused.
+        cluster.wait_status("n1 to lead with a successor", |status| {
+            status["term"] == second && status["leader"] == "n1" && status["successor"] == "n5"
+        });
+        cluster.ok("kill n1");
+        let third = cluster.wait_written_above(second);
+        cluster.wait_status("n5 to lead with a successor", |status| {
+            status["term"] == third && status["leader"] == "n5" && status["successor"] == "n4"
+        });
+        assert!(cluster.terms().ends_with(&[first, second, third]), "{:?}", cluster.terms());
+    }
 }

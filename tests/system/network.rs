@@ -282,3 +282,63 @@ fn a_second_copy_gets_in_by_no_bridge() {
         assert!(!network.cluster.node(name)["bridges"].to_string().contains("n1"), "{name}");
     }
 }
+
+#[test]
+fn a_transfer_and_a_crash_are_handed_over_to_a_node_that_the_leader_cannot_dial() {
+    let mut network = start(6, "--preempt false --lease 2s");
+    let neighbours = network.links();
+    assert!(!neighbours.contains(&(1, 6)), "{neighbours:?}");
+    network.block(|from, to| [(1, 6), (6, 1)].contains(&(from, to)));
+    let was_handed = |network: &Network, to: &str, from: &str| {
+        let term = network.cluster.wait_leader(to);
+        network.cluster.wait_written_above(term - 1);
+        network.cluster.wait_log(to, &format!("became leader term={term} from=\"{from}\""));
+    };
+    let first = network.cluster.terms().len();
+    network.cluster.ok("transfer n1");
+    was_handed(&network, "n1", "n6");
+    network.cluster.wait_successor("n6");
+    network.kill(1);
+    was_handed(&network, "n6", "n1");
+    assert_eq!(network.cluster.terms().len(), first + 2);
+}
+
+#[test]
+fn a_topology_too_large_for_the_network_is_refused_and_costs_no_lease() {
+    // All the nodes are on one host, whose loopback device loses large packets.
+    let network = Network::wired(0, Duration::ZERO);
+    let cluster = &network.cluster;
+    network.shell(0, "ip link set lo up mtu 1500");
+    cluster.ok("generate --nodes 40 --lease 1s");
+    cluster.up();
+    let before = cluster.leader();
+    network.shell(
+        0,
+        "nft 'add table ip mtu; add chain ip mtu in { type filter hook input priority 0; }; add rule ip mtu in meta length > 1200 drop'",
+    );
+    cluster.hmctl("add").exited(1).complained("MTU");
+    assert_eq!((cluster.leader(), cluster.names().len()), (before.clone(), 40));
+
+    network.shell(0, "nft delete table ip mtu");
+    wait_until("the change to be taken", || {
+        cluster.command("add").output().unwrap().status.success()
+    });
+    cluster.wait_whole(41);
+    assert_eq!(cluster.leader(), before);
+}
+
+#[test]
+fn history_does_not_call_a_lost_lease_a_crash() {
+    let network = start(3, "--preempt false");
+    network.shell(
+        3,
+        "nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; }; add rule ip wall in ip saddr != 10.77.0.254 meta l4proto tcp reject with tcp reset'",
+    );
+    let term = network.cluster.wait_leader("n2");
+    network.shell(3, "nft delete table ip wall");
+    wait_until("the leader's own account", || {
+        let history = network.cluster.ok("history --json").json();
+        let mut changes = history.as_array().unwrap().iter();
+        changes.any(|it| it["term"] == term && it["from"] == "n3" && it["cause"] == "silence")
+    });
+}

@@ -157,11 +157,11 @@ fn phase_of(message: &Message) -> usize {
         Message::Election(message) => message.phase(),
         Message::Lease(LeaseMessage::Claim(..)) => 4,
         Message::Lease(LeaseMessage::Tally(_)) => 5,
-        Message::Lease(LeaseMessage::Release(_)) => 6,
+        Message::Lease(LeaseMessage::Release(_)) | Message::Handover(_) => 6,
         Message::Beat => 7,
         Message::Poll(_) => 8,
         Message::Summon { .. } => 9,
-        Message::Configuration(_) => 10,
+        Message::Configuration(_) | Message::Probe(..) => 10,
         Message::Gossip(_) => 11,
         Message::LeaderExited(_) => 12,
     }

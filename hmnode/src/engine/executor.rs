@@ -8,7 +8,7 @@ use hm_proto::node::StateMachine;
 use hm_proto::wire::{Claimant, Notice, Will};
 use tokio::task::JoinSet;
 
-use crate::courier::{Letter, MAX_ADDRESSES, SealedWill, WillFile};
+use crate::courier::{Fallback, Letter, MAX_ADDRESSES, SealedWill, WillFile};
 use crate::handle::{Command, Handle};
 use crate::view::View;
 
@@ -65,12 +65,13 @@ impl Executor {
     pub(super) fn execute(&mut self, will: Will, node: &StateMachine, engine: &Handle) {
         while self.couriers.try_join_next().is_some() {}
         let (sealed, engine) = (self.seal(will, node, &engine.view()), engine.clone());
-        self.couriers.spawn(async move {
-            // The links may work where no new connection does.
-            if !sealed.send().await {
-                engine.send(Command::Notice(Notice::Release(will.release)));
-            }
-        });
+        // The links may work where no new connection does.
+        self.couriers.spawn(sealed.send_and(move |fallback| {
+            engine.send(Command::Notice(match (fallback, will.handover) {
+                (Fallback::Handover, Some(handover)) => Notice::Handover(handover),
+                _ => Notice::Release(will.release),
+            }));
+        }));
     }
 
     pub(super) async fn finish(self) {
@@ -93,6 +94,7 @@ impl Executor {
             handover: handover.unwrap_or_default(),
             release: letter(Notice::Release(will.release), peers.collect()),
             limit: view.timing().renew,
+            patience: view.timing().tally_wait,
         }
     }
 }

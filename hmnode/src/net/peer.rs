@@ -105,7 +105,7 @@ impl Host {
             let is_listed = view.configuration.lists(greeting.life.member);
             connection.send(&is_listed.then(|| view.configuration.pack())).await?;
         } else if stamp > ours && stamp.edition != ours.edition {
-            let packed: Option<Vec<u8>> = if is_other { connection.receive().await? } else { None };
+            let packed = if is_other { self.receive_topology(connection).await? } else { None };
             if is_other && packed.is_none() {
                 if self.engine.view().is_dropped_by(greeting.version) {
                     self.engine.send(Command::Removed(greeting.version));
@@ -116,6 +116,22 @@ impl Host {
             self.engine.ask(|reply| Command::Heard(stamp, sent, reply)).await;
         }
         Ok((greeting, true))
+    }
+
+    /// This is the first large message on a connection. It gives up before the whole handshake does,
+    /// so as to say what was stuck.
+    async fn receive_topology(
+        &self,
+        connection: &mut Connection,
+    ) -> Result<Option<Vec<u8>>, NetError> {
+        match within(self.handshake_limit() * 3 / 4, connection.receive()).await {
+            Err(NetError::Timeout) => Err(NetError::Refused(
+                "its hello arrives, but its newer topology does not; if the network drops large \
+                 packets, check its MTU"
+                    .into(),
+            )),
+            received => received,
+        }
     }
 
     /// After the hellos, each end tells the other whether it accepts, and if not, why.

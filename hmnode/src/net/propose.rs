@@ -1,6 +1,7 @@
 //! Taking a topology to the leader: an operator's, or that of this node's own file.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use hm_client::{Client, NetError};
 use hm_proto::config::{MemberId, Phase};
@@ -8,7 +9,7 @@ use hm_proto::node::Rejection;
 use hm_proto::random::Random;
 use hm_proto::topology::Roster;
 use hm_proto::wire::Intent;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::peer::Host;
@@ -16,6 +17,9 @@ use crate::handle::Command;
 
 /// Tries come further and further apart, from a tenth of a lease up to this many.
 const LONGEST_PAUSE_LEASES: u32 = 2;
+/// A proposal is held this long for the leader's probe, which mostly takes one wave. After that the
+/// proposer is told to ask again.
+const PROBE_WAIT: Duration = Duration::from_millis(200);
 
 /// Begins the change here if this node leads, or else passes it on to the leader that it knows.
 pub(super) async fn propose(
@@ -23,8 +27,18 @@ pub(super) async fn propose(
     roster: &Arc<Roster>,
     may_forward: bool,
 ) -> Result<(), Rejection> {
-    let answer = host.engine.ask(|reply| Command::Propose(roster.clone(), reply)).await;
-    match answer.unwrap_or(Err(Rejection::NotNow)) {
+    let ask_engine = async || {
+        let answer = host.engine.ask(|reply| Command::Propose(roster.clone(), reply)).await;
+        answer.unwrap_or(Err(Rejection::NotNow))
+    };
+    let mut views = host.engine.view.subscribe();
+    let mut answer = ask_engine().await;
+    if answer == Err(Rejection::Probing) {
+        _ = timeout(PROBE_WAIT, views.changed()).await;
+        answer = ask_engine().await;
+    }
+    match answer {
+        Err(Rejection::Probing) => Err(Rejection::NotNow),
         Err(Rejection::NotNow) if may_forward => {
             let leader = host.engine.status().await.and_then(|status| status.leader);
             let leader = MemberId::named(&leader.ok_or(Rejection::NotNow)?.name);
@@ -85,12 +99,15 @@ async fn see_through(host: &Host, filed: &Arc<Roster>) {
                 let known = [filed, held.current()][random.below(2)].members();
                 answer = ask(host, random.pick(known), filed, true).await.unwrap_or(answer);
             }
-            match answer {
+            match &answer {
                 Ok(()) if !has_begun => info!("proposed version {version} of the topology"),
-                Err(why @ (Rejection::Stale(_) | Rejection::Foreign)) => {
+                Err(
+                    why
+                    @ (Rejection::Stale(_) | Rejection::Foreign | Rejection::Undelivered { .. }),
+                ) => {
                     return warn!("version {version} of the topology was not taken: {why}");
                 }
-                Ok(()) | Err(Rejection::NotNow | Rejection::Busy(_)) => {}
+                Ok(()) | Err(Rejection::NotNow | Rejection::Probing | Rejection::Busy(_)) => {}
             }
             has_begun |= answer.is_ok();
         }

@@ -26,7 +26,7 @@ const CHANGING_RUNS: usize = 35;
 /// Of a hundred seeds, how many take each size from 1 to 4. Small meshes are quick to run, and
 /// their majorities are tight, which is where a wrong rule shows.
 pub const SIZE_MIX: [usize; 4] = [70, 22, 6, 2];
-/// After healing, some node must lead within this many leases, unless all are backing off.
+/// After healing, some node must lead within this many leases.
 pub const LEADER_BOUND: u32 = 20;
 /// And the right one within this many. A node that has crashed as leader many times backs off for
 /// up to 40 leases here.

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hm_proto::config::{Edition, MemberId, Members, Peer, PeerSet, Phase, Stamp};
+use hm_proto::config::{Edition, MemberId, Members, Peer, PeerSet, Phase, Priority, Stamp};
 use hm_proto::lease::{Ambition, HardState, Lease, LeaseEvent};
 use hm_proto::policy::Pacer;
 use hm_proto::storage::Revision;
@@ -189,7 +189,7 @@ impl Harness {
 
     /// Has the node offer to take over, with this priority.
     pub fn volunteer(&mut self, node: usize, priority: u64) {
-        self.nodes[node].lease.set_ambition(Ambition::Nominated(priority));
+        self.nodes[node].lease.set_ambition(Ambition::Nominated(Priority::normal(priority)));
     }
 
     pub fn hand_over(&mut self, node: usize) -> Outcome {
@@ -322,7 +322,7 @@ impl Harness {
                 eventful = true;
             }
             if pacer.take_turn(now, lease) {
-                lease.claim(now, 1, false);
+                lease.claim(now, Priority::normal(1), false);
             } else if !eventful {
                 break;
             }

@@ -37,6 +37,13 @@ pub struct Grant {
     pub answers: Answers,
 }
 
+impl Grant {
+    /// The answer to a [`Claim::roll_call`].
+    pub fn present(index: usize) -> Self {
+        Self { index, empty: false, learner: None, answers: Answers::default() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Wave {
     pub claim: Claim,

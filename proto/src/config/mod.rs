@@ -5,6 +5,7 @@ mod member_set;
 mod members;
 mod parameters;
 mod peer;
+mod priority;
 mod stamp;
 
 pub use algorithm::{Algorithm, Grouping};
@@ -12,4 +13,5 @@ pub use member_set::MemberSet;
 pub use members::{MemberId, Members};
 pub use parameters::Parameters;
 pub use peer::{Peer, PeerSet};
+pub use priority::{Priority, Standing};
 pub use stamp::{Edition, Phase, Stamp};

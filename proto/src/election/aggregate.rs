@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Members;
+use crate::config::{Members, Standing};
 use crate::mesh::Position;
 
 /// A node's rank in an election: the higher ID wins, and the position breaks a tie.
@@ -15,8 +15,9 @@ pub struct Rank {
 /// What an election gathers in its piece of the mesh.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Aggregate {
-    /// The best eligible node.
+    /// The best node that stands, and its standing, which counts before its rank.
     pub best: Option<Rank>,
+    pub standing: Standing,
     /// How many nodes it has met, and how many of those are empty.
     pub voters: u32,
     pub empty: u32,
@@ -28,13 +29,20 @@ pub struct Aggregate {
 
 impl Aggregate {
     pub fn merge(self, other: Self) -> Self {
+        let better = if other.bid() > self.bid() { other } else { self };
         Self {
-            best: self.best.max(other.best),
+            best: better.best,
+            standing: better.standing,
             voters: self.voters.saturating_add(other.voters),
             empty: self.empty.saturating_add(other.empty),
             bridged: self.bridged || other.bridged,
             ahead: self.ahead || other.ahead,
         }
+    }
+
+    /// What two aggregates are compared by.
+    pub fn bid(self) -> Option<(Standing, Rank)> {
+        self.best.map(|rank| (self.standing, rank))
     }
 
     /// Whether the nodes that it has met can elect a leader by themselves, out of `count` members.

@@ -351,7 +351,7 @@ impl Call<'_> {
     /// Changing damage can give one round two outcomes. The higher nominee wins.
     fn conclude(&mut self, aggregate: Aggregate, onward: LinkSet, step: u32) {
         let summary = &mut self.round.summary;
-        let merit = |it: Aggregate| (it.nominee(self.mesh.count()), it.best);
+        let merit = |it: Aggregate| (it.nominee(self.mesh.count()).is_some(), it.bid());
         if summary.outcome.is_some_and(|old| merit(old) >= merit(aggregate)) {
             return;
         }

@@ -4,7 +4,7 @@ use crate::broadcast::Votes;
 use crate::config::{Edition, Members};
 use crate::timing::Timing;
 use crate::types::{Booking, Term, Time};
-use crate::wire::{Claimant, Handover, Offer, Purpose, Release, Succession};
+use crate::wire::{Claim, Claimant, Handover, Offer, Purpose, Release, Succession};
 
 /// A handover that is ready to be sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +14,21 @@ pub struct Seal {
     pub(super) spent_at: Time,
     /// Whether a quorum is left without the leader. If not, it is of use only while that stays up.
     pub outlives: bool,
+}
+
+impl Seal {
+    /// Whether the release shows that nobody leads on this handover, or ever will. It may be of the
+    /// term that was handed over, if the handover was declined or never sent, or the successor's own.
+    pub(super) fn is_ended_by(&self, release: Release) -> bool {
+        let Handover { ended, offer, reserved, .. } = self.handover;
+        release.covers(ended.claimant, ended.term) || release.covers(offer.claimant, reserved)
+    }
+
+    /// Whether the claim shows the same: the successor has handed over in its turn.
+    pub(super) fn is_followed_by(&self, claim: &Claim) -> bool {
+        let Handover { offer, reserved, .. } = self.handover;
+        claim.succession.predecessor == Some(offer.claimant) && claim.wave.term > reserved
+    }
 }
 
 /// It lasts for one leadership.

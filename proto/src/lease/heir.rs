@@ -1,6 +1,7 @@
 //! A follower's side of a handover: offering to take over, and answering a handover once.
 
 use super::role::Leadership;
+use crate::config::Priority;
 use crate::timing::Timing;
 use crate::types::{Term, Time};
 use crate::wire::{Claimant, Handover, Offer, Succession};
@@ -11,8 +12,8 @@ pub enum Ambition {
     #[default]
     None,
     /// It would, but no election has named it.
-    Eligible(u64),
-    Nominated(u64),
+    Eligible(Priority),
+    Nominated(Priority),
 }
 
 pub(super) enum Answer {

@@ -27,7 +27,7 @@ pub use heir::Ambition;
 pub use role::{Leadership, Role};
 
 use crate::broadcast::{Broadcast, Grant, Votes};
-use crate::config::{Edition, Members, Peer, PeerSet, Stamp};
+use crate::config::{Edition, MemberSet, Members, Peer, PeerSet, Priority, Stamp};
 use crate::storage::{Durable, Revision};
 use crate::timing::Timing;
 use crate::types::{Booking, Term, Time};
@@ -84,10 +84,9 @@ pub struct Lease {
     work: Work,
     /// As leader: whether the present stamp and booking are committed, so that a step may follow.
     committed: bool,
-    /// Until then a successor may be leading on this node's promises, so it must not claim.
-    silent_until: Time,
-    /// The term that it handed over.
-    handed_over: Term,
+    /// This node's last handover, while its successor may be leading on this node's promises. The
+    /// voters would still grant this node's claims, so it must make none until the seal is spent.
+    handed_over: Option<Seal>,
     broadcast: Broadcast,
     /// This node's votes that are not yet in their tallies.
     votes: Vec<(Claim, Vote)>,
@@ -113,8 +112,7 @@ impl Lease {
             estate: Estate::default(),
             heir: Heir::default(),
             work: Work::default(),
-            silent_until: Time::default(),
-            handed_over: Term::default(),
+            handed_over: None,
             broadcast: Broadcast::new(me, timing),
             votes: Vec::new(),
             waves_sent: 0,
@@ -172,6 +170,12 @@ impl Lease {
         newest.filter(|votes| votes.settled && votes.heard >= leadership.since)
     }
 
+    /// Those who granted the leader's newest wave that everybody has answered, and that has won.
+    pub fn supporters(&self) -> Option<&MemberSet> {
+        let waves = self.broadcast.own_waves(self.will()?.release.term);
+        waves.filter(|it| it.settled).map(|it| &it.granted).find(|it| self.members.is_quorum(it))
+    }
+
     pub fn stamp(&self) -> Stamp {
         self.state().value().stamp
     }
@@ -210,8 +214,9 @@ impl Lease {
         is_safe
     }
 
+    /// Until then it must not claim, because of a handover.
     pub fn silent_until(&self) -> Time {
-        self.silent_until
+        self.handed_over.map(|seal| seal.spent_at).unwrap_or_default()
     }
 
     pub fn set_ambition(&mut self, ambition: Ambition) {
@@ -261,8 +266,10 @@ impl Lease {
         }
     }
 
-    pub fn is_booking(&self) -> bool {
-        self.work.booking.is_some()
+    /// Whether the leader's work is waiting for a quorum to store a booking or a stop time.
+    pub fn awaits_disks(&self) -> bool {
+        let Role::Leader(leadership) = self.role else { return false };
+        self.work.booking.is_some() || leadership.stop_time < self.voter.stop_time
     }
 
     /// The term that is over, and whose work is not known to have stopped.
@@ -286,13 +293,13 @@ impl Lease {
     /// Follower to candidate. In any other role, just after a handover or during a clean-up, it
     /// does nothing.
     pub fn nominate(&mut self, now: Time) {
-        if self.is_idle() && now >= self.silent_until {
+        if self.is_idle() && now >= self.silent_until() {
             self.choose_term(Term::default());
         }
     }
 
     /// Sends a wave, if this node is a candidate or the leader. A first claim may ask to `preempt`.
-    pub fn claim(&mut self, now: Time, priority: u64, preempt: bool) {
+    pub fn claim(&mut self, now: Time, priority: Priority, preempt: bool) {
         let (term, purpose) = match (self.role, self.leadership(now)) {
             (Role::Candidate(term), _) => {
                 (term, if preempt { Purpose::Preempt } else { Purpose::First })
@@ -344,9 +351,10 @@ impl Lease {
 
     /// Leader to follower, if it has a seal. It sends no release, now or later.
     pub fn hand_over(&mut self) {
-        if let Some(Seal { handover, spent_at, .. }) = self.seal() {
-            (self.role, self.silent_until) = (Role::Follower, spent_at);
-            (self.handed_over, self.work) = (handover.ended.term, Work::default());
+        if let Some(seal @ Seal { handover, .. }) = self.seal() {
+            self.role = Role::Follower;
+            self.handed_over = Some(seal);
+            self.work = Work::default();
             let will = Will { handover: Some(handover), release: handover.ended };
             self.events.push(LeaseEvent::HandedOver(will));
         }
@@ -414,10 +422,7 @@ impl Lease {
 
     /// When [`Lease::advance`] is next due, if nothing arrives before.
     pub fn deadline(&self) -> Time {
-        let held = self.votes.iter().filter_map(|&(_, vote)| match vote {
-            Vote::Held(until) => Some(until),
-            Vote::Grant { .. } | Vote::Refuse(_) => None,
-        });
+        let held = self.votes.iter().filter_map(|(_, vote)| vote.deadline());
         let expiry = self.leadership(Time::default()).map(|leadership| leadership.until);
         held.chain(expiry).fold(self.broadcast.deadline(), Time::min)
     }
@@ -459,6 +464,7 @@ impl Lease {
     ) -> bool {
         let is_new = self.broadcast.claim(now, from, claim, named);
         if is_new {
+            self.handed_over.take_if(|seal| seal.is_followed_by(&claim));
             if named.contains(self.me) && !self.state().value().remembers {
                 self.voter.learn(&claim);
             }
@@ -471,10 +477,7 @@ impl Lease {
     fn hear_release(&mut self, from: Option<Peer>, release: Release) {
         if self.broadcast.release(from, release) {
             self.voter.release(release);
-            // The handover was declined, or never sent.
-            if release.covers(self.me, self.handed_over) {
-                self.silent_until = Time::default();
-            }
+            self.handed_over.take_if(|seal| seal.is_ended_by(release));
             self.events.push(LeaseEvent::Release(release));
         }
     }
@@ -488,15 +491,20 @@ impl Lease {
             if matches!(*vote, Vote::Held(until) if until <= now) {
                 *vote = self.voter.vote(now, claim, &self.timing);
             }
+            vote.stop_waiting(now);
             let ready = match *vote {
-                Vote::Grant { revision, empty } if self.voter.state.has_saved(revision) => {
+                Vote::Grant { revision, empty, .. } if self.voter.may_cast(vote) => {
+                    let is_firm = self.voter.state.has_saved(revision);
                     // A node that has been removed has no vote.
                     let Some(index) = self.members.index_of(self.me.member) else {
                         self.broadcast.vote(claim.wave, Err(Refusal::default()));
                         return false;
                     };
                     let (asked, mut answers) = (&claim.succession, Answers::default());
-                    if claim.commits && self.voter.has_stored(claim.stamp) {
+                    if !is_firm {
+                        answers.provisional.insert(index);
+                    }
+                    if is_firm && claim.commits && self.voter.has_stored(claim.stamp) {
                         answers.stored.insert(index);
                     }
                     if !claim.purpose.is_renewal() {
@@ -505,7 +513,7 @@ impl Lease {
                     }
                     if let Some(term) = asked.reserved {
                         let reserved = self.voter.has_reserved(term, claim.wave.claimant);
-                        if reserved != Ok(true) {
+                        if !is_firm || reserved != Ok(true) {
                             answers.unreserved.insert(index);
                         }
                         answers.taken = reserved.err();
@@ -524,6 +532,11 @@ impl Lease {
         });
     }
 
+    /// Whether a quorum has its whole promise on disk.
+    fn is_firm(&self, votes: &Votes) -> bool {
+        self.members.is_quorum(&votes.granted.without(&votes.answers.provisional))
+    }
+
     /// Acts on the newest of this term's waves that has a quorum, or on a refusal of its term.
     fn count_votes(&mut self, now: Time) {
         let Some(term) = self.role.term() else { return };
@@ -534,13 +547,16 @@ impl Lease {
             return self.choose_term(higher);
         }
         // An empty member keeps its promises like any other, so it counts in full for a renewal.
-        let is_enough = |votes: &&Votes| match was_candidate {
-            true => self.members.can_elect(&votes.granted, &votes.empty),
-            false => self.members.is_quorum(&votes.granted),
+        let is_enough = |votes: &&Votes| match self.role {
+            // Work may be counting on the stop time, so every renewal must bring it.
+            Role::Leader(it) if !it.stop_time.is_zero() => self.is_firm(votes),
+            Role::Leader(_) => self.members.is_quorum(&votes.granted),
+            _ => self.members.can_elect(&votes.granted, &votes.empty),
         };
         let won = self.broadcast.own_waves(term).find(is_enough);
+        let stop_time = won.filter(|it| self.is_firm(it)).map(|it| it.duties.stop_time);
         if let Some((votes, sent)) = won.map(|votes| (votes, votes.heard))
-            && self.role.win(now, votes, &self.timing)
+            && self.role.win(now, votes, stop_time.unwrap_or_default(), &self.timing)
         {
             let event = if was_candidate {
                 self.restamp(term);

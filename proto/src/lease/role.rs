@@ -90,8 +90,15 @@ impl Role {
     /// Candidate to leader, or a leader's renewal. Says whether the quorum was of any use.
     ///
     /// Every granter heard the wave after `sent`, and keeps its promise for a lease from then. So
-    /// leadership is counted from `sent`, however long the tally took.
-    pub(super) fn win(&mut self, now: Time, votes: &Votes, timing: &Timing) -> bool {
+    /// leadership is counted from `sent`, however long the tally took. A quorum has promised
+    /// `stop_time` more.
+    pub(super) fn win(
+        &mut self,
+        now: Time,
+        votes: &Votes,
+        stop_time: Duration,
+        timing: &Timing,
+    ) -> bool {
         let sent = votes.heard;
         let mut won = Leadership::new(self.term().unwrap_or_default(), now, sent, timing);
         match self {
@@ -102,7 +109,7 @@ impl Role {
             }
             // What a longer lease has won is not taken back: the work has been told of it.
             Self::Leader(it) if sent > it.renewed => {
-                let clear = (it.until + it.stop_time).max(won.until + votes.duties.stop_time);
+                let clear = (it.until + it.stop_time).max(won.until + stop_time);
                 (it.until, it.kill_at) = (it.until.max(won.until), it.kill_at.max(won.kill_at));
                 (it.renewed, it.stop_time) = (sent, clear - it.until);
             }

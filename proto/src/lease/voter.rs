@@ -15,10 +15,36 @@ pub(super) enum Vote {
     Grant {
         revision: Revision,
         empty: bool,
+        fallback: Option<Fallback>,
     },
     Refuse(Refusal),
     /// Another's promise is about to end: vote then, which spares the candidate a second wave.
     Held(Time),
+}
+
+/// If the disk is slow, a renewal may be granted *provisionally*, on an earlier stored promise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Fallback {
+    /// The one that stored that promise.
+    revision: Revision,
+    /// Until then the vote waits for its own write.
+    waits_until: Option<Time>,
+}
+
+impl Vote {
+    pub(super) fn deadline(&self) -> Option<Time> {
+        match *self {
+            Self::Held(until) => Some(until),
+            Self::Grant { fallback, .. } => fallback?.waits_until,
+            Self::Refuse(_) => None,
+        }
+    }
+
+    pub(super) fn stop_waiting(&mut self, now: Time) {
+        if let Self::Grant { fallback: Some(fallback), .. } = self {
+            fallback.waits_until.take_if(|until| now >= *until);
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,7 +60,8 @@ pub(super) struct Voter {
     promise: Option<Promise>,
     /// An earlier life may have made a promise just before it ended. Until `inherited_until` this
     /// life keeps it: to the stored promisee, or to nobody if nothing is stored. Its term is known
-    /// only to be at most the stored one, so no release ends it.
+    /// only to be at most the stored one, so no release ends it. It may have moved to that node's
+    /// successor provisionally, so the promisee gets no first grant for a later term.
     inherited: Option<(Claimant, Term)>,
     inherited_until: Time,
     /// With nothing stored: when this life began. Its wait depends on the configuration.
@@ -46,6 +73,11 @@ pub(super) struct Voter {
     stamp_revision: Revision,
     term_revision: Revision,
     promise_revision: Revision,
+    /// The revision that last raised the term, and did not merely change its owner.
+    raise_revision: Revision,
+    /// The stored promise before that one, if a restart with it would keep this one too: its
+    /// revision, and for how long.
+    earlier: Option<(Revision, Duration)>,
 }
 
 impl Voter {
@@ -61,14 +93,15 @@ impl Voter {
             stamp_revision: Revision::AT_START,
             term_revision: Revision::AT_START,
             promise_revision: Revision::AT_START,
+            raise_revision: Revision::AT_START,
+            earlier: None,
         }
     }
 
     /// Stores `term` as the claimant's, if it is the highest yet.
     pub(super) fn raise_term(&mut self, term: Term, owner: Claimant) -> Revision {
         if term > self.state.value().term {
-            self.term_revision =
-                self.state.edit(|state| (state.term, state.owner) = (term, Some(owner)));
+            self.store_term(term, Some(owner));
         }
         self.term_revision
     }
@@ -76,8 +109,7 @@ impl Voter {
     /// Its term has been used, so nobody gets a first grant for that one or a lower.
     pub(super) fn adopt(&mut self, stamp: Stamp) {
         if stamp.term >= self.state.value().term {
-            self.term_revision =
-                self.state.edit(|state| (state.term, state.owner) = (stamp.term, None));
+            self.store_term(stamp.term, None);
         }
         self.stamp_revision = self.state.edit(|state| state.stamp = stamp);
     }
@@ -88,6 +120,7 @@ impl Voter {
 
     pub(super) fn vote(&mut self, now: Time, claim: &Claim, timing: &Timing) -> Vote {
         let WaveId { claimant, term, .. } = claim.wave;
+        let reservation = (self.state.value().term == term).then_some(self.raise_revision);
         // The term is stored even if a promise stands in the way, so the disk works during the wait.
         self.raise_term(highest_term(claim), claimant);
         self.note_leader(claim);
@@ -130,12 +163,37 @@ impl Voter {
             let revision =
                 self.state.edit(|state| state.promisee = Some(Promisee { claimant, lease }));
             if is_new || Some(lease) > filed {
+                self.earlier = stored.promisee.and_then(|earlier| {
+                    let revision = if !is_new {
+                        self.promise_revision
+                    } else if claim.succession.predecessor == Some(earlier.claimant) {
+                        // With the successor's term on disk, no earlier successor can move it.
+                        self.promise_revision.max(reservation?)
+                    } else {
+                        return None;
+                    };
+                    Some((revision, earlier.lease))
+                });
                 self.promise_revision = revision;
             }
         }
         // A renewal does not wait for a later term to be written, so a bad disk costs it nothing.
         let term_revision = if first { self.term_revision } else { Revision::AT_START };
-        Vote::Grant { revision: self.promise_revision.max(term_revision), empty: !stored.remembers }
+        let earlier = self.earlier.filter(|&(_, length)| !first && length >= timing.lease);
+        let waits_until = Some(now + timing.tally_wait * 2);
+        Vote::Grant {
+            revision: self.promise_revision.max(term_revision),
+            empty: !stored.remembers,
+            fallback: earlier.map(|(revision, _)| Fallback { revision, waits_until }),
+        }
+    }
+
+    /// Whether enough of a grant is on disk for it to leave this node.
+    pub(super) fn may_cast(&self, vote: &Vote) -> bool {
+        let Vote::Grant { revision, fallback, .. } = *vote else { return false };
+        let fallback = fallback.filter(|it| it.waits_until.is_none());
+        self.state.has_saved(revision)
+            || fallback.is_some_and(|it| self.state.has_saved(it.revision))
     }
 
     /// A renewal has named this life of the node as having granted. So it was sent after the wait
@@ -143,13 +201,11 @@ impl Voter {
     /// its term is at least theirs.
     pub(super) fn learn(&mut self, claim: &Claim) {
         let (claimant, term) = (claim.wave.claimant, highest_term(claim));
-        self.term_revision = self.state.edit(|state| {
-            // While empty it may have stored this very term for a rival, who must not have it again.
-            if term >= state.term {
-                (state.term, state.owner) = (term, Some(claimant));
-            }
-            state.remembers = true;
-        });
+        // While empty it may have stored this very term for a rival, who must not have it again.
+        if term >= self.state.value().term {
+            self.store_term(term, Some(claimant));
+        }
+        self.term_revision = self.state.edit(|state| state.remembers = true);
         self.book(claim); // With the same write.
     }
 
@@ -174,6 +230,17 @@ impl Voter {
         self.promise.filter(|promise| promise.claimant != claimant).map(|promise| promise.until)
     }
 
+    fn store_term(&mut self, term: Term, owner: Option<Claimant>) {
+        let is_raised = term > self.state.value().term;
+        self.term_revision = self.state.edit(|state| {
+            state.term = term;
+            state.owner = owner;
+        });
+        if is_raised {
+            self.raise_revision = self.term_revision;
+        }
+    }
+
     fn book(&mut self, claim: &Claim) {
         if claim.duties.booked > self.state.value().booked {
             self.stamp_revision = self.state.edit(|state| state.booked = claim.duties.booked);
@@ -196,7 +263,11 @@ impl Voter {
             let moves = claim.succession.predecessor == Some(holder) && term <= claim.wave.term;
             holder == claim.wave.claimant || moves
         };
-        let inherited = (!self.inherited.is_some_and(is_theirs)).then_some(self.inherited_until);
+        let is_new_candidacy =
+            |(_, stored)| !claim.purpose.is_renewal() && claim.wave.term > stored;
+        let keeps_inherited =
+            self.inherited.is_some_and(|it| is_theirs(it) && !is_new_candidacy(it));
+        let inherited = (!keeps_inherited).then_some(self.inherited_until);
         let own = self.promise.filter(|promise| !is_theirs((promise.claimant, promise.term)));
         let forgotten = self.blank_since.map(|since| since + timing.longest_lease + self.stop_time);
         own.map(|promise| promise.until).max(inherited).max(forgotten).unwrap_or_default()

@@ -41,7 +41,7 @@ impl DiskState {
 }
 
 /// Why a node does not begin a change that is proposed to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum Rejection {
     /// It does not lead, or has only just begun to.
     #[error("no leader is ready")]
@@ -52,6 +52,14 @@ pub enum Rejection {
     Stale(u64),
     #[error("the topology is another cluster's")]
     Foreign,
+    /// It will begin the change by itself if the topology gets through. Ask again to hear which.
+    #[error("the leader is trying whether the topology can reach every node")]
+    Probing,
+    #[error(
+        "a message of its size, {bytes} bytes, does not reach {nodes}, although small ones do; the \
+         network drops large packets or is too slow, so check its MTU"
+    )]
+    Undelivered { bytes: usize, nodes: String },
 }
 
 /// What the driver must do, in order. Nothing here waits for the disk: a grant that needs a write

@@ -18,7 +18,9 @@ use crate::election::{
 };
 use crate::lease::{HardState, Leadership, Lease, LeaseEvent, Role};
 use crate::mesh::{Anchor, Bridges, Denial, Link, Origin, Peers, Position, Route, Step};
-use crate::policy::{Cause, Event, Order, Policy, PolicyState, Reminder, newcomer_to_greet};
+use crate::policy::{
+    Cause, Event, Order, Outcome, Policy, PolicyState, Probe, Reminder, newcomer_to_greet,
+};
 use crate::storage::{Durable, Revision, Writer};
 use crate::topology::{Configuration, Roster};
 use crate::types::{Invalid, MAX_COUNTER, Term, Time};
@@ -52,6 +54,7 @@ pub struct StateMachine {
     elector: Elector,
     lease: Lease,
     policy: Policy,
+    probe: Probe,
     policy_state: Durable<PolicyState>,
     exit_news: ExitNews,
     /// As last given in an [`Event`].
@@ -79,6 +82,7 @@ impl StateMachine {
             elector: Elector::new(seat.mesh.clone(), seat.plan.clone(), seat.rank),
             lease: Lease::new(now, members.clone(), timing, me, hard),
             policy: Policy::new(now, me, settings, policy, hard.remembers, healthy),
+            probe: Probe::new(configuration.clone(), me),
             policy_state: Durable::new(policy),
             exit_news: ExitNews::default(),
             reported_leader: None,
@@ -140,10 +144,27 @@ impl StateMachine {
         } else if !last.phase().is_settled() {
             return Err(Rejection::Busy(last.new.settings.version));
         }
-        let phase = Phase::first(last.current().settings.lease, settings.lease);
-        let has_begun = self.step(now, Configuration::new(phase, last.current(), roster));
-        self.settle(now);
-        if has_begun { Ok(()) } else { Err(Rejection::NotNow) }
+        match self.probe.trial() {
+            Some((tried, _)) if tried.new.bytes() == roster.bytes() => {}
+            Some((tried, Outcome::Pending)) => {
+                return Err(Rejection::Busy(tried.new.settings.version));
+            }
+            Some((_, Outcome::Undelivered(_))) | None => {
+                let phase = Phase::first(last.current().settings.lease, settings.lease);
+                let next = Configuration::new(phase, last.current(), roster);
+                self.probe.begin(now, next, &self.lease);
+                self.settle(now);
+            }
+        }
+        match self.probe.trial().filter(|(tried, _)| tried.new.bytes() == roster.bytes()) {
+            Some((_, Outcome::Pending)) => Err(Rejection::Probing),
+            Some((tried, Outcome::Undelivered(members))) => Err(Rejection::Undelivered {
+                bytes: tried.pack().len(),
+                nodes: last.describe(members),
+            }),
+            None if self.configuration.edition != last.edition => Ok(()),
+            None => Err(Rejection::NotNow),
+        }
     }
 
     /// The answer to an [`Effect::Knock`]. A member that cannot be reached counts as unwilling.
@@ -198,7 +219,8 @@ impl StateMachine {
                 Invalid::unless(link.is_some(), "an election's message over a bridge")?;
                 self.elector.validate(message)?
             }
-            Message::Lease(message) | Message::Poll(message) => {
+            Message::Handover(handover) => Notice::Handover(*handover).validate()?,
+            Message::Lease(message) | Message::Poll(message) | Message::Probe(message, _) => {
                 message.validate(&self.configuration.members)?
             }
         }
@@ -217,6 +239,10 @@ impl StateMachine {
             Message::Beat | Message::Configuration(_) | Message::Gossip(_) => {}
             Message::Lease(message) => self.lease.receive(now, peer, message),
             Message::Poll(message) => self.policy.receive_poll(now, peer, message),
+            Message::Probe(message, padding) => {
+                self.probe.handle_message(now, peer, message, padding.len());
+            }
+            Message::Handover(it) => self.pass_on_notice(now, Notice::Handover(it), Some(peer)),
             Message::Election(_) | Message::Summon(_) if frame.round < self.elector.round() => {
                 self.send(now, peer, Message::Beat);
             }
@@ -236,7 +262,7 @@ impl StateMachine {
     pub fn receive_notice(&mut self, now: Time, notice: Notice) -> Result<(), Invalid> {
         notice.validate()?;
         self.settle(now);
-        self.policy.receive_notice(now, notice, &mut self.lease);
+        self.pass_on_notice(now, notice, None);
         self.settle(now);
         Ok(())
     }
@@ -303,7 +329,7 @@ impl StateMachine {
     pub fn deadline(&self) -> Time {
         let shared = self.peers.deadline().min(self.bridges.deadline()).min(self.writer.deadline());
         let leading = self.lease.deadline().min(self.policy.deadline(&self.lease));
-        shared.min(leading).min(self.exit_news.poll_timeout())
+        shared.min(leading).min(self.probe.deadline()).min(self.exit_news.poll_timeout())
     }
 
     pub fn effect(&mut self) -> Option<Effect> {
@@ -374,6 +400,11 @@ impl StateMachine {
         self.lease.stamp()
     }
 
+    /// See [`Writer::slow_write`].
+    pub fn slow_write(&self) -> Option<Duration> {
+        self.writer.slow_write()
+    }
+
     pub fn is_saved(&self) -> bool {
         self.lease.state().is_saved() && self.policy_state.is_saved()
     }
@@ -411,8 +442,11 @@ impl StateMachine {
             let stands = self.policy.stand_if_due(now, &mut self.lease);
             let polls = self.policy.take_polls().into_iter();
             polls.for_each(|(peer, message)| self.send(now, peer, Message::Poll(message)));
-            let next = self.policy.next_phase(now, &mut self.lease);
-            let steps = next.is_some_and(|it| self.step(now, self.configuration.in_phase(it)));
+            let proposed = self.probe.poll_step(now, &self.lease);
+            self.probe.take_sends().into_iter().for_each(|(peer, it)| self.send(now, peer, it));
+            let phase = self.policy.next_phase(now, &mut self.lease);
+            let next = proposed.or(phase.map(|it| self.configuration.in_phase(it)));
+            let steps = next.is_some_and(|next| self.step(now, next));
             let busy = changed || eventful || stands || steps || self.pass_on_bridges(now);
             if !(busy || self.policy.claim_if_due(now, &mut self.lease)) {
                 break;
@@ -511,6 +545,7 @@ impl StateMachine {
         self.seat = Seat::new(&next, self.me.member);
         self.elector.move_to(self.seat.mesh.clone(), self.seat.plan.clone(), self.seat.rank);
         self.policy.reconfigure(now, self.seat.policy(&next));
+        self.probe.reconfigure(next);
         self.policy.events.push(Event::Configured(self.stamp()));
     }
 
@@ -520,11 +555,25 @@ impl StateMachine {
         }
     }
 
+    /// A handover for another member is flooded until it gets there.
+    fn pass_on_notice(&mut self, now: Time, notice: Notice, from: Option<Peer>) {
+        match notice {
+            Notice::Handover(handover) if handover.offer.claimant.member != self.me.member => {
+                if self.policy.take_relay(handover.ended) {
+                    let onward = self.peers.up().iter().filter(|&peer| Some(peer) != from);
+                    onward.for_each(|peer| self.send(now, peer, Message::Handover(handover)));
+                }
+            }
+            _ => self.policy.receive_notice(now, notice, &mut self.lease),
+        }
+    }
+
     fn pass_on_links(&mut self, now: Time) {
         let up = self.peers.up();
         let before = std::mem::replace(&mut self.up, up);
         self.lease.set_peers(up);
         self.policy.set_peers(up);
+        self.probe.set_peers(up);
         for peer in up.union(before).difference(up.intersection(before)).iter() {
             let (member, route, up) =
                 (self.peers.member(peer), self.peers.route(peer), up.contains(peer));
@@ -584,8 +633,6 @@ impl StateMachine {
     /// Sends what the lease has to send, gives policy its events, and says whether there were any.
     fn pass_on_lease(&mut self, now: Time) -> bool {
         let sends = self.lease.take_sends();
-        let own = (self.seat.rank.id, self.me.member);
-        let compare = |claim: &Claim| (claim.priority, claim.wave.claimant.member).cmp(&own);
         let mut eventful = false;
         while let Some(event) = self.lease.next_event() {
             match event {
@@ -610,7 +657,7 @@ impl StateMachine {
                 }
                 _ => {}
             }
-            self.policy.observe(now, event, compare, &mut self.lease);
+            self.policy.observe(now, event, &mut self.lease);
             eventful = true;
         }
         sends.into_iter().for_each(|(peer, message)| self.send(now, peer, Message::Lease(message)));
@@ -688,6 +735,7 @@ impl StateMachine {
         let leads_elsewhere = |peer| Some(self.peers.member(peer)) != self.policy.last_leader();
         let own = Aggregate {
             best: (bid.stands && self.seat.is_in_mesh).then_some(self.seat.rank),
+            standing: bid.standing,
             voters: (bid.counts && self.seat.is_in_mesh).into(),
             empty: (bid.counts && !self.lease.state().value().remembers).into(),
             bridged: self.peers.detours().any(leads_elsewhere),

@@ -7,9 +7,8 @@
 
 use std::time::Duration;
 
-use super::preemption::KEEPS_PLACE;
 use super::tracker::KnownLeader;
-use crate::config::MemberId;
+use crate::config::{MemberId, Standing};
 use crate::timing::Timing;
 use crate::types::Time;
 
@@ -30,7 +29,8 @@ impl Departure {
         leader: Option<KnownLeader>,
         timing: &Timing,
     ) -> Self {
-        let listens = has_work || leader.is_some_and(|leader| leader.priority == KEEPS_PLACE);
+        let listens = has_work
+            || leader.is_some_and(|leader| leader.priority.standing == Standing::KeepsPlace);
         Self {
             listens_until: listens.then(|| now + timing.quiet.min(MAX_LISTEN)),
             resigns_until: Some(now + timing.lease.min(MAX_LISTEN)),

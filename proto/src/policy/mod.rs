@@ -14,6 +14,7 @@ mod order;
 mod pacer;
 mod poll;
 mod preemption;
+mod probe;
 mod succession;
 mod tracker;
 
@@ -27,22 +28,23 @@ pub use event::{Cause, Ending, Event, Motive, Withdrawal};
 pub use order::Order;
 pub use pacer::Pacer;
 pub use preemption::Preempt;
+pub(crate) use probe::{Outcome, Probe};
 
-use crate::config::{MemberId, MemberSet, Members, Peer, PeerSet, Phase};
+use crate::config::{MemberId, MemberSet, Members, Peer, PeerSet, Phase, Priority, Standing};
 use crate::election::{Aggregate, Occasion};
 use crate::lease::{Lease, LeaseEvent, Role};
 use crate::storage::DiskFault;
 use crate::timing::Timing;
 use crate::types::{Term, Time};
-use crate::wire::{Claim, Claimant, LeaseMessage, Notice, Purpose};
-use back_off::BackOff;
+use crate::wire::{Claim, Claimant, LeaseMessage, Notice, Purpose, Release};
+use back_off::{BackOff, Failure};
 use candidacy::{CHALLENGE_LEASES, Candidacy};
 use departure::Departure;
 use election_timer::ElectionTimer;
 use eligibility::Eligibility;
 use poll::{Answer, Poll, Verdict};
-use preemption::{KEEPS_PLACE, Preemption};
-use succession::{CHOSEN, Succession};
+use preemption::Preemption;
+use succession::Succession;
 use tracker::{KnownLeader, LeaderTracker};
 
 /// What the configuration says to one node.
@@ -79,6 +81,7 @@ pub struct PolicyState {
 #[derive(Clone, Copy, Debug)]
 pub struct Bid {
     pub stands: bool,
+    pub standing: Standing,
     /// Whether it also stands against a sitting leader.
     pub challenges: bool,
     /// False for a node that is about to go, which would make a majority that goes with it.
@@ -201,7 +204,7 @@ impl Policy {
     }
 
     pub fn backing_off_until(&self) -> Option<Time> {
-        self.back_off.until
+        self.back_off.until()
     }
 
     /// Whether an operator has given this node that term.
@@ -234,7 +237,7 @@ impl Policy {
     }
 
     pub fn last_leader(&self) -> Option<MemberId> {
-        self.tracker.last_leader
+        self.tracker.last_leader()
     }
 
     pub fn may_exit(&self, now: Time, lease: &Lease) -> bool {
@@ -253,7 +256,8 @@ impl Policy {
     pub fn bid(&self, now: Time, lease: &Lease) -> Bid {
         let leadership = lease.leadership(now);
         Bid {
-            stands: leadership.map_or(self.ineligibility().is_none(), |it| !it.leaving),
+            stands: leadership.map_or(self.may_stand(), |it| !it.leaving),
+            standing: self.priority(now).standing,
             challenges: leadership.is_some() || self.may_challenge(now, lease),
             counts: !self.eligibility.stopping,
         }
@@ -264,11 +268,11 @@ impl Policy {
             self.challenge_at(lease),
             self.steady_at(lease),
             candidate_term(lease).map(|_| self.candidacy.gives_up_at()),
-            self.candidacy.stands_at,
+            self.stands_at(lease),
             self.succession.round_at,
             self.tracker.expiry(),
             self.eligibility.deadline(),
-            self.back_off.until,
+            self.back_off.deadline(),
             self.departure.as_ref().and_then(Departure::deadline),
         ];
         let always =
@@ -298,7 +302,7 @@ impl Policy {
             Order::StopUnconfirmed(term) => {
                 lease.abandon();
                 self.events.push(Event::SteppedDown(term, Ending::Unconfirmed));
-                self.back_off.begin(now);
+                self.back_off.begin(now, Failure::Ended);
             }
             Order::ResetBackOff => {
                 self.eligibility.stand_aside(now, false);
@@ -339,7 +343,7 @@ impl Policy {
         if let Some(term) = candidate_term(lease).filter(|_| now >= self.candidacy.gives_up_at()) {
             self.events.push(Event::Withdrew(term, Withdrawal::NoMajority));
             lease.release();
-            self.back_off.begin(now);
+            self.back_off.begin(now, Failure::Late);
             self.timer.call_election(now);
         }
         if self.steady_at(lease).is_some_and(|at| now >= at) {
@@ -366,7 +370,10 @@ impl Policy {
     pub(crate) fn claim_if_due(&mut self, now: Time, lease: &mut Lease) -> bool {
         let is_due = self.pacer.take_turn(now, lease);
         if is_due {
-            let priority = if self.keeps_place(now, lease) { KEEPS_PLACE } else { self.id };
+            let mut priority = self.priority(now);
+            if self.keeps_place(now, lease) {
+                priority.standing = Standing::KeepsPlace;
+            }
             lease.claim(now, priority, self.candidacy.preempting);
         }
         is_due
@@ -386,22 +393,27 @@ impl Policy {
 
     /// Turns a nominee into a candidate once that is due, and says whether it did.
     pub(crate) fn stand_if_due(&mut self, now: Time, lease: &mut Lease) -> bool {
-        let verdict = self.poll.advance(now, self.id, self.poll_answer());
+        let verdict = self.poll.advance(now, self.priority(now), self.poll_answer());
         self.events.extend(matches!(verdict, Some(Verdict::TooFew)).then_some(Event::TooFew));
-        let has_waited = self.candidacy.stands_at.take_if(|at| now >= *at).is_some();
-        let stands = (has_waited || matches!(verdict, Some(Verdict::CanWin)))
-            && lease.role() == Role::Follower
-            && self.ineligibility().is_none();
-        if stands && now < lease.silent_until() {
-            self.candidacy.stands_at = Some(lease.silent_until());
+        if matches!(verdict, Some(Verdict::CanWin)) {
+            self.candidacy.stands_at = Some(now);
+        }
+        if self.stands_at(lease).is_none_or(|at| now < at) {
             return false;
         }
+        self.candidacy.stands_at = None;
+        let stands = lease.role() == Role::Follower && self.may_stand();
         if stands {
             self.back_off.note_try(now);
             (self.candidacy.since, self.candidacy.stop_time) = (now, Duration::ZERO);
             lease.nominate(now);
         }
         stands
+    }
+
+    /// Says whether to pass on a handover for another node, and if so takes it as passed on.
+    pub(crate) fn take_relay(&mut self, ended: Release) -> bool {
+        self.tracker.take_relay(ended)
     }
 
     /// A notice that leaves the cluster with no leader is a reason to elect at once.
@@ -427,7 +439,7 @@ impl Policy {
 
     /// Bridges close for many reasons. Only that to a leader which has stepped down is news.
     pub(crate) fn bridge_down(&mut self, now: Time, peer: MemberId) {
-        if self.tracker.leader.is_none() && self.tracker.last_leader == Some(peer) {
+        if self.tracker.leader.is_none() && self.tracker.last_leader() == Some(peer) {
             self.link_down(now, peer, false, false, false);
         }
     }
@@ -481,6 +493,7 @@ impl Policy {
         if aggregate.ahead {
             self.succession.nominated = best == Some(self.me);
             if lease.leadership(now).is_some() {
+                self.succession.round_ended(now);
                 self.pacer.hurry(now);
             }
             // Another node has begun the same round for want of a leader.
@@ -520,17 +533,10 @@ impl Policy {
         }
     }
 
-    /// `compare` sets a claim's sender against this node.
-    pub(crate) fn observe(
-        &mut self,
-        now: Time,
-        event: LeaseEvent,
-        compare: impl Fn(&Claim) -> std::cmp::Ordering,
-        lease: &mut Lease,
-    ) {
+    pub(crate) fn observe(&mut self, now: Time, event: LeaseEvent, lease: &mut Lease) {
         self.pacer.observe(now, event, lease);
         match event {
-            LeaseEvent::Claim(claim) => self.heard_claim(now, &claim, compare(&claim), lease),
+            LeaseEvent::Claim(claim) => self.heard_claim(now, &claim, lease),
             LeaseEvent::Release(release) => {
                 self.tracker.heard_release(release);
                 if let Some((_, at)) =
@@ -546,6 +552,7 @@ impl Policy {
                     self.candidacy.stands_at = None;
                     self.back_off.note_try(now);
                 }
+                self.back_off.end();
                 self.succession.elected(now, term);
                 self.events.push(Event::Elected(term, from.map(|from| from.member)));
             }
@@ -562,7 +569,10 @@ impl Policy {
             self.events.push(Event::Remembers);
         }
         self.candidacy.note_obstacle(lease.obstacle());
-        let backing_off = self.back_off.is_running(now);
+        if self.back_off.update(now, self.tracker.term_began) {
+            self.timer.note_change(now);
+        }
+        let backing_off = self.back_off.until().is_some();
         let cleaning_up = lease.unconfirmed().is_some();
         let has_changed =
             self.eligibility.update(now, self.drained, disk, backing_off, cleaning_up);
@@ -572,7 +582,7 @@ impl Policy {
         }
         self.events.push(Event::Eligibility(self.ineligibility()));
         match self.ineligibility() {
-            None => self.timer.note_change(now),
+            None | Some(Ineligibility::BackingOff) => self.timer.note_change(now),
             Some(reason) if candidate_term(lease).is_some() => {
                 self.withdraw(Withdrawal::Ineligible, lease);
                 if reason != Ineligibility::Stopping {
@@ -588,34 +598,31 @@ impl Policy {
     }
 
     fn review_succession(&mut self, now: Time, lease: &mut Lease) {
-        let is_eligible = self.ineligibility().is_none();
-        self.succession.nominated &= is_eligible;
-        lease.set_ambition(self.succession.ambition(now, self.id, is_eligible));
+        let priority = self.may_stand().then(|| self.priority(now));
+        self.succession.nominated &= priority.is_some();
+        lease.set_ambition(self.succession.ambition(now, priority));
         if self.succession.review(now, lease) | self.succession.has_news(lease) {
             self.pacer.hurry(now);
         }
         let offer = lease.seal().map(|seal| seal.handover.offer);
-        if let Some(chosen) = offer.filter(|offer| offer.priority == CHOSEN) {
+        if let Some(chosen) = offer.filter(|offer| offer.priority.standing == Standing::Chosen) {
             self.leave(now, Motive::Transfer(chosen.claimant.member), lease);
         }
     }
 
-    fn heard_claim(
-        &mut self,
-        now: Time,
-        claim: &Claim,
-        sender: std::cmp::Ordering,
-        lease: &mut Lease,
-    ) {
+    fn heard_claim(&mut self, now: Time, claim: &Claim, lease: &mut Lease) {
+        let theirs = (claim.priority, claim.wave.claimant.member);
+        let sender = theirs.cmp(&(self.priority(now), self.me));
+        let has_lower_id = theirs < (Priority::normal(self.id), self.me);
         let is_own = claim.wave.claimant.member == self.me;
         let known = self.tracker.leader.map(|leader| leader.term);
-        if !self.tracker.heard_claim(now, claim, sender.is_lt()) {
+        if !self.tracker.heard_claim(now, claim, has_lower_id) {
             return;
         }
         // Each leader holds its own election for a successor.
         self.succession.nominated &= known == self.tracker.leader.map(|leader| leader.term);
-        if claim.purpose == Purpose::Leaving {
-            self.succession.heard_leaving(now, claim.wave.term);
+        if claim.purpose.is_renewal() {
+            self.succession.heard_renewal(now, claim);
         }
         self.timer.heard_claim(now, claim.purpose);
         if is_own {
@@ -681,12 +688,32 @@ impl Policy {
             self.back_off.note_orderly_end();
         } else {
             self.events.push(Event::SteppedDown(term, Ending::Failed));
-            self.back_off.begin(now);
+            self.back_off.begin(now, Failure::Ended);
         }
     }
 
     fn has_successor(&self, lease: &Lease) -> bool {
         lease.seal().is_some_and(|seal| seal.outlives || !self.goes())
+    }
+
+    /// A node that is backing off stands too, once its pause is over, but after every other.
+    fn may_stand(&self) -> bool {
+        match self.ineligibility() {
+            None => true,
+            Some(Ineligibility::BackingOff) => !self.back_off.is_paused(),
+            Some(_) => false,
+        }
+    }
+
+    fn priority(&self, now: Time) -> Priority {
+        let is_chosen = self.succession.is_chosen(now);
+        let standing = if is_chosen { Standing::Chosen } else { self.back_off.standing() };
+        Priority { standing, id: self.id }
+    }
+
+    /// When this nominee will become a candidate. Its last handover may put that off.
+    fn stands_at(&self, lease: &Lease) -> Option<Time> {
+        self.candidacy.stands_at.map(|at| at.max(lease.silent_until()))
     }
 
     fn goes(&self) -> bool {
@@ -695,7 +722,7 @@ impl Policy {
 
     fn note_expiry(&mut self, now: Time, term: Term) {
         self.events.push(Event::SteppedDown(term, Ending::Expired));
-        self.back_off.begin_if_repeated(now);
+        self.back_off.begin_if_repeated(now, Failure::Late);
     }
 
     fn other_leader(&self, now: Time) -> Option<KnownLeader> {

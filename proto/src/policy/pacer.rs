@@ -40,9 +40,9 @@ impl Pacer {
             LeaseEvent::Renewed(sent) => {
                 self.usual = (self.usual * 3 + (now - sent)) / 4;
                 if sent == self.last_wave {
-                    // One wave has a booking written, and a later one finds it on the disks.
+                    // One wave has something written, and a later one finds it on the disks.
                     let Timing { renew, overdue, .. } = self.timing;
-                    let pause = if lease.is_booking() { overdue } else { renew };
+                    let pause = if lease.awaits_disks() { overdue } else { renew };
                     (self.next_wave, self.unanswered) = (sent + pause, false);
                 }
             }

@@ -8,10 +8,10 @@
 use std::sync::Arc;
 
 use crate::broadcast::{Broadcast, Grant};
-use crate::config::{MemberSet, Members, Peer};
+use crate::config::{MemberSet, Members, Peer, Priority};
 use crate::timing::Timing;
 use crate::types::{Term, Time};
-use crate::wire::{Claim, Claimant, LeaseMessage, Purpose, Refusal, WaveId};
+use crate::wire::{Claim, Claimant, LeaseMessage, Refusal};
 
 pub(super) enum Verdict {
     CanWin,
@@ -35,7 +35,7 @@ pub(super) struct Poll {
     /// While this node polls: when it began, and when its next wave is due.
     running: Option<(Time, Time)>,
     /// The highest priority that has polled lately, and until when it puts out lower ones.
-    highest: (u64, Time),
+    highest: (Priority, Time),
     /// Who answered this node's last poll that failed, and which of them are empty.
     pub reached: MemberSet,
     pub empty: MemberSet,
@@ -79,17 +79,19 @@ impl Poll {
         }
     }
 
-    pub(super) fn advance(&mut self, now: Time, priority: u64, own: Answer) -> Option<Verdict> {
+    pub(super) fn advance(
+        &mut self,
+        now: Time,
+        priority: Priority,
+        own: Answer,
+    ) -> Option<Verdict> {
         if let Some((began, next_wave)) = self.running
             && now >= next_wave
             && now < began + self.timing.lease
         {
             self.running = Some((began, now + self.timing.renew));
             self.waves_sent += 1;
-            let wave = WaveId { claimant: self.me, term: Term::default(), seq: self.waves_sent };
-            let (purpose, (succession, stamp, commits, duties)) =
-                (Purpose::First, Default::default());
-            let claim = Claim { wave, priority, purpose, succession, stamp, commits, duties };
+            let claim = Claim::roll_call(self.me, self.waves_sent, priority);
             self.pass_on(now, None, claim, own);
         }
         self.broadcast.advance(now);
@@ -122,8 +124,7 @@ impl Poll {
         if self.broadcast.claim(now, from, claim, &Default::default()) {
             self.highest = (claim.priority, now + self.timing.missed);
             let index = self.members.index_of(self.me.member).expect("this node is a member");
-            let grant =
-                Grant { index, empty: own.empty, learner: None, answers: Default::default() };
+            let grant = Grant { empty: own.empty, ..Grant::present(index) };
             self.broadcast.vote(claim.wave, own.counts.then_some(grant).ok_or(Refusal::default()));
         }
     }

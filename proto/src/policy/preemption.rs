@@ -7,9 +7,6 @@ use std::time::Duration;
 use super::tracker::LeaderTracker;
 use crate::types::Time;
 
-/// The priority in the renewals of a leader that keeps its place. No ID is as high.
-pub(super) const KEEPS_PLACE: u64 = u64::MAX;
-
 /// The topology's `preempt`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Preempt {

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use crate::broadcast::Votes;
+use crate::config::Priority;
 use crate::lease::{Ambition, Lease};
 use crate::timing::Timing;
 use crate::types::{Term, Time};
-use crate::wire::Claimant;
+use crate::wire::{Claim, Claimant, Purpose};
 
-/// The priority in the offer of a node that an operator has chosen. No ID is as high.
-pub(super) const CHOSEN: u64 = u64::MAX;
-/// It makes that offer for this many leases. A leader that has heard it takes as long as its job needs.
+/// A node that an operator has chosen stays so for this many leases. A leader that has heard of it
+/// takes as long as its job needs.
 const TRANSFER_LEASES: u32 = 4;
 /// Rounds that settle nothing come further and further apart, up to this many round times.
 const MAX_BACK_OFF: u32 = 8;
@@ -60,20 +60,27 @@ impl Succession {
         self.chosen_until = leads.is_none().then(|| now + self.timing.lease * TRANSFER_LEASES);
     }
 
-    /// The leader is stopping its job, so a transfer waits for it. If another leader follows, the
+    /// While the leader is stopping its job, a transfer waits for it. If another leader follows, the
     /// transfer has failed, and must not unseat one after another.
-    pub(super) fn heard_leaving(&mut self, now: Time, term: Term) {
-        if self.is_chosen(now) && *self.awaited.get_or_insert(term) == term {
+    pub(super) fn heard_renewal(&mut self, now: Time, claim: &Claim) {
+        if !self.is_chosen(now) {
+            return;
+        }
+        if *self.awaited.get_or_insert(claim.wave.term) != claim.wave.term {
+            self.chosen_until = None;
+        } else if claim.purpose == Purpose::Leaving {
             self.chosen_until = Some(now + self.timing.lease * TRANSFER_LEASES);
         }
     }
 
-    pub(super) fn ambition(&self, now: Time, id: u64, is_eligible: bool) -> Ambition {
-        match is_eligible {
-            false => Ambition::None,
-            true if self.is_chosen(now) => Ambition::Nominated(CHOSEN),
-            true if self.nominated => Ambition::Nominated(id),
-            true => Ambition::Eligible(id),
+    /// `priority` is `None` if the node does not stand.
+    pub(super) fn ambition(&self, now: Time, priority: Option<Priority>) -> Ambition {
+        match priority {
+            None => Ambition::None,
+            Some(priority) if self.nominated || self.is_chosen(now) => {
+                Ambition::Nominated(priority)
+            }
+            Some(priority) => Ambition::Eligible(priority),
         }
     }
 
@@ -117,6 +124,13 @@ impl Succession {
         offerer.is_some() && offerer != before
     }
 
+    /// The leader's round is over, so another need not wait for it. A higher node may have been out of
+    /// its reach, behind a bridge that was still being built.
+    pub(super) fn round_ended(&mut self, now: Time) {
+        let pause = self.timing.missed * (1 << self.rounds.saturating_sub(1).min(8));
+        self.next_round = self.next_round.min(now + pause);
+    }
+
     /// Says whether a round is due, and if so takes it as begun.
     pub(super) fn take_round(&mut self, now: Time) -> bool {
         let is_due = self.round_at.take_if(|at| now >= *at).is_some();
@@ -127,7 +141,7 @@ impl Succession {
         is_due
     }
 
-    fn is_chosen(&self, now: Time) -> bool {
+    pub(super) fn is_chosen(&self, now: Time) -> bool {
         self.chosen_until.is_some_and(|until| now < until)
     }
 }

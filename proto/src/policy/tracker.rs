@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::config::MemberId;
+use crate::config::{MemberId, Priority};
 use crate::types::{Term, Time};
 use crate::wire::{Claim, Claimant, Purpose, Release};
 
@@ -11,7 +11,7 @@ use crate::wire::{Claim, Claimant, Purpose, Release};
 pub(super) struct KnownLeader {
     pub claimant: Claimant,
     pub term: Term,
-    pub priority: u64,
+    pub priority: Priority,
     /// Whether this node outranks it.
     pub is_lower: bool,
     pub leaving: bool,
@@ -27,13 +27,36 @@ pub(super) struct LeaderTracker {
     /// The nominee or leader whose loss its neighbours answer at once.
     pub watched: Option<MemberId>,
     /// Who sent the last renewal, even if it has since released.
-    pub last_leader: Option<MemberId>,
+    last_term: Option<(Claimant, Term)>,
+    /// When this node first heard of that term, or else when it started.
+    pub term_began: Time,
+    /// Whether it has passed on that term's handover.
+    has_relayed: bool,
 }
 
 impl LeaderTracker {
     pub(super) fn new(now: Time, lease: Duration) -> Self {
-        let (leader, last_renewal, watched, last_leader) = Default::default();
-        Self { lease, leader, last_renewal, in_touch_since: now, watched, last_leader }
+        Self {
+            lease,
+            leader: None,
+            last_renewal: None,
+            in_touch_since: now,
+            watched: None,
+            last_term: None,
+            term_began: now,
+            has_relayed: false,
+        }
+    }
+
+    pub(super) fn last_leader(&self) -> Option<MemberId> {
+        self.last_term.map(|(claimant, _)| claimant.member)
+    }
+
+    /// Says whether to pass on the handover of this term, and if so takes it as passed on.
+    pub(super) fn take_relay(&mut self, ended: Release) -> bool {
+        let is_due = !self.has_relayed && self.last_term == Some((ended.claimant, ended.term));
+        self.has_relayed |= is_due;
+        is_due
     }
 
     /// The leader's next wave is on its way, however much shorter the lease is.
@@ -59,7 +82,11 @@ impl LeaderTracker {
             let successor = claim.succession.successor;
             self.leader =
                 Some(KnownLeader { claimant, term, priority, is_lower, leaving, successor });
-            (self.last_renewal, self.last_leader) = (Some(now), Some(claimant.member));
+            self.last_renewal = Some(now);
+            if self.last_term.replace((claimant, term)) != Some((claimant, term)) {
+                self.term_began = now;
+                self.has_relayed = false;
+            }
         }
         true
     }

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use super::roster::{Roster, Row};
-use crate::config::{Edition, MemberId, Members, Parameters, Phase};
+use crate::config::{Edition, MemberId, MemberSet, Members, Parameters, Phase};
 use crate::election::Plan;
 use crate::mesh::{FixedPeer, Route, fixed_peers};
 use crate::timing::Timing;
 use crate::types::Invalid;
 use crate::wire::codec;
+
+/// A message names this many members at most.
+const NAMES_SHOWN: usize = 3;
 
 #[derive(Debug)]
 pub struct Configuration {
@@ -91,6 +94,17 @@ impl Configuration {
     /// It also finds one that has just been removed.
     pub fn find(&self, member: MemberId) -> Option<Row<'_>> {
         [self.current(), &self.new, &self.old].into_iter().find_map(|roster| roster.find(member))
+    }
+
+    /// Some of these members by name, and how many more there are.
+    pub fn describe(&self, set: &MemberSet) -> String {
+        let members = self.members.list().iter().enumerate().filter(|&(at, _)| set.contains(at));
+        let rows = members.filter_map(|(_, &member)| self.find(member));
+        let names: Vec<&str> = rows.take(NAMES_SHOWN).map(|row| row.name).collect();
+        match set.count() - names.len() {
+            0 => names.join(" "),
+            more => format!("{} and {more} more", names.join(" ")),
+        }
     }
 
     /// The member's links in both meshes. Both ends of each agree on who dials.

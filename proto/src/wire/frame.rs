@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::lease::LeaseMessage;
+use super::succession::Handover;
 use crate::config::Stamp;
 use crate::election::{ElectionMessage, Occasion};
 use crate::types::{Round, Term};
@@ -41,6 +42,10 @@ pub enum Message {
     Configuration(Vec<u8>),
     /// From one driver to another. The protocol does not read it.
     Gossip(Vec<u8>),
+    /// On its way through the mesh, to a successor that the leader could not dial.
+    Handover(Handover),
+    /// A claim or tally that tries whether a message with this much padding gets through.
+    Probe(LeaseMessage, Vec<u8>),
     /// The connections of the leader that sent this renewal have closed, with no handover.
     LeaderExited(Mark),
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::duties::Duties;
 use super::learners::{Learners, MAX_LEARNERS};
 use super::succession::{Answers, Notice, Succession};
-use crate::config::{MemberId, MemberSet, Members, Stamp};
+use crate::config::{MemberId, MemberSet, Members, Priority, Stamp};
 use crate::timing::MAX_SPAN;
 use crate::types::{BootId, Invalid, MAX_COUNTER, Term};
 
@@ -45,8 +45,8 @@ impl Purpose {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Claim {
     pub wave: WaveId,
-    /// The ID that a rival must beat. Policy sets and reads it, and no vote depends on it.
-    pub priority: u64,
+    /// What a rival must beat.
+    pub priority: Priority,
     pub purpose: Purpose,
     pub succession: Succession,
     /// The claimant's configuration.
@@ -54,6 +54,21 @@ pub struct Claim {
     /// Whether it asks who has that, and its booking, on disk.
     pub commits: bool,
     pub duties: Duties,
+}
+
+impl Claim {
+    /// A wave that only counts who hears it. It is never given to a voter, so it binds nobody.
+    pub fn roll_call(claimant: Claimant, seq: u64, priority: Priority) -> Self {
+        Self {
+            wave: WaveId { claimant, term: Term::default(), seq },
+            priority,
+            purpose: Purpose::First,
+            succession: Succession::default(),
+            stamp: Stamp::default(),
+            commits: false,
+            duties: Duties::default(),
+        }
+    }
 }
 
 /// Why some nodes did not grant.
@@ -128,10 +143,11 @@ impl LeaseMessage {
                     "an empty member with no grant",
                 )?;
                 Invalid::unless(tally.refusal.wait <= Some(MAX_SPAN * 3), "an endless promise")?;
-                let Answers { unreserved, stored, taken, offer, .. } = &tally.answers;
+                let Answers { unreserved, stored, provisional, taken, offer, .. } = &tally.answers;
                 let is_known = offer.is_none_or(|offer| is_member(offer.claimant.member));
+                let sets = [unreserved, stored, provisional];
                 Invalid::unless(
-                    is_known && tally.granted.covers(unreserved) && tally.granted.covers(stored),
+                    is_known && sets.into_iter().all(|set| tally.granted.covers(set)),
                     "an answer with no grant",
                 )?;
                 (tally.wave.claimant, tally.refusal.term.max(*taken).unwrap_or_default())

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::duties::LastLeader;
 use super::lease::{Claimant, Release};
-use crate::config::{Edition, MemberId, MemberSet};
+use crate::config::{Edition, MemberId, MemberSet, Priority};
 use crate::types::{Booking, Invalid, MAX_COUNTER, Term, Time};
 
 /// A renewal's part in handovers. A first claim has none.
@@ -15,7 +15,7 @@ pub struct Succession {
     /// The term to store as the claimant's, for its successor.
     pub reserved: Option<Term>,
     /// The priority of the best offer so far.
-    pub offered: Option<u64>,
+    pub offered: Option<Priority>,
     /// Who would take over if the claimant's daemon died now.
     pub successor: Option<MemberId>,
 }
@@ -23,7 +23,7 @@ pub struct Succession {
 /// A node's word that it would take over. Of two, the greater is the better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Offer {
-    pub priority: u64,
+    pub priority: Priority,
     pub claimant: Claimant,
     /// Its own clock, as it made the offer.
     pub reading: Time,
@@ -34,6 +34,9 @@ pub struct Offer {
 pub struct Answers {
     /// If it asks: those that have its stamp and its booking on disk.
     pub stored: MemberSet,
+    /// Those whose disks are so slow that only an earlier promise is there. Their grants hold for a
+    /// lease, but not for the stop time.
+    pub provisional: MemberSet,
     /// Those that do not have the reservation on disk.
     pub unreserved: MemberSet,
     /// The highest stored term that stood in the reservation's way.
@@ -49,6 +52,7 @@ pub struct Answers {
 impl Answers {
     pub(crate) fn merge(&mut self, other: &Self) {
         self.stored.merge(&other.stored);
+        self.provisional.merge(&other.provisional);
         self.unreserved.merge(&other.unreserved);
         self.taken = self.taken.max(other.taken);
         self.offer = self.offer.max(other.offer);

@@ -145,3 +145,33 @@ fn new_machines_that_are_cut_off_from_the_old_never_elect() -> Outcome {
     }
     Ok(())
 }
+
+#[test]
+fn a_topology_that_cannot_get_through_is_refused_and_costs_no_lease() -> Outcome {
+    // Large packets are dropped everywhere, or only on the way to one node.
+    for (last, named) in [(23, " and 20 more"), (0, "n1")] {
+        let mut world = with_spares(24, 1)?;
+        let limit = |world: &mut World, bytes| {
+            for one in 0..=last {
+                (0..25).for_each(|other| world.limit_size(one, other, bytes));
+            }
+        };
+        limit(&mut world, Some(400));
+        let roster = prepare(&mut world, &(0..25).collect::<Vec<usize>>());
+        undisturbed(&mut world, |world| {
+            assert_eq!(world.propose(&roster), Ok(()));
+            world.run(LEASE * 5)?;
+            let answer = world.propose(&roster);
+            assert!(
+                matches!(&answer, Err(Rejection::Undelivered { nodes, .. }) if nodes.ends_with(named)),
+                "{answer:?}"
+            );
+            limit(world, None);
+            world.run(LEASE * 4)?;
+            assert_eq!(world.propose(&roster), Ok(()));
+            finish(world, &roster, 8)
+        })?;
+        assert_eq!(world.counts.jobs, 1);
+    }
+    Ok(())
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hm_proto::config::{Algorithm, Edition, MemberSet, Phase, Stamp};
+use hm_proto::config::{Algorithm, Edition, MemberSet, Phase, Priority, Stamp};
 use hm_proto::election::{Aggregate, Elector, LocalInput, Occasion, Rank};
 use hm_proto::mesh::{Link, Mesh, Position};
 use hm_proto::random::Random;
@@ -75,7 +75,7 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
             Message::Lease(LeaseMessage::Claim(
                 Claim {
                     wave,
-                    priority: rank.id,
+                    priority: Priority::normal(rank.id),
                     purpose,
                     succession,
                     stamp,
@@ -95,7 +95,7 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
                 refusal: Refusal::default(),
                 answers: Answers {
                     offer: Some(Offer {
-                        priority: rank.id,
+                        priority: Priority::normal(rank.id),
                         claimant,
                         reading: Time(random.number()),
                     }),
@@ -116,6 +116,7 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
     };
     let message = match message {
         Message::Lease(message) if random.chance(25) => Message::Poll(message),
+        Message::Lease(message) if random.chance(10) => Message::Probe(message, vec![0; 3]),
         _ if random.chance(5) => Message::Summon(random.pick(&[
             Occasion::Vacancy,
             Occasion::Challenge,

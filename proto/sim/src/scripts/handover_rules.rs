@@ -1,6 +1,8 @@
 //! Each rule of the handover, with the schedule that breaks the simpler rule in its place.
 //! A leads, and B is its successor. `tests/mutants.sh` takes each rule out.
 
+use std::time::Duration;
+
 use hm_proto::wire::{LeaseMessage, Notice};
 
 use super::helpers::Outcome;
@@ -206,5 +208,93 @@ fn a_term_that_is_held_for_a_candidate_is_no_reservation() -> Outcome {
     crash_in_turn(&mut harness, None)?;
     (0..4).try_for_each(|_| exchange(&mut harness, &[B, C]))?;
     assert_leads(&harness, C);
+    Ok(())
+}
+
+#[test]
+fn only_the_successors_own_release_ends_the_silence() -> Outcome {
+    // B's release of a candidacy from before it was the successor comes late.
+    let mut harness = triangle();
+    harness.nominate(B)?;
+    harness.sync(B)?;
+    harness.release(B)?;
+    let late =
+        hold(&mut harness, |it| it.to == A && matches!(it.message, LeaseMessage::Release(_)));
+    harness.in_flight.clear();
+    harness.volunteer(B, 1);
+    harness.nominate(A)?;
+    (0..2).try_for_each(|_| harness.seal(&[A, B, C]))?;
+    harness.hand_over(A)?;
+    post(&mut harness)?;
+    deliver(&mut harness, late)?;
+    vote_without_b(&mut harness)?;
+    assert_leads(&harness, B);
+    Ok(())
+}
+
+/// B has taken over, and has renewed for longer than a lease by C's provisional grants alone.
+fn renewed_provisionally(stop_time: Duration) -> Result<Harness, Violation> {
+    let mut harness = triangle();
+    harness.nodes.iter_mut().for_each(|node| node.lease.set_stop_time(stop_time));
+    harness.volunteer(B, 1);
+    harness.nominate(A)?;
+    harness.seal(&[A, B, C])?;
+    harness.hand_over(A)?;
+    pair(&mut harness, B, C);
+    post(&mut harness)?;
+    (0..12).try_for_each(|_| harness.exchange(&[B, C], Some(C), |_| true))?;
+    assert_leads(&harness, B);
+    Ok(harness)
+}
+
+#[test]
+fn a_voter_that_forgets_a_provisional_grant_does_not_elect_the_old_leader() -> Outcome {
+    let mut harness = renewed_provisionally(Duration::ZERO)?;
+    harness.restart(C)?;
+    pair(&mut harness, A, C);
+    elect(&mut harness, A, &[A, C])?;
+    exchange(&mut harness, &[A, C])?;
+    assert_leads(&harness, B);
+    Ok(())
+}
+
+#[test]
+fn a_provisional_grant_brings_no_stop_time() -> Outcome {
+    let mut harness = renewed_provisionally(LEASE)?;
+    let stop_time =
+        |harness: &Harness| harness.nodes[B].lease.leadership(harness.now).unwrap().stop_time;
+    assert_eq!(stop_time(&harness), Duration::ZERO);
+    (0..3).try_for_each(|_| exchange(&mut harness, &[B, C]))?;
+    assert_eq!(stop_time(&harness), LEASE);
+    Ok(())
+}
+
+#[test]
+fn once_work_may_count_on_the_stop_time_a_provisional_grant_renews_nothing() -> Outcome {
+    let mut harness = triangle();
+    elect(&mut harness, A, &[A, B, C])?;
+    harness.seal(&[A, B, C])?;
+    // B stores the longer promise, and is then lost. C has only the shorter one on disk.
+    harness.nodes[A].lease.set_stop_time(LEASE);
+    pair(&mut harness, A, B);
+    harness.renew(A, &[A, B], None)?;
+    pair(&mut harness, A, C);
+    (0..12).try_for_each(|_| harness.exchange(&[A, C], Some(C), |_| true))?;
+    assert_eq!(harness.leader(), None);
+    Ok(())
+}
+
+#[test]
+fn no_grant_is_provisional_without_the_successors_term_on_disk() -> Outcome {
+    // An earlier successor of A could otherwise move the promise after a restart, and release it.
+    let mut harness = triangle();
+    harness.volunteer(B, 1);
+    elect_quietly(&mut harness, &[A, B, C])?;
+    harness.seal(&[A, B])?;
+    harness.hand_over(A)?;
+    pair(&mut harness, B, C);
+    post(&mut harness)?;
+    (0..12).try_for_each(|_| harness.exchange(&[B, C], Some(C), |_| true))?;
+    assert_eq!((harness.terms().len(), harness.leader()), (2, None));
     Ok(())
 }

@@ -1,10 +1,12 @@
 //! Who is the successor, and how soon it leads.
 
+use std::time::Duration;
+
 use hm_proto::mesh::Mesh;
 use hm_proto::policy::Order;
 
 use super::helpers::*;
-use crate::{Setup, World};
+use crate::{Disk, Setup, Violation, World};
 
 fn ends_at_once(world: &mut World, end: impl FnOnce(&mut World), next: usize) -> Outcome {
     let (before, hop) = (world.counts.handovers, world.setup().hop + world.setup().jitter);
@@ -74,4 +76,90 @@ fn a_node_that_is_transferred_to_keeps_its_place_until_it_is_drained() -> Outcom
     expect_leader(&mut world, 3, LEASE / 2)?;
     undisturbed(&mut world, |world| world.run(LEASE * 30))?;
     ends_at_once(&mut world, |world| world.order(3, Order::Drain(true)), 23)
+}
+
+fn with_job(nodes: usize) -> Result<World, Violation> {
+    settled(Setup { job: Some(Duration::ZERO), ..Setup::new(Mesh::with_nodes(nodes), 1) })
+}
+
+fn expect_worker(world: &mut World, node: usize, within: Duration) -> Outcome {
+    world
+        .run_until(within, &format!("the job on node {}", node + 1), |it| it.worker() == Some(node))
+}
+
+#[test]
+fn a_leader_that_goes_just_after_a_transfer_to_it_is_replaced_at_once() -> Outcome {
+    let stop = |world: &mut World, node| world.order(node, Order::Stop);
+    let drain = |world: &mut World, node| world.order(node, Order::Drain(true));
+    for end in [World::kill, World::fail_job, stop, drain] {
+        for (nodes, hundredths) in [3, 6, 24].into_iter().flat_map(|n| [1, 10, 40].map(|h| (n, h)))
+        {
+            let mut world = with_job(nodes)?;
+            world.order(0, Order::TakeOver);
+            expect_worker(&mut world, 0, LEASE)?;
+            world.run(LEASE * hundredths / 100)?;
+            end(&mut world, 0);
+            expect_worker(&mut world, nodes - 1, LEASE / 5)?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_handover_crosses_the_mesh_to_a_successor_that_the_leader_cannot_dial() -> Outcome {
+    let stop = |world: &mut World, node| world.order(node, Order::Stop);
+    let drain = |world: &mut World, node| world.order(node, Order::Drain(true));
+    for end in [World::kill, stop, drain] {
+        let mut world = cluster(2)?;
+        world.cut(23, 22, true);
+        world.run(LEASE * 3)?;
+        end(&mut world, 23);
+        expect_leader(&mut world, 22, LEASE / 20)?;
+        undisturbed(&mut world, |_| Ok(()))?;
+        assert_eq!(world.counts.handovers, 1);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_transfer_to_a_node_that_the_leader_cannot_dial_moves_the_job_once() -> Outcome {
+    let mut world = with_job(24)?;
+    world.cut(23, 0, true);
+    world.order(0, Order::TakeOver);
+    world.run(LEASE * 10)?;
+    assert_eq!((world.worker(), world.counts.jobs), (Some(0), 2));
+    Ok(())
+}
+
+#[test]
+fn a_transfer_whose_handover_is_refused_ends_in_an_election_of_its_target() -> Outcome {
+    let mut world = with_job(24)?;
+    world.reject(23, 0);
+    world.order(0, Order::TakeOver);
+    world.run(LEASE * 10)?;
+    assert_eq!((world.worker(), world.counts.jobs, world.counts.handovers), (Some(0), 2, 0));
+    Ok(())
+}
+
+#[test]
+fn on_slow_disks_a_transfer_or_a_crash_starts_the_job_once() -> Outcome {
+    for stop_time in [Duration::ZERO, LEASE] {
+        for tenths in [2, 4, 6, 9] {
+            let job = Some(Duration::ZERO);
+            let mut world = settled(Setup { job, stop_time, ..Setup::new(Mesh::whole(1), 1) })?;
+            world.run(LEASE * 5)?;
+            (0..6).for_each(|node| world.set_disk(node, Disk::Slow(LEASE * tenths / 10)));
+            world.order(0, Order::TakeOver);
+            world.run(LEASE * 10)?;
+            assert_eq!((world.worker(), world.counts.jobs), (Some(0), 2));
+            world.kill(0);
+            world.run(LEASE * 10)?;
+            assert_eq!((world.worker(), world.counts.jobs), (Some(5), 3));
+            world.cut_power(5);
+            world.run(LEASE * 20)?;
+            assert_eq!((world.worker(), world.counts.jobs), (Some(4), 4));
+            assert_eq!(world.terms().len(), 4);
+        }
+    }
+    Ok(())
 }

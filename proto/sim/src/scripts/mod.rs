@@ -1,5 +1,6 @@
 //! Hard cases as short scripts. The world and the harness check the promises at every step of each.
 
+mod back_off;
 mod bridges;
 mod change_rules;
 mod changes;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::fmt::Arguments;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use hm_proto::config::{MemberId, Stamp};
@@ -25,6 +25,10 @@ use super::setup::Setup;
 use super::work;
 use crate::clock::Clock;
 use crate::invariants::{InvariantChecker, ObservedTerm, Violation};
+
+/// With `HM_TRACE` set, a script that fails shows all that has happened in it.
+static PRINTS_TRACE: LazyLock<bool> =
+    LazyLock::new(|| cfg!(test) && std::env::var_os("HM_TRACE").is_some());
 
 /// Each checks that it is still due, so a stale or repeated one does nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -394,11 +398,21 @@ impl Cluster {
             }
             Letter::Unsent { will: Will { handover: Some(handover), release }, peers } => {
                 let to = self.index_of(handover.offer.claimant.member);
-                if !self.notify(index, to, Notice::Handover(handover)) {
-                    let is_refused = self.reaches(index, to) && self.machines[to].powered;
-                    let wait = if is_refused { self.setup.hop * 2 } else { self.timing.renew };
+                let round_trip = (self.handshake_end(index, to) - self.now) / 3;
+                let is_answered = self.network.path(index, to).rejects
+                    || (self.reaches(index, to) && self.machines[to].powered);
+                let is_sent = self.notify(index, to, Notice::Handover(handover));
+                if !is_answered || round_trip > self.timing.tally_wait {
+                    let letter = Letter::Relayed { handover, peers };
+                    self.post(index, self.now + self.timing.tally_wait, letter);
+                } else if !is_sent {
                     let will = Will { handover: None, release };
-                    self.post(index, self.now + wait, Letter::Unsent { will, peers });
+                    self.post(index, self.now + round_trip, Letter::Unsent { will, peers });
+                }
+            }
+            Letter::Relayed { handover, peers } => {
+                for to in peers.into_iter().chain([index]) {
+                    self.notify(index, to, Notice::Handover(handover));
                 }
             }
         }
@@ -496,6 +510,9 @@ impl Cluster {
         let (ahead, behind) =
             if ours.stamp() > theirs.stamp() { (ours, other) } else { (theirs, one) };
         let (stamp, configuration) = (ahead.stamp(), ahead.configuration().clone());
+        if self.network.path(one, other).loses(|| configuration.pack().len()) {
+            return false;
+        }
         let machine = &self.machines[behind];
         if !configuration.lists(machine.member) && machine.is_outdated_by(configuration.version()) {
             self.log(behind, format_args!("has been removed"));
@@ -688,13 +705,17 @@ impl Cluster {
     }
 
     pub(super) fn log(&mut self, index: usize, what: Arguments) {
-        if self.setup.trace {
+        if self.setup.trace || *PRINTS_TRACE {
             let millis = self.now.0 as f64 / 1e6;
             // A member is shown by its machine's number.
             let named = self.indices.iter().fold(what.to_string(), |text, (member, index)| {
                 text.replace(&format!("{member:?}"), &format!("node {}", index + 1))
             });
-            self.trace.push(format!("{millis:10.3} ms  node {:<3} {named}", index + 1));
+            let line = format!("{millis:10.3} ms  node {:<3} {named}", index + 1);
+            if *PRINTS_TRACE {
+                println!("{line}");
+            }
+            self.trace.push(line);
         }
     }
 }

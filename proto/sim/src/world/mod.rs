@@ -174,12 +174,16 @@ impl World {
         }
     }
 
-    /// Asks the leader for a change.
+    /// Asks the leader for a change. `Ok` if it has taken that up.
     pub fn propose(&mut self, roster: &Arc<Roster>) -> Result<(), Rejection> {
         let leader = self.leader().map(|it| it.node);
         let leader = leader.filter(|&it| self.cluster.machines[it].is_running());
         let answer = leader.and_then(|it| self.call(it, |node, now| node.propose(now, roster)));
-        answer.unwrap_or(Err(Rejection::NotNow))
+        match answer {
+            None => Err(Rejection::NotNow),
+            Some(Err(Rejection::Probing)) => Ok(()),
+            Some(answer) => answer,
+        }
     }
 
     /// Reboots the machine, whose clock then shows `shown`.
@@ -231,6 +235,12 @@ impl World {
         self.block(other, one, cut);
     }
 
+    /// Cuts a path for good with a firewall that refuses each dial, so that a live node seems dead.
+    pub fn reject(&mut self, from: usize, to: usize) {
+        self.cut(from, to, true);
+        self.cluster.network.path_mut(from, to).rejects = true;
+    }
+
     /// Cuts, or mends, every path between the nodes for which `side` holds and the rest.
     pub fn partition(&mut self, side: impl Fn(usize) -> bool, cut: bool) {
         let (inside, outside): (Vec<usize>, Vec<usize>) =
@@ -253,6 +263,14 @@ impl World {
             let until = if delay.is_zero() { self.cluster.now } else { Time::NEVER };
             self.cluster.network.path_mut(from, to).delayed_until = Some(until);
             self.disturb_path(from, to, &format!("is delayed by {delay:?}"));
+        }
+    }
+
+    /// Drops large packets in both directions, as a tunnel with a wrong MTU does.
+    pub fn limit_size(&mut self, one: usize, other: usize, bytes: Option<usize>) {
+        for (from, to) in [(one, other), (other, one)] {
+            self.cluster.network.path_mut(from, to).size_limit = bytes;
+            self.disturb_path(from, to, &format!("has the size limit {bytes:?}"));
         }
     }
 

@@ -6,12 +6,16 @@ use std::time::Duration;
 
 use hm_proto::config::MemberId;
 use hm_proto::types::Time;
-use hm_proto::wire::Frame;
+use hm_proto::wire::{Frame, codec};
 
 /// The way from one machine to another.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Path {
     pub blocked: bool,
+    /// Whether it answers a dial with a refusal, while it is blocked.
+    pub rejects: bool,
+    /// A message of more bytes than this never arrives, and holds up all that follow it.
+    pub size_limit: Option<usize>,
     /// A fault's delay, and one that is always there. Both are on top of the world's hop time.
     pub delay: Duration,
     pub latency: Duration,
@@ -19,6 +23,12 @@ pub(super) struct Path {
     pub delayed_until: Option<Time>,
     /// When a fault on it last began or ended.
     pub disturbed: Option<Time>,
+}
+
+impl Path {
+    pub fn loses(&self, bytes: impl FnOnce() -> usize) -> bool {
+        self.size_limit.is_some_and(|limit| bytes() > limit)
+    }
 }
 
 /// A frame, or `None` for the sender's close.
@@ -76,7 +86,7 @@ impl Network {
         }
     }
 
-    /// Queues a segment, and returns when it arrives; `None` if either end has gone.
+    /// Queues a segment, and returns when it arrives; `None` if it never will.
     pub fn send(
         &mut self,
         from: usize,
@@ -85,12 +95,13 @@ impl Network {
         segment: Segment,
     ) -> Option<Time> {
         let connection = self.sockets[from].iter().find(|it| it.remote == to)?.connection;
-        let Path { delay, latency, .. } = *self.path(from, to);
+        let path = *self.path(from, to);
+        let is_lost = path.loses(|| segment.as_ref().map_or(0, |it| codec::encode(it).len()));
+        let earliest = if is_lost { Time::NEVER } else { earliest + path.delay + path.latency };
         let inbox = &mut self.sockets[to].iter_mut().find(|it| it.connection == connection)?.inbox;
-        let arrives =
-            (earliest + delay + latency).max(inbox.back().map_or(earliest, |last| last.0));
+        let arrives = earliest.max(inbox.back().map_or(earliest, |last| last.0));
         inbox.push_back((arrives, segment));
-        Some(arrives)
+        (arrives != Time::NEVER).then_some(arrives)
     }
 
     pub fn receive(&mut self, now: Time, from: usize, to: usize) -> Option<Segment> {

@@ -1,12 +1,14 @@
 //! Wills on their way. They go from machine to machine, and by no link.
 
 use hm_proto::types::Time;
-use hm_proto::wire::{Claimant, Notice, Will};
+use hm_proto::wire::{Claimant, Handover, Notice, Will};
 
 #[derive(Clone, Debug)]
 pub(super) enum Letter {
     /// Still with its sender, which is a daemon or its watchdog. `peers` are for the release.
     Unsent { will: Will, peers: Vec<usize> },
+    /// Still with its sender, whose call the successor has not answered. The peers are to pass it on.
+    Relayed { handover: Handover, peers: Vec<usize> },
     /// Written to a connection that this life of a node has accepted.
     Sent { notice: Notice, to: Claimant },
 }
@@ -25,7 +27,7 @@ impl Post {
         let is_due = |(holder, due, letter): &(usize, Time, Letter)| {
             *holder == machine
                 && *due <= now
-                && (is_running || matches!(letter, Letter::Unsent { .. }))
+                && (is_running || !matches!(letter, Letter::Sent { .. }))
         };
         let place = self.0.iter().position(is_due)?;
         Some(self.0.remove(place).2)

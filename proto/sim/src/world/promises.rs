@@ -73,10 +73,12 @@ impl Promises<'_> {
         group.into_iter().filter_map(|it| members.index_of(self.machines[it].member)).collect()
     }
 
-    /// Whether there is an electorate with a node that is eligible now.
+    /// Whether there is an electorate with a node that is eligible now, or only backing off.
     pub fn could_elect(&self) -> bool {
         let group = self.electorate().unwrap_or_default();
-        group.into_iter().any(|index| self.ineligibility(index).is_none())
+        group
+            .into_iter()
+            .any(|it| matches!(self.ineligibility(it), None | Some(Ineligibility::BackingOff)))
     }
 
     /// The leader, if every node of the reachable majority knows it and its term.
