@@ -18,7 +18,7 @@ const FILES: [&str; 2] = ["history.1", "history"];
 /// About 600 changes. The newer file then becomes the older.
 const MAX_FILE_BYTES: u64 = 128 << 10;
 
-/// Why a leadership ended. Of two accounts, the later cause here is the better informed.
+/// Why a leadership ended. Of two guesses, the later cause here is the better informed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
@@ -66,6 +66,15 @@ pub struct Ending {
     pub detail: Option<String>,
 }
 
+impl Ending {
+    /// Of two accounts, that with the greater is believed. The leader's own word beats any guess: to
+    /// its peers, a leader whose connections are reset looks like one that has crashed.
+    pub fn merit(&self) -> (bool, Cause, bool) {
+        let has_detail = self.detail.is_some();
+        (self.cause > Cause::Crash || has_detail, self.cause, has_detail)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
     pub leader: String,
@@ -95,7 +104,7 @@ impl Change {
                 if is_better {
                     (ours.at_us, self.gap_us) = (theirs.at_us, other.gap_us);
                 }
-                if (theirs.cause, theirs.detail.is_some()) > (ours.cause, ours.detail.is_some()) {
+                if theirs.merit() > ours.merit() {
                     (ours.cause, ours.detail) = (theirs.cause, theirs.detail);
                 }
             }

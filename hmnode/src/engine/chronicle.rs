@@ -52,7 +52,7 @@ impl Chronicle {
                 Ending { leader, term, at_us: None, cause: Cause::Unknown, detail: None }
             }
         });
-        let last = endings.max_by_key(|it| (it.term, it.cause));
+        let last = endings.max_by_key(|it| (it.term, it.merit()));
         let (is_present, motive, accounts, writing) = Default::default();
         Self { engine, folder, last, is_last_written: true, is_present, motive, accounts, writing }
     }
@@ -93,7 +93,10 @@ impl Chronicle {
     }
 
     pub fn connection_closed(&mut self, peer: &str) {
-        self.amend(|it| it.leader == peer, Cause::Crash, None);
+        // A connection that has gone silent is closed by a leader that is alive, too.
+        let silence = self.engine.view().timing().silence.as_micros() as u64;
+        let was_heard = |it: &Ending| it.at_us.is_some_and(|at| now_us() < at + silence);
+        self.amend(|it| it.leader == peer && was_heard(it), Cause::Crash, None);
     }
 
     pub fn leaving(&mut self, motive: Motive, facts: &Facts) {
@@ -208,8 +211,10 @@ impl Chronicle {
 
     /// The word of an ending may come just after the next leader's first wave.
     fn amend(&mut self, is_it: impl Fn(&Ending) -> bool, cause: Cause, detail: Option<String>) {
-        let is_news =
-            |it: &Ending| is_it(it) && (cause, detail.is_some()) > (it.cause, it.detail.is_some());
+        let is_news = |it: &Ending| {
+            let told = Ending { cause, detail: detail.clone(), ..it.clone() };
+            is_it(it) && told.merit() > it.merit()
+        };
         if let Some(last) = self.last.as_mut().filter(|it| is_news(it)) {
             last.at_us = (cause > Cause::Silence).then(now_us).or(last.at_us);
             (last.cause, last.detail) = (cause, detail);
