@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hm_tests::{Cluster, run, wait_for, wait_until};
+use hm_tests::{Cluster, program, run, wait_for, wait_until};
 use serde_json::Value;
 
 /// Waits until the last change has this cause, and returns it.
@@ -85,4 +85,28 @@ fn a_preemption_and_a_removal_are_told_and_a_cluster_that_never_ran_has_no_histo
     cluster.wait_successor("n3");
     cluster.ok("remove n4");
     last(&cluster, "n4", "n3", "removal");
+}
+
+#[test]
+fn a_huge_file_costs_no_memory_and_its_last_changes_are_told() {
+    let cluster = Cluster::generate("--nodes 1");
+    cluster.ok("up");
+    cluster.ok("down");
+    let path = cluster.path("nodes/n1/history");
+    let written = fs::read(&path).unwrap();
+    fs::write(&path, written.repeat(185_000_000 / written.len())).unwrap();
+    // One line with no end, which takes no room on the disk.
+    fs::File::create(cluster.path("nodes/n1/history.1")).unwrap().set_len(1 << 30).unwrap();
+
+    // With no node running, hmctl reads the files itself.
+    let mut limited = std::process::Command::new("sh");
+    limited.args(["-c", r#"ulimit -d 100000; exec "$0" history"#]).arg(program("hmctl"));
+    run(limited.env("HM_DIR", cluster.dir())).succeeded().printed("first leader");
+
+    cluster.ok("up");
+    last(&cluster, "n1", "n1", "stop");
+    let status = fs::read_to_string(format!("/proc/{}/status", cluster.pid("n1"))).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let peak_kb: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();
+    assert!(peak_kb < 50_000, "the node took {peak_kb} kB");
 }

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use hm_proto::types::Term;
@@ -17,6 +17,8 @@ use serde::{Deserialize, Serialize};
 const FILES: [&str; 2] = ["history.1", "history"];
 /// About 600 changes. The newer file then becomes the older.
 const MAX_FILE_BYTES: u64 = 128 << 10;
+/// Only this much of a file's end is read. A node never lets one grow so large, but something else may.
+const MAX_READ_BYTES: u64 = 2 * MAX_FILE_BYTES;
 
 /// Why a leadership ended. Of two guesses, the later cause here is the better informed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -138,11 +140,21 @@ pub enum Entry {
 
 /// The oldest first.
 pub fn read(folder: &Path) -> Vec<Entry> {
-    let bytes = FILES.map(|file| fs::read(folder.join(file)).unwrap_or_default()).concat();
-    bytes
-        .split(|&byte| byte == b'\n')
-        .filter_map(|line| serde_json::from_slice(line).ok())
-        .collect()
+    let files = FILES.map(|file| read_end(&folder.join(file)).unwrap_or_default());
+    let lines = files.iter().flat_map(|bytes| bytes.split(|&byte| byte == b'\n'));
+    lines.filter_map(|line| serde_json::from_slice(line).ok()).collect()
+}
+
+fn read_end(path: &Path) -> io::Result<Vec<u8>> {
+    // A pipe or a device has no length, and is not opened.
+    let length = fs::metadata(path)?.len();
+    let mut bytes = Vec::new();
+    if length > 0 {
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(length.saturating_sub(MAX_READ_BYTES)))?;
+        file.take(MAX_READ_BYTES).read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
 }
 
 pub fn append(folder: &Path, entries: &[Entry]) -> io::Result<()> {
