@@ -1,7 +1,7 @@
 //! The value of `--vip`.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::str::FromStr;
 
 use ipnet::IpNet;
@@ -14,8 +14,13 @@ const MAX_DEVICE_BYTES: usize = 15;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vip {
     net: IpNet,
-    /// `None` leaves it to the machine's subnets.
+    /// The one that was named. Otherwise the daemon fills in the one that is on the subnet at its start.
     pub device: Option<String>,
+    /// Whether the device was named. If not, the address goes wherever the machine has its subnet.
+    pub is_pinned: bool,
+    /// Whether the machine was on the subnet when the daemon started. Routes to it are then the
+    /// machine's own affair, even while its address is being changed.
+    pub had_subnet: bool,
 }
 
 impl Vip {
@@ -23,8 +28,15 @@ impl Vip {
         self.net.addr()
     }
 
-    pub fn prefix(&self) -> u8 {
-        self.net.prefix_len()
+    /// The network and its prefix, unless that leaves room for this address only.
+    pub fn subnet(&self) -> Option<(IpAddr, u8)> {
+        let prefix = self.net.prefix_len();
+        (prefix < self.net.max_prefix_len()).then(|| (self.net.network(), prefix))
+    }
+
+    /// Whether it is the network's or the broadcast address of that subnet.
+    pub fn is_an_end_of(&self, subnet: IpAddr, prefix: u8) -> bool {
+        IpNet::new(subnet, prefix).is_ok_and(|subnet| is_an_end(self.ip(), subnet))
     }
 
     pub fn is_in(&self, subnet: IpAddr, prefix: u8) -> bool {
@@ -41,9 +53,9 @@ impl FromStr for Vip {
         let net: IpNet = net.trim().parse().map_err(
             |_| "write an address and its prefix, such as 192.0.2.10/24 or 2001:db8::10/64@eth0",
         )?;
-        let (ip, has_ends) = (net.addr(), net.addr().is_ipv4() && net.prefix_len() < 31);
-        let is_an_end = has_ends && [net.network(), net.broadcast()].contains(&ip);
-        if ip.is_unspecified() || ip.is_multicast() || ip.is_loopback() || is_an_end {
+        let ip = net.addr();
+        let is_special = ip.is_unspecified() || ip.is_multicast() || ip.is_loopback();
+        if is_special || ip == Ipv4Addr::BROADCAST || is_an_end(ip, net) {
             return Err(
                 "no host can have that address on a network; give a spare one of the subnet",
             );
@@ -54,8 +66,18 @@ impl FromStr for Vip {
         if device.is_some_and(|name| name.is_empty() || name.len() > MAX_DEVICE_BYTES) {
             return Err("after the @ goes the name of a device, as `ip link` shows it");
         }
-        Ok(Self { net, device: device.map(str::to_owned) })
+        Ok(Self {
+            net,
+            device: device.map(str::to_owned),
+            is_pinned: device.is_some(),
+            had_subnet: false,
+        })
     }
+}
+
+/// IPv6 subnets, and IPv4 ones of one or two addresses, have no such ends.
+fn is_an_end(ip: IpAddr, subnet: IpNet) -> bool {
+    ip.is_ipv4() && subnet.prefix_len() < 31 && [subnet.network(), subnet.broadcast()].contains(&ip)
 }
 
 impl fmt::Display for Vip {

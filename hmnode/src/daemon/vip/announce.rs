@@ -4,12 +4,14 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddrV6};
 
-use rtnetlink::packet_route::link::{LinkAttribute, LinkMessage};
 use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, Socket, Type};
 
-const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
+use super::link::{Link, Mac};
 
-type Mac = [u8; 6];
+const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
+/// The flags of an advertisement.
+const ROUTER: u8 = 0x80;
+const OVERRIDE: u8 = 0x20;
 
 #[derive(Default)]
 pub struct Announcer {
@@ -18,16 +20,12 @@ pub struct Announcer {
 }
 
 impl Announcer {
-    /// A device that is not like Ethernet has no neighbours to tell.
-    pub fn announce(&self, ip: IpAddr, link: &LinkMessage) -> io::Result<()> {
-        let mac = link.attributes.iter().find_map(|attribute| match attribute {
-            LinkAttribute::Address(bytes) => Mac::try_from(&bytes[..]).ok(),
-            _ => None,
-        });
-        match (ip, mac) {
+    /// On a device that is not like Ethernet it does nothing.
+    pub fn announce(&self, ip: IpAddr, link: &Link) -> io::Result<()> {
+        match (ip, link.mac) {
             (_, None) => Ok(()),
-            (IpAddr::V4(ip), Some(mac)) => self.send_arp(ip, mac, link.header.index),
-            (IpAddr::V6(ip), Some(mac)) => advertise(ip, mac, link.header.index),
+            (IpAddr::V4(ip), Some(mac)) => self.send_arp(ip, mac, link.index),
+            (IpAddr::V6(ip), Some(mac)) => advertise(ip, mac, link.index),
         }
     }
 
@@ -47,9 +45,11 @@ fn broadcast(device: u32) -> SockAddr {
     #[allow(unsafe_code)]
     unsafe {
         let to: &mut libc::sockaddr_ll = storage.view_as();
-        (to.sll_family, to.sll_protocol) =
-            (libc::AF_PACKET as u16, (libc::ETH_P_ARP as u16).to_be());
-        (to.sll_ifindex, to.sll_halen, to.sll_addr) = (device as i32, 6, [0xff; 8]);
+        to.sll_family = libc::AF_PACKET as u16;
+        to.sll_protocol = (libc::ETH_P_ARP as u16).to_be();
+        to.sll_ifindex = device as i32;
+        to.sll_halen = 6;
+        to.sll_addr = [0xff; 8];
         SockAddr::new(storage, size_of::<libc::sockaddr_ll>() as libc::socklen_t)
     }
 }
@@ -61,8 +61,9 @@ fn advertise(ip: Ipv6Addr, mac: Mac, device: u32) -> io::Result<()> {
     // A host that hears this without the router flag stops using the address as its gateway.
     let forwards =
         std::fs::read("/proc/sys/net/ipv6/conf/all/forwarding").is_ok_and(|it| it == b"1\n");
-    // The type, a checksum for the kernel to fill in, and the flags "override" and "router".
-    let header = [136, 0, 0, 0, 0x20 | u8::from(forwards) << 7, 0, 0, 0];
+    let flags = if forwards { OVERRIDE | ROUTER } else { OVERRIDE };
+    // The type, the code, a checksum for the kernel to fill in, and the flags.
+    let header = [136, 0, 0, 0, flags, 0, 0, 0];
     // The option is the target's link-layer address.
     let packet = [&header[..], &ip.octets(), &[2, 1], &mac].concat();
     socket.send_to(&packet, &SocketAddrV6::new(ALL_NODES, 0, 0, device).into()).map(drop)

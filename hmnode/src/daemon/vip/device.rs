@@ -1,26 +1,32 @@
-//! Finding the device of each floating address, and noticing when it goes down.
+//! Finding the device of each floating address, and noticing when the machine cannot hold one.
 
-use std::future::pending;
 use std::io;
-use std::net::IpAddr;
+use std::time::Duration;
 
-use futures_util::stream::{LocalBoxStream, StreamExt, TryStreamExt};
+use futures_util::{FutureExt, StreamExt};
 use hm_cli::vip::Vip;
-use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
-use rtnetlink::packet_route::link::{LinkAttribute, LinkFlags};
-use rtnetlink::{MulticastGroup, new_multicast_connection};
+use rtnetlink::MulticastGroup;
 use rustix::thread::CapabilitySet;
+use tracing::warn;
 
-use super::{link_of, system_error};
+use super::netlink::{Changes, Netlink, within};
+use super::place::Place;
 use crate::daemon::user::has_capabilities;
 use crate::error::Error;
 use crate::handle::{Command, Handle};
 
+const WATCHED: &[MulticastGroup] =
+    &[MulticastGroup::Link, MulticastGroup::Ipv4Ifaddr, MulticastGroup::Ipv6Ifaddr];
+/// A machine whose kernel takes longer to answer could not take an address in good time either.
+const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+/// No notice says that the kernel answers again, so a problem is also looked at this often.
+const RECHECK_PAUSE: Duration = Duration::from_secs(1);
+
 pub struct Devices {
     /// Each with its device.
     pub vips: Vec<Vip>,
-    netlink: rtnetlink::Handle,
-    changes: LocalBoxStream<'static, ()>,
+    netlink: Netlink,
+    changes: Changes,
 }
 
 impl Devices {
@@ -32,79 +38,100 @@ impl Devices {
                     .into(),
             ));
         }
-        let (connection, netlink, changes) = new_multicast_connection(&[MulticastGroup::Link])?;
-        tokio::spawn(connection);
-        let present = netlink.address().get().execute().try_collect::<Vec<AddressMessage>>().await;
-        let present = present.map_err(system_error)?;
-        let mut devices =
-            Self { vips: Vec::new(), netlink, changes: changes.map(drop).boxed_local() };
+        let (netlink, changes) = Netlink::open(WATCHED)?;
+        let mut devices = Self { vips: Vec::new(), netlink, changes };
         for vip in vips {
-            let placed = devices.place(vip, &present).await;
+            let placed = within(ANSWER_LIMIT, devices.place(vip)).await;
             devices.vips.push(placed.map_err(|why| Error::Unfit(format!("--vip {vip}: {why}")))?);
         }
         Ok(devices)
     }
 
-    /// Why one of the devices is of no use now, if one is.
+    /// Why the machine cannot hold one of the addresses now, if it cannot.
     pub async fn problem(&self) -> Option<String> {
+        let found = within(ANSWER_LIMIT, self.first_problem()).await;
+        found.unwrap_or_else(|error| Some(format!("cannot look at its devices: {error}")))
+    }
+
+    /// Tells the engine of each new problem, and of its end. It never returns.
+    pub async fn watch(mut self, engine: &Handle) {
+        let mut told = None;
+        loop {
+            // One look answers all the notices that have come so far.
+            while let Some(Some(())) = self.changes.next().now_or_never() {}
+            let problem = self.problem().await;
+            if told.as_ref() != Some(&problem) {
+                engine.send(Command::Device(problem.clone()));
+            }
+            tokio::select! {
+                Some(()) = self.changes.next() => {}
+                () = tokio::time::sleep(RECHECK_PAUSE), if problem.is_some() => {}
+                // The notices have ended with their socket, which the next look will report.
+                else => tokio::time::sleep(RECHECK_PAUSE).await,
+            }
+            told = Some(problem);
+        }
+    }
+
+    async fn first_problem(&self) -> io::Result<Option<String>> {
+        let addresses = self.netlink.addresses().await?;
         for vip in &self.vips {
-            let device = vip.device.as_deref().unwrap_or_default();
-            match link_of(&self.netlink, vip).await.map(|link| link.header.flags) {
-                Ok(flags) if flags.contains(LinkFlags::Up | LinkFlags::LowerUp) => {}
-                Ok(flags) if flags.contains(LinkFlags::Up) => {
-                    return Some(format!("{device} has no carrier"));
+            let place = Place { vip, addresses: &addresses };
+            if place.is_machines_own() {
+                return Ok(Some(format!(
+                    "{} has been made one of this machine's own addresses; take it out of the \
+                     machine's settings, or of the DHCP pool",
+                    vip.ip()
+                )));
+            }
+            let problem = match place.link(&self.netlink).await {
+                Ok(link) => link.problem(),
+                Err(error) => {
+                    Some(format!("{}: {error}", vip.device.as_deref().unwrap_or_default()))
                 }
-                Ok(_) => return Some(format!("{device} is switched off")),
-                Err(error) => return Some(format!("{device}: {error}")),
+            };
+            if problem.is_some() {
+                return Ok(problem);
             }
         }
-        None
+        Ok(None)
     }
 
-    pub async fn watch(mut self, engine: &Handle) {
-        while self.changes.next().await.is_some() {
-            engine.send(Command::Device(self.problem().await));
+    /// Fills in the device, and whether the machine is on the subnet.
+    async fn place(&self, vip: &Vip) -> io::Result<Vip> {
+        let refuse = |why: &str| Err(io::Error::other(why));
+        let addresses = self.netlink.addresses().await?;
+        let place = Place { vip, addresses: &addresses };
+        if place.is_machines_own() {
+            return refuse(
+                "this machine has that address for good, or by DHCP; choose a spare one, or take \
+                 it out of the machine's own settings",
+            );
         }
-        pending().await
-    }
-
-    async fn place(&self, vip: &Vip, present: &[AddressMessage]) -> Result<Vip, String> {
-        let is_fixed =
-            |it: &AddressMessage| it.header.flags.contains(AddressHeaderFlags::Permanent);
-        if present.iter().any(|it| is_fixed(it) && ip_of(it) == Some(vip.ip())) {
-            return Err(
-                "this machine has that address for good; choose a spare one, or take it out \
-                        of the machine's own settings"
-                    .into(),
+        if place.covering().any(|own| vip.is_an_end_of(own.subnet, own.prefix)) {
+            return refuse(
+                "that is the first or last address of this machine's subnet; choose a spare one",
+            );
+        }
+        let has_subnet = place.covering().next().is_some();
+        if !has_subnet && !vip.is_pinned {
+            return refuse("no device is on its subnet; name one, as in …@eth0");
+        }
+        let link = match place.link(&self.netlink).await {
+            Ok(link) => link,
+            Err(error) => return refuse(&format!("{error}; name a device that `ip link` shows")),
+        };
+        if link.cannot_announce() {
+            warn!(
+                "{} is not like Ethernet, so its neighbours cannot be told when {} moves; they \
+                 will use the old leader until their caches expire",
+                link.name,
+                vip.ip()
             );
         }
         let mut vip = vip.clone();
-        if vip.device.is_none() {
-            let is_near = |it: &&AddressMessage| {
-                ip_of(it).is_some_and(|ip| vip.is_in(ip, it.header.prefix_len))
-            };
-            let nearest = present.iter().filter(is_near).max_by_key(|it| it.header.prefix_len);
-            let index =
-                nearest.ok_or("no device is on its subnet; name one, as in …@eth0")?.header.index;
-            vip.device = self.name_of(index).await.map_err(|error| error.to_string())?;
-        }
-        let found = link_of(&self.netlink, &vip).await;
-        found.map(|_| vip).map_err(|error| format!("{error}; name a device that `ip link` shows"))
+        vip.device.get_or_insert(link.name);
+        vip.had_subnet = has_subnet;
+        Ok(vip)
     }
-
-    async fn name_of(&self, index: u32) -> io::Result<Option<String>> {
-        let link = self.netlink.link().get().match_index(index).execute().try_next().await;
-        let attributes = link.map_err(system_error)?.into_iter().flat_map(|link| link.attributes);
-        Ok(attributes.into_iter().find_map(|attribute| match attribute {
-            LinkAttribute::IfName(name) => Some(name),
-            _ => None,
-        }))
-    }
-}
-
-fn ip_of(address: &AddressMessage) -> Option<IpAddr> {
-    address.attributes.iter().find_map(|attribute| match attribute {
-        AddressAttribute::Address(ip) => Some(*ip),
-        _ => None,
-    })
 }

@@ -1,19 +1,22 @@
 //! Adding floating addresses, keeping them, and taking them away.
 //!
-//! Each has a lifetime, so the kernel takes it away if nobody else is left to. That is counted in
-//! whole seconds, and is kept as short as the deadline allows.
+//! Each has a lifetime, so the kernel takes it away if nobody else is left to. Others may change a
+//! device at any time, so every call starts from what the kernel has now.
 
 use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use hm_cli::vip::Vip;
 use hm_proto::types::Time;
-use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, CacheInfo};
-use rtnetlink::{AddressAddRequest, Handle, new_connection};
-use rustix::io::Errno;
+use rtnetlink::RouteMessageBuilder;
+use rtnetlink::packet_route::route::{RouteMessage, RouteScope};
 
+use super::address::{self, Address, METRIC};
 use super::announce::Announcer;
-use super::{link_of, system_error};
+use super::link::{Link, Mac};
+use super::netlink::{Netlink, within};
+use super::place::Place;
 use crate::clock;
 
 /// The kernel may end a lifetime 20 ms early, and its clock may be slewed by a twelfth.
@@ -22,88 +25,200 @@ const EARLY: Duration = Duration::from_millis(50);
 /// first, and then further and further.
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// The longest that the watchdog waits for the kernel, and so leaves its other work.
+const ANSWER_LIMIT: Duration = Duration::from_secs(1);
+
+/// The shortest lifetime, in whole seconds, with which the kernel keeps an address for `needed`.
+fn lifetime(needed: Duration) -> Duration {
+    Duration::from_secs(((needed + EARLY) * 9 / 8).as_secs() + 1)
+}
+
+/// For how long the kernel is certain to keep an address that has this lifetime.
+fn certain_part(lifetime: Duration) -> Duration {
+    lifetime * 8 / 9 - EARLY
+}
 
 pub struct Holder {
-    vips: Vec<Vip>,
-    netlink: Handle,
+    floating: Vec<Floating>,
+    netlink: Netlink,
     announcer: Announcer,
-    /// Until when the kernel keeps them for certain.
-    kept_until: Time,
-    since: Option<Time>,
-    next_announcement: Time,
+    is_holding: bool,
 }
 
 impl Holder {
     pub fn new(vips: Vec<Vip>) -> io::Result<Self> {
-        let (connection, netlink, _) = new_connection()?;
-        tokio::spawn(connection);
-        let (announcer, kept_until, since, next_announcement) = Default::default();
-        Ok(Self { vips, netlink, announcer, kept_until, since, next_announcement })
+        Ok(Self {
+            floating: vips.into_iter().map(Floating::new).collect(),
+            netlink: Netlink::open(&[])?.0,
+            announcer: Announcer::default(),
+            is_holding: false,
+        })
     }
 
     pub fn is_holding(&self) -> bool {
-        self.since.is_some()
+        self.is_holding
     }
 
     /// Sees to it that the machine has the addresses until `deadline`, and that its neighbours know.
+    /// It returns before `deadline`, even if the kernel does not answer.
     pub async fn hold(&mut self, deadline: Time) -> Result<(), String> {
-        let now = clock::now();
-        let (renews, announces) = (deadline > self.kept_until, now >= self.next_announcement);
-        let held = now - *self.since.get_or_insert(now);
-        let lifetime = ((deadline - now + EARLY) * 9 / 8).as_secs() + 1;
-        for vip in self.vips.iter().filter(|_| renews || announces) {
-            let done = async {
-                let link = link_of(&self.netlink, vip).await?;
-                if renews {
-                    self.request(vip, link.header.index, lifetime as u32)
-                        .execute()
-                        .await
-                        .map_err(system_error)?;
-                }
-                // One that is not sent is like one that is lost.
-                _ = announces.then(|| self.announcer.announce(vip.ip(), &link));
-                io::Result::Ok(())
-            };
-            done.await.map_err(|error| format!("cannot add {vip}: {error}"))?;
+        self.is_holding = true;
+        let limit = ((deadline - clock::now()) * 9 / 10).min(ANSWER_LIMIT);
+        let held = within(limit, self.hold_each(deadline)).await;
+        let are_kept = self.floating.iter().all(|it| clock::now() < it.kept_until);
+        match held {
+            Ok(()) => Ok(()),
+            // A busy kernel has cost nothing yet, and the next renewal tries again.
+            Err(error) if error.kind() == io::ErrorKind::TimedOut && are_kept => Ok(()),
+            Err(error) => Err(format!("cannot add {}: {error}", self.names())),
         }
-        if renews {
-            self.kept_until = now + (Duration::from_secs(lifetime) * 8 / 9 - EARLY);
-        }
-        if announces {
-            self.next_announcement = now + (held / 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+    }
+
+    /// Succeeds only once the kernel lists none of the addresses, on any device.
+    pub async fn remove(&self) -> Result<(), String> {
+        let removed = within(ANSWER_LIMIT, self.remove_each()).await;
+        removed.map_err(|error| format!("cannot remove {}: {error}", self.names()))
+    }
+
+    async fn hold_each(&mut self, deadline: Time) -> io::Result<()> {
+        let addresses = self.netlink.addresses().await?;
+        for floating in &mut self.floating {
+            if let Some(link) = floating.keep(&self.netlink, &addresses, deadline).await? {
+                floating.announce(&self.announcer, &link);
+            }
         }
         Ok(())
     }
 
-    /// Tries every address, whichever fails. One that is not there is no failure.
-    pub async fn remove(&self) -> Result<(), String> {
+    /// It tries every address, whichever fails.
+    async fn remove_each(&self) -> io::Result<()> {
         let mut result = Ok(());
-        for vip in &self.vips {
-            let removed = async {
-                let index = link_of(&self.netlink, vip).await?.header.index;
-                let message =
-                    self.netlink.address().add(index, vip.ip(), vip.prefix()).message_mut().clone();
-                self.netlink.address().del(message).execute().await.map_err(system_error)
-            };
-            if let Err(error) = removed.await
-                && !matches!(Errno::from_io_error(&error), Some(Errno::ADDRNOTAVAIL | Errno::NODEV))
-            {
-                result = Err(format!("cannot remove {vip}: {error}"));
+        let addresses = self.netlink.addresses().await?;
+        for Floating { vip, route, .. } in &self.floating {
+            for copy in (Place { vip, addresses: &addresses }).floating() {
+                let deleted = self.netlink.delete_address(address::named(copy.ip, copy.device));
+                result = result.and(deleted.await);
+            }
+            if let Some(route) = route {
+                // An IPv4 route has gone with its address, and an IPv6 one expires by itself.
+                _ = self.netlink.delete_route(route.clone()).await;
             }
         }
-        result
+        result?;
+        let left = self.netlink.addresses().await?;
+        match left.iter().find(|it| self.floating.iter().any(|ours| ours.vip.ip() == it.ip)) {
+            None => Ok(()),
+            Some(Address { ip, .. }) => Err(io::Error::other(format!(
+                "something else has put {ip} on this machine, and it is left there; delete it \
+                 with `ip address del`"
+            ))),
+        }
     }
 
-    fn request(&self, vip: &Vip, index: u32, seconds: u32) -> AddressAddRequest {
-        let mut request = self.netlink.address().add(index, vip.ip(), vip.prefix()).replace();
-        let (message, mut lifetime) = (request.message_mut(), CacheInfo::default());
-        (lifetime.ifa_valid, lifetime.ifa_preferred) = (seconds, seconds);
-        if vip.ip().is_ipv6() {
-            // It is to answer at once, and is not to be the source of the machine's own connections.
-            message.header.flags |= AddressHeaderFlags::Nodad;
-            lifetime.ifa_preferred = 0;
-        }
-        message.attributes.push(AddressAttribute::CacheInfo(lifetime));
-        request
+    fn names(&self) -> String {
+        self.floating.iter().map(|it| it.vip.to_string()).collect::<Vec<_>>().join(" ")
     }
+}
+
+/// One address, and what has been done about it.
+struct Floating {
+    vip: Vip,
+    /// Until when the kernel keeps it for certain.
+    kept_until: Time,
+    /// The route to its subnet, if one has been added.
+    route: Option<RouteMessage>,
+    announcements: Option<Announcements>,
+}
+
+struct Announcements {
+    /// The device and the hardware address that they name.
+    from: (u32, Option<Mac>),
+    since: Time,
+    next: Time,
+}
+
+impl Floating {
+    fn new(vip: Vip) -> Self {
+        Self { vip, kept_until: Time::default(), route: None, announcements: None }
+    }
+
+    /// Gives the device that the address is on, or `None` if it has been left to the machine.
+    async fn keep(
+        &mut self,
+        netlink: &Netlink,
+        addresses: &[Address],
+        deadline: Time,
+    ) -> io::Result<Option<Link>> {
+        let place = Place { vip: &self.vip, addresses };
+        let ip = self.vip.ip();
+        let link = place.link(netlink).await?;
+        let mut is_in_place = false;
+        for copy in place.floating() {
+            if copy.device == link.index && !place.is_ahead_on(link.index) {
+                is_in_place = true;
+            } else {
+                netlink.delete_address(address::named(ip, copy.device)).await?;
+            }
+        }
+        if !is_in_place && place.is_machines_own() {
+            // The machine answers at the address anyway. The daemon sees this too, and hands over.
+            return Ok(None);
+        }
+
+        let needs_route = !self.vip.had_subnet && place.covering().next().is_none();
+        if let Some(route) = self.route.take_if(|_| !needs_route) {
+            netlink.delete_route(route).await?;
+        }
+        if is_in_place && deadline <= self.kept_until {
+            return Ok(Some(link));
+        }
+
+        let now = clock::now();
+        let lifetime = lifetime(deadline - now);
+        let message = address::with_lifetime(ip, link.index, lifetime);
+        if is_in_place {
+            netlink.renew_address(message).await?;
+        } else {
+            self.announcements = None;
+            netlink.add_address(message).await?;
+        }
+        self.kept_until = now + certain_part(lifetime);
+        // A device that is down takes no route. The daemon sees that too, and hands over.
+        if needs_route && link.problem().is_none() {
+            self.route = subnet_route(&self.vip, &link, lifetime);
+            if let Some(route) = &self.route {
+                netlink.set_route(route.clone()).await?;
+            }
+        }
+        Ok(Some(link))
+    }
+
+    /// They start again whenever the address has been added anew, or its hardware address has changed.
+    fn announce(&mut self, announcer: &Announcer, link: &Link) {
+        let now = clock::now();
+        let from = (link.index, link.mac);
+        self.announcements.take_if(|earlier| earlier.from != from);
+        let series =
+            self.announcements.get_or_insert(Announcements { from, since: now, next: now });
+        if now >= series.next {
+            series.next = now + ((now - series.since) / 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+            // One that is not sent is like one that is lost.
+            _ = announcer.announce(self.vip.ip(), link);
+        }
+    }
+}
+
+/// For a subnet that the machine is not on by itself. The route ends when the address does.
+fn subnet_route(vip: &Vip, link: &Link, lifetime: Duration) -> Option<RouteMessage> {
+    let (network, prefix) = vip.subnet().filter(|_| !link.is_loopback())?;
+    let route = RouteMessageBuilder::<IpAddr>::new().destination_prefix(network, prefix).ok()?;
+    let mut route = route.output_interface(link.index).priority(METRIC);
+    if let Some(table) = link.table {
+        route = route.table_id(table);
+    }
+    let route = match vip.ip() {
+        ip @ IpAddr::V4(_) => route.scope(RouteScope::Link).pref_source(ip).ok()?,
+        IpAddr::V6(_) => route.expires(lifetime.as_secs() as u32),
+    };
+    Some(route.build())
 }

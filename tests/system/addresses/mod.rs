@@ -1,5 +1,7 @@
 //! Floating addresses, beyond their recipe.
 
+mod live_devices;
+
 use hm_tests::recipes::address::{self, ADDRESS, Client};
 use hm_tests::recipes::{HOSTS, Hosts, Mishap};
 use hm_tests::{program, run, wait_until};
