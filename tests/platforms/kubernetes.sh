@@ -51,7 +51,7 @@ start etcd etcd --data-dir /run/etcd
 new_key=(openssl req -x509 -newkey rsa:2048 -nodes)
 "${new_key[@]}" -keyout ca.key -out ca.crt -subj /CN=ca 2>/dev/null
 "${new_key[@]}" -keyout key -out crt -subj /CN=api -CA ca.crt -CAkey ca.key \
-  -addext basicConstraints=CA:false -addext subjectAltName=IP:127.0.0.1,IP:10.96.0.1 2>/dev/null
+  -addext basicConstraints=CA:false -addext subjectAltName=IP:127.0.0.1,IP:10.96.0.1,DNS:kubernetes.default.svc 2>/dev/null
 token=$(openssl rand -hex 16)
 echo "$token,admin,1,system:masters" >tokens
 cat >/root/.kube/config <<END
@@ -86,7 +86,7 @@ clusterDomain: cluster.local
 resolvConf: ""
 evictionHard: {memory.available: 10Mi}
 imageGCHighThresholdPercent: 100
-syncFrequency: 10s
+syncFrequency: 5s
 END
 start kubelet kubelet $config --config=kubelet.yaml --hostname-override=node --node-ip=10.244.0.1
 start proxy kube-proxy $config --hostname-override=node --cluster-cidr=10.244.0.0/24 --conntrack-max-per-core=0 \

@@ -1,12 +1,25 @@
 #!/usr/bin/env bash
-# root-image.sh systemd|kubernetes: makes a Debian system for that, as the image hm-test-NAME. Nothing is pulled.
+# root-image.sh KIND: makes a Debian system as the image hm-test-KIND. Nothing is pulled.
+#
+#   systemd      Debian 12, with systemd 252
+#   server       Debian 13, with systemd 257 and what the manual's recipes run
+#   kubernetes   Debian 12, with what a Kubernetes worker needs
 set -euo pipefail
 
+release=bookworm
 packages=procps,curl,iproute2,libgcc-s1
 case $1 in
   systemd) packages+=,systemd,dbus ;;
+  server)
+    release=trixie
+    packages+=,systemd,dbus,mount,docker.io,docker-cli,nginx,python3,sudo
+    ;;
   kubernetes) packages+=,containerd,runc,containernetworking-plugins,etcd-server,iptables,openssl,mount ;;
 esac
-unshare --mount mmdebstrap --quiet --mode=root --variant=essential --include=$packages \
-  --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
-  bookworm - /etc/apt/sources.list.d/debian.sources | docker import - "hm-test-$1"
+# The mirror is this machine's own. No service starts at boot unless a test enables it.
+# shellcheck disable=SC2016
+sed "s/bookworm/$release/g" /etc/apt/sources.list.d/debian.sources |
+  unshare --mount mmdebstrap --quiet --mode=root --variant=essential --include=$packages \
+    --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+    --customize-hook='for unit in containerd docker nginx; do rm -f "$1"/etc/systemd/system/*.wants/$unit.*; done' \
+    $release - - | docker import - "hm-test-$1"

@@ -5,6 +5,7 @@ mod changes;
 mod cluster;
 mod faults;
 pub mod fixtures;
+pub mod fleet;
 pub mod http;
 mod network;
 pub mod platforms;

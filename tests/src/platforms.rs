@@ -20,15 +20,28 @@ pub struct Platform {
 }
 
 impl Platform {
+    /// Debian 12, with systemd 252.
     pub fn systemd() -> Self {
-        let platform = Self::new("journalctl --no-pager -n 60");
+        let platform = Self::boot("hm-test-systemd");
+        platform.wait_booted();
+        platform
+    }
+
+    /// Debian 13, with systemd 257. Docker, nginx, Python and sudo are installed, and none is started.
+    pub fn servers<const COUNT: usize>() -> [Self; COUNT] {
+        let servers = [(); COUNT].map(|()| Self::boot("hm-test-server"));
+        servers.iter().for_each(Self::wait_booted);
+        servers
+    }
+
+    fn boot(image: &str) -> Self {
+        let platform = Self::new("journalctl --no-pager -n 60 --unit 'hmnode*'");
         // With the old hierarchies in sight, systemd would make new ones for the whole machine.
         let boot = "umount -R /sys/fs/cgroup; mount -t cgroup2 cgroup2 /sys/fs/cgroup; mount --make-rshared /; \
                     install /p/hmnode /p/hmctl /usr/local/bin; exec /lib/systemd/systemd";
-        let flags = "--tty --tmpfs /run --tmpfs /run/lock --tmpfs /tmp:exec -e container=docker \
-                     --stop-signal SIGRTMIN+3 hm-test-systemd sh -ec";
-        run(platform.container(flags).arg(boot)).succeeded();
-        platform.wait_booted();
+        let flags = "--tty --tmpfs /run --tmpfs /run/lock --tmpfs /tmp:exec -v /var/lib/docker \
+                     -e container=docker --stop-signal SIGRTMIN+3";
+        run(platform.container(flags).args([image, "sh", "-ec", boot])).succeeded();
         platform
     }
 
@@ -88,6 +101,13 @@ impl Platform {
                 status["next_config_version"].is_null() && status["successor"].is_string();
             (is_whole && is_settled && status["agreeing"] == count).then_some(status)
         })
+    }
+
+    /// Puts a file there, for root. `mode` has the digits that `chmod` takes.
+    #[track_caller]
+    pub fn install(&self, path: &str, mode: u32, contents: impl AsRef<[u8]>) {
+        std::fs::write(self.scratch.path("upload"), contents).expect("a writable folder");
+        self.sh(&format!("install -D -m {mode} /d/upload {path}"));
     }
 
     pub fn reboot(&self) {

@@ -129,7 +129,7 @@ fn edits_state_and_the_key_are_kept_safe() {
         ("deploy compose --size 2", "another mesh"),
         ("deploy compose --user app", "drop --user"),
         ("--dir new deploy kubernetes --vip 192.0.2.1/24", "drop --vip"),
-        ("--dir new deploy systemd --work-dir /srv", "--user"),
+        ("--dir new deploy systemd --work-dir srv", "absolute path"),
         ("deploy compose --http-base-port 65535", "another --http-base-port"),
         ("deploy kubernetes", "another --dir"),
         ("--dir new deploy kubernetes --hosts hosts", "drop --hosts"),

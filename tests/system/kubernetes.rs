@@ -1,5 +1,6 @@
 //! The generated manifests, unedited, on a real Kubernetes.
 
+use hm_tests::doc_block;
 use hm_tests::platforms::Platform;
 use serde_json::Value;
 
@@ -9,11 +10,16 @@ const HMCTL: &str = "kubectl exec hmnode-0 -- hmctl";
 const ROLLED_OUT: &str = "kubectl rollout status --timeout 240s statefulset/hmnode";
 
 fn apply(kube: &Platform, flags: &str) {
+    apply_without_waiting(kube, flags);
+    kube.sh(ROLLED_OUT);
+}
+
+fn apply_without_waiting(kube: &Platform, flags: &str) {
     let job = r#"echo $HM_NODE $HM_TERM >/tmp/index.html; printf "<%s>" "$@" >/tmp/words; exec httpd -f -p 5000 -h /tmp"#;
     let words = ODD_WORDS.map(|word| format!("'{}'", word.replace('\'', r"'\''"))).join(" ");
     kube.sh(&format!(
         "hmctl deploy kubernetes {flags} --image {}:job --job-port 5000 -- sh -c '{job}' sh {words}
-         kubectl apply -f .hm/kubernetes; {ROLLED_OUT}",
+         kubectl apply -f .hm/kubernetes",
         kube.name
     ));
 }
@@ -26,19 +32,33 @@ fn leader(kube: &Platform, count: usize) -> (Value, Value) {
                         [ $(kubectl get pods --no-headers | wc -l) = {count} ]"
     ));
     let mut status = kube.steady(HMCTL, count);
+    wait_served_by(kube, &status);
+    (status["leader"].take(), status["term"].take())
+}
+
+/// Waits until the Service reaches only the leader that `status` names, in its term.
+#[track_caller]
+fn wait_served_by(kube: &Platform, status: &Value) {
     let answer = format!("{} {}", status["leader"].as_str().unwrap(), status["term"]);
     kube.wait(&format!(
         "ip=$(kubectl get service hmnode-leader -o jsonpath={{.spec.clusterIP}})
          for _ in $(seq 20); do [ \"$(curl -fsm 2 $ip:5000)\" = '{answer}' ]; curl -fsm 2 $ip:8400/leader; done"
     ));
-    (status["leader"].take(), status["term"].take())
 }
 
 #[test]
 fn pods_are_ready_roll_keep_their_majority_and_are_resized_under_one_leader() {
     let kube = Platform::kubernetes();
-    apply(&kube, "--nodes 3");
-    leader(&kube, 3);
+    apply(&kube, "--nodes 3 --witness n1");
+    let first = leader(&kube, 3);
+    let witness = &kube.sh(&format!("{HMCTL} status n1 --json")).json()["nodes"][0];
+    assert!(witness["ineligible"] == "zero-id" && witness["job"].is_null(), "{witness}");
+    reach_the_api_server_by_name(&kube);
+    // A dry run reports conflicts too. A real one would have Kubernetes turn the U+0085 in the job's
+    // words into a space, and so restart the pods.
+    kube.sh("kubectl apply --server-side --dry-run=server -f .hm/kubernetes");
+    rotate_the_key(&kube);
+    assert_eq!(leader(&kube, 3), first);
     kube.sh(
         "curl -fs $(kubectl get service hmnode-leader -o jsonpath={.spec.clusterIP}):5000/words",
     )
@@ -76,4 +96,43 @@ fn pods_are_ready_roll_keep_their_majority_and_are_resized_under_one_leader() {
     apply(&kube, "--force --same-cluster --lease 4s");
     kube.wait(&format!("{HMCTL} status --json | grep 'lease_ms.: 4000'"));
     assert_eq!(leader(&kube, 4), rolled);
+    reach_a_leader_whose_disk_has_failed(&kube);
+}
+
+/// With the ConfigMap unchanged, this command only reads it.
+fn reach_the_api_server_by_name(kube: &Platform) {
+    let read = "KUBERNETES_SERVICE_HOST=kubernetes.default.svc hmctl pod leave hmnode";
+    kube.sh(&format!("kubectl exec hmnode-0 -- sh -c '{read}'"));
+}
+
+fn rotate_the_key(kube: &Platform) {
+    kube.sh("cp -r .hm before");
+    kube.sh(&doc_block("deploy.md", "key rotate").replace("--dir k8s", ""));
+    // A folder that has the old key does not put it back.
+    kube.try_sh("hmctl --dir before key rotate").exited(2).complained("has other keys");
+    let key = kube.sh("cat .hm/cluster.key").stdout;
+    assert_ne!(key, kube.sh("cat before/cluster.key").stdout);
+    let secret = "kubectl get secret hmnode -o jsonpath='{.data.cluster\\.key}' | base64 -d";
+    assert_eq!(kube.sh(secret).stdout, key);
+    let held = kube.sh(&format!("{HMCTL} pod keys")).json();
+    let held: Vec<&Value> = held["by_node"].as_object().unwrap().values().collect();
+    assert!(held.len() == 3 && held.iter().all(|keys| keys.as_array().unwrap().len() == 1));
+}
+
+/// The leader's writes are made to fail by a limit on the size of its files. It learns of that when
+/// it next stores something, here a new topology.
+fn reach_a_leader_whose_disk_has_failed(kube: &Platform) {
+    let pod = kube.sh("kubectl get service hmnode-leader -o jsonpath={.spec.selector.*}").stdout;
+    let before = kube.steady(HMCTL, 4);
+    kube.sh(&format!(
+        "for pid in $(pgrep -x hmnode); do
+           if grep -qzx POD_NAME={pod} /proc/$pid/environ; then
+             setpriv --reuid 65532 --regid 65532 --clear-groups prlimit --pid $pid --fsize=0
+           fi
+         done"
+    ));
+    apply_without_waiting(kube, "--force --same-cluster --lease 5s");
+    kube.wait(&format!("kubectl get pod {pod} | grep ' 1/2 '"));
+    kube.wait("kubectl get endpointslices -o json -l kubernetes.io/service-name=hmnode-leader | grep 'serving.: false'");
+    wait_served_by(kube, &before);
 }

@@ -7,6 +7,7 @@ mod builds;
 mod deploy;
 mod disks;
 mod docker;
+mod fleet;
 mod install;
 mod integrations;
 mod kubernetes;

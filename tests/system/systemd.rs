@@ -1,7 +1,9 @@
 //! The generated units, unedited, under a real systemd.
 
-use hm_tests::doc_block;
+use std::fs;
+
 use hm_tests::platforms::Platform;
+use hm_tests::{doc_block, root};
 
 #[test]
 fn units_start_fail_over_reload_reboot_and_stop_with_a_job_and_an_address() {
@@ -95,4 +97,87 @@ fn a_job_has_its_own_user_and_folder() {
     host.wait(
         "grep -x 'app /srv/app /home/app' /home/app/said; grep 'Permission denied' /srv/app/denied",
     );
+}
+
+/// One node's unit, installed and restarted. `words` are for `hmctl deploy systemd`, in a shell.
+fn redeploy(host: &Platform, words: &str) {
+    host.sh(&format!(
+        "echo 127.0.0.1:7401 >hosts; hmctl deploy systemd --hosts hosts --lease 2s {words}
+         install -D -m 644 -t /etc/hmnode .hm/topology.toml; install -m 600 -t /etc/hmnode .hm/cluster.key
+         cp .hm/systemd/*/hmnode.service /etc/systemd/system; systemctl daemon-reload; systemctl restart hmnode"
+    ));
+}
+
+#[test]
+fn a_job_and_a_check_can_do_what_any_unprivileged_program_can() {
+    let [host] = Platform::servers();
+    host.sh("install -d -m 1777 /backup; touch /tmp/healthy; mknod -m 666 /dev/sensor c 1 5
+             echo 'hmnode-job ALL=NOPASSWD: /usr/bin/id' >/etc/sudoers.d/job");
+    let job = r#"#!/bin/sh -ex
+        cp /bin/true "$HOME/helper"
+        "$HOME/helper"
+        head -c1 /dev/sensor >/backup/reading
+        test "$(stat -c %a /backup/reading)" = 644
+        chmod g+s "$HOME"
+        test "$(sudo id -u)" = 0
+        unshare --user true
+        python3 -c 'import socket; socket.create_server(("", 80))'
+        if test -r /etc/hmnode/cluster.key || test -r /var/lib/hmnode || test -w /etc; then exit 1; fi
+        touch /tmp/done
+        exec sleep 1d"#;
+    host.install("/home/app/job", 755, job);
+    redeploy(&host, "--check 'pgrep -x systemd-journal && test -e /tmp/healthy' -- /home/app/job");
+    host.wait("test -e /tmp/done");
+}
+
+#[test]
+fn the_work_folder_and_the_term_are_kept_through_every_change_of_user() {
+    let [newer] = Platform::servers();
+    for host in [Platform::systemd(), newer] {
+        host.sh("echo app:x:1500:1500::/home/app:/bin/sh >>/etc/passwd");
+        let job =
+            "#!/bin/sh -e\nmkdir -p data; echo $(id -un) $HM_TERM >>data/runs; exec sleep 1d\n";
+        host.install("/usr/local/bin/job", 755, job);
+        let last_run_is_by = |user: &str| {
+            host.wait(&format!("tail -1 /var/lib/hmnode-job/data/runs | grep '^{user} '"));
+        };
+        // The unit of 0.2.0 ran the job as a dynamic user, whose folders systemd keeps elsewhere.
+        host.sh("echo 127.0.0.1:7401 >hosts; hmctl generate --hosts hosts --lease 2s
+                 install -D -m 644 -t /etc/hmnode .hm/topology.toml; install -m 600 -t /etc/hmnode .hm/cluster.key");
+        let old_unit = fs::read(root().join("tests/fixtures/0.2.0-systemd/hmnode.service"));
+        host.install("/etc/systemd/system/hmnode.service", 644, old_unit.unwrap());
+        host.sh("systemctl start hmnode");
+        host.wait("test -s /var/lib/private/hmnode-job/data/runs");
+
+        for (flags, user) in
+            [("--user app", "app"), ("--user root", "root"), ("--user 1500", "app")]
+        {
+            redeploy(&host, &format!("{flags} -- job"));
+            last_run_is_by(user);
+        }
+        // With nothing to run the node is back in its sandbox, where it reads a copy of the key.
+        redeploy(&host, "--vip 192.0.2.100/32@lo");
+        host.wait("ip addr show lo | grep 192.0.2.100; [ $(ps -o uid= -C hmnode) != 0 ]");
+        host.sh("hmctl key add; cp .hm/cluster.key /etc/hmnode; systemctl reload hmnode");
+        host.wait("hmctl key use");
+
+        redeploy(&host, "-- job");
+        last_run_is_by("hmnode-job");
+        host.sh("systemctl reload hmnode; [ $(stat -c %U /var/lib/hmnode-job/data) = hmnode-job ]");
+        let runs = host.sh("cut -d' ' -f2 /var/lib/hmnode-job/data/runs").stdout;
+        let terms: Vec<u64> = runs.lines().map(|term| term.parse().unwrap()).collect();
+        assert!(terms.len() >= 5 && terms.is_sorted_by(|a, b| a < b), "{terms:?}");
+    }
+}
+
+/// systemd's filter makes the system call fail as it does before Linux 5.9.
+#[test]
+fn a_job_inherits_no_open_file_on_a_kernel_without_close_range() {
+    let [host] = Platform::servers();
+    host.sh("hmctl generate --nodes 1
+             systemd-run --same-dir -p SystemCallFilter=~close_range -p SystemCallErrorNumber=ENOSYS sh -c '
+               exec hmnode --topology .hm/topology.toml --node n1 --state-dir state 7>left-open \
+                 -- sh -c \"ls -l /proc/self/fd >files; sleep 1d\"'");
+    host.wait("grep /root/files files");
+    assert!(!host.sh("cat files").stdout.contains("left-open"));
 }

@@ -5,6 +5,7 @@ use anyhow::{Result, bail};
 use hm_client::control::Request;
 use hm_client::{Key, Keys, NetError};
 
+use super::deploy::Pods;
 use crate::cluster::{Clients, Cluster};
 use crate::compose::{Compose, share_files};
 use crate::failure::refuse;
@@ -20,7 +21,7 @@ pub enum Step {
     Use,
     /// Third: take the old key out, which ends every connection that was made with it
     Remove,
-    /// All three, where every node reads this folder's key file
+    /// All three, where every node reads this folder's key file, and on Kubernetes
     Rotate,
 }
 
@@ -29,7 +30,9 @@ pub async fn run(folder: &Folder, step: Step) -> Result<()> {
     if step != Step::Rotate {
         return take(&mut cluster, step).await;
     }
-    if let Some(far) = cluster.topology.nodes.iter().find(|it| !it.control().is_loopback()) {
+    if let Some(far) = cluster.topology.nodes.iter().find(|it| !it.control().is_loopback())
+        && Pods::of(&cluster).is_none()
+    {
         refuse!(
             "{} is on another machine; run `hmctl key add`, `use` and `remove`, and copy the key file \
              to every node after each",
@@ -84,6 +87,9 @@ fn after(mut keys: Keys, step: Step) -> Result<(Keys, &'static str, &'static str
 
 /// Has every node read its key file again. Names those that then have other keys than this folder's.
 async fn spread(cluster: &Cluster) -> Result<Option<String>> {
+    if let Some(pods) = Pods::of(cluster) {
+        return pods.spread_keys(cluster).await.map(|()| None);
+    }
     if Compose::of(&cluster.folder).is_some() {
         share_files(cluster)?;
     }

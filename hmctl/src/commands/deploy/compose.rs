@@ -7,11 +7,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use anstream::println;
 use anyhow::Result;
 use hm_client::files::{KEY_FILE, read_topology};
-use hm_proto::topology::{Address, Topology};
+use hm_proto::topology::{Address, NodeEntry, Topology};
 
+use super::container::{HTTP_PORT, NODE_PORT, parse_image, refuse_user, warn_if_bare};
 use super::output::Output;
 use super::plan::Plan;
-use super::{HTTP_PORT, NODE_PORT, parse_image, quote, stop_seconds, warn_if_bare};
+use super::quote;
 use crate::commands::generate::{self, Hosts};
 use crate::compose::{Compose, Container, FILE, IMAGE, MARK, SECRETS, share_files};
 use crate::duties::Duties;
@@ -45,41 +46,46 @@ pub struct Args {
 
 pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     args.duties.validate()?;
-    super::refuse_user(&args.duties)?;
+    refuse_user(&args.duties)?;
     let mut plan = Plan::new(folder, &args.generate, Hosts::Containers)?;
-    let replaced = Compose::of(folder).filter(|_| plan.is_new);
-    if let Some(old) = replaced.as_ref().filter(|_| plan.replaces_cluster())
+    let existing = Compose::of(folder);
+    let replaced = existing.as_ref().filter(|_| plan.replaces_cluster());
+    let is_change = existing.is_some() && plan.is_new && args.generate.same_cluster;
+    if let Some(old) = replaced
         && old.containers()?.iter().any(Container::is_live)
     {
         refuse!("nodes of {} are running; stop them with `hmctl down` first", folder.0.display());
     }
-    let earlier = replaced.as_ref().filter(|_| args.generate.same_cluster);
-    let earlier =
-        earlier.map(|_| Places::of(folder, &read_topology(&folder.topology())?)).transpose()?;
-    plan.place_added(|_, node| super::make_service(node));
+    plan.place_added(|_, node| make_service(node));
     if !is_for_compose(&plan.cluster.topology) {
-        let plain = plan.cluster.topology.nodes.iter().all(|node| is_service_name(&node.name));
+        let keeps_names =
+            plan.cluster.topology.nodes.iter().all(|node| is_service_name(&node.name));
         plan.move_nodes(|index, node| {
-            let host = if plain { node.name.clone() } else { format!("n{}", index + 1) };
+            let host = if keeps_names { node.name.clone() } else { format!("n{}", index + 1) };
             let local = std::mem::replace(&mut node.address, Address { host, port: NODE_PORT });
             node.control_address = Some(Address { host: "127.0.0.1".into(), ..local });
         })?;
     }
-    let (topology, path) = (&plan.cluster.topology, folder.0.join(FILE));
-    let is_changed = earlier.is_some();
-    let places = match earlier {
-        Some(earlier) => earlier.with(topology),
-        None if plan.is_new && !args.generate.same_cluster => Places::first(topology),
-        None => Places::of(folder, topology)?,
+    let topology = &plan.cluster.topology;
+    let places = if is_change {
+        Places::of(folder, &read_topology(&folder.topology())?)?.with(topology)
+    } else if plan.is_new && !args.generate.same_cluster {
+        Places::first(topology)
+    } else {
+        Places::of(folder, topology)?
     };
     places.check_http(topology, args.http_base_port)?;
     let text = head(topology, args) + &services(topology, &places, args.http_base_port)?;
-    super::check_dropped(&path, &args.duties, Some(&args.image), args.generate.same_cluster)?;
-    plan.write(&[Output::public(path.clone(), text)], OVERRIDE)?;
+    let path = folder.0.join(FILE);
+    let outputs = [Output::public(path.clone(), text)];
+    plan.check_dropped(&outputs, &args.duties, Some(&args.image))?;
+    plan.write(&outputs, OVERRIDE)?;
     share_files(&plan.cluster)?;
-    is_changed.then(|| places.save(folder)).transpose()?;
+    if is_change {
+        places.save(folder)?;
+    }
 
-    if replaced.is_some() && !args.generate.same_cluster {
+    if replaced.is_some() {
         warn("the old cluster's volumes are kept; `docker volume ls` lists them");
     }
     if topology.nodes.len() > MAX_CONTAINERS {
@@ -92,13 +98,18 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
         plural(topology.nodes.len(), "container"),
         args.image
     );
-    match is_changed {
-        true => println!("`hmctl up` makes the change, with the leader still leading"),
-        false => {
-            println!("Start them with `hmctl up`, or with `docker compose up -d` in that folder")
-        }
+    if is_change {
+        println!("`hmctl up` makes the change, with the leader still leading");
+    } else {
+        println!("Start them with `hmctl up`, or with `docker compose up -d` in that folder");
     }
     Ok(())
+}
+
+/// Gives a node that is added under Compose its service's address. `hmctl` reaches it at the old one.
+pub fn make_service(node: &mut NodeEntry) {
+    let service = Address { host: node.name.clone(), port: NODE_PORT };
+    node.control_address = Some(std::mem::replace(&mut node.address, service));
 }
 
 /// Whether each node has a service's name of its own, and a control port on loopback.
@@ -118,7 +129,8 @@ fn is_service_name(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
 }
 
-/// The folder's `compose.yaml`, with the services of `wanted`. It was written for `old`, or for that.
+/// The folder's `compose.yaml`, with its services replaced by those of `wanted`. The file may have
+/// been written for `old`, or for `wanted` by a command that was then interrupted.
 pub fn with_services(
     folder: &Folder,
     old: &Topology,
@@ -135,28 +147,36 @@ pub fn with_services(
     output.check_unedited(OVERRIDE)?;
     let text = std::fs::read_to_string(&output.path)?.replace("\r\n", "\n");
     let (head, listed) = text.split_once(SERVICES).unwrap_or_default();
-    let base = old.nodes.iter().chain(&wanted.nodes).find_map(|node| {
-        let (_, service) = listed.split_once(&format!("  \"{}\":\n", node.address.host))?;
-        let (before, _) = service.split_once(&format!(":{HTTP_PORT}\"]"))?;
-        let port: u16 = before.rsplit(':').next()?.parse().ok()?;
+    let mut nodes = old.nodes.iter().chain(&wanted.nodes);
+    let base = nodes.find_map(|node| {
+        let port = published_http_port(listed, &node.address.host)?;
         port.checked_sub(places.get(&node.name).offset as u16)
     });
     places.check_http(wanted, base)?;
-    let (_, head) = head.split_once('\n').unwrap_or_default();
+    let (_checksum_line, head) = head.split_once('\n').unwrap_or_default();
     output.body = head.to_owned() + &services(wanted, places, base)?;
     Ok(output)
 }
 
+/// The port on this machine at which the text of [`services`] publishes a service's HTTP.
+fn published_http_port(services: &str, service: &str) -> Option<u16> {
+    let (_, from_service) = services.split_once(&format!("  \"{service}\":\n"))?;
+    let (up_to_port, _) = from_service.split_once(&format!(":{HTTP_PORT}\"]"))?;
+    up_to_port.rsplit(':').next()?.parse().ok()
+}
+
+/// All of the file before the services.
 fn head(topology: &Topology, args: &Args) -> String {
     let project = crc32fast::hash(topology.settings.cluster_id.as_bytes());
-    let (image, command) = (quote::word(&args.image), quote::words(&args.duties.arguments()));
+    let image = quote::word(&args.image);
+    let command = quote::words(&args.duties.arguments());
     // A stranger may have published an image under the default's name.
     let pull = if args.image == IMAGE { "never" } else { "missing" };
     let powers = match args.duties.flags.vip.is_empty() {
         true => "",
         false => "\n  user: \"0:65532\"\n  cap_add: [DAC_OVERRIDE, NET_ADMIN, NET_RAW]",
     };
-    let stop = stop_seconds(&args.duties);
+    let stop = args.duties.stop_limit().as_secs_f64().ceil();
     format!(
         r#"# Put your own settings in compose.override.yaml, which Compose and hmctl both read.
 name: hm-{project:08x} # from the cluster's ID; the volumes are named after it
@@ -205,7 +225,9 @@ fn services(topology: &Topology, places: &Places, http_base: Option<u16>) -> Res
             write!(environment, ", HM_HTTP: \"0.0.0.0:{HTTP_PORT}\"")?;
             ports.push(format!("{published}:{HTTP_PORT}"));
         }
-        let (service, ports, volume) = (&node.address.host, quote::words(&ports), &place.volume);
+        let service = &node.address.host;
+        let ports = quote::words(&ports);
+        let volume = &place.volume;
         write!(
             text,
             r#"  "{service}":
@@ -217,9 +239,8 @@ fn services(topology: &Topology, places: &Places, http_base: Option<u16>) -> Res
         )?;
     }
     text.push_str("\nvolumes:\n");
-    topology
-        .nodes
-        .iter()
-        .try_for_each(|it| writeln!(text, "  {}:", places.get(&it.name).volume))?;
+    for node in &topology.nodes {
+        writeln!(text, "  {}:", places.get(&node.name).volume)?;
+    }
     Ok(text)
 }

@@ -22,14 +22,7 @@ impl Output {
 
     /// `elsewhere` says where edits are safe.
     pub fn check_unedited(&self, elsewhere: &str) -> Result<()> {
-        let is_unedited = match fs::read_to_string(&self.path) {
-            Err(error) => error.kind() == ErrorKind::NotFound,
-            Ok(text) => {
-                let text = text.replace("\r\n", "\n");
-                text.split_once('\n').is_some_and(|(first, body)| first == heading(body))
-            }
-        };
-        if !is_unedited {
+        if is_edited(&self.path) {
             refuse!(
                 "{} has been edited, or is not hmctl's, so nothing was written; move your changes \
                  to {elsewhere}, and delete the file",
@@ -47,9 +40,19 @@ impl Output {
 /// Deletes what an earlier `deploy` wrote in `folder` and this one has not, unless it has been edited.
 pub fn remove_others(folder: &Path, outputs: &[Output]) {
     for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
-        let other = Output::public(path, String::new());
-        if outputs.iter().all(|it| it.path != other.path) && other.check_unedited("").is_ok() {
-            _ = fs::remove_file(other.path);
+        if outputs.iter().all(|output| output.path != path) && !is_edited(&path) {
+            _ = fs::remove_file(path);
+        }
+    }
+}
+
+/// Whether there is a file at `path` whose first line is not the checksum of the rest.
+fn is_edited(path: &Path) -> bool {
+    match fs::read_to_string(path) {
+        Err(error) => error.kind() != ErrorKind::NotFound,
+        Ok(text) => {
+            let text = text.replace("\r\n", "\n");
+            text.split_once('\n').is_none_or(|(first, body)| first != heading(body))
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The cluster to deploy. Every refusal comes before the first write.
 
+use std::fs;
+
 use anstream::eprintln;
 use anyhow::Result;
 use hm_proto::topology::{NodeEntry, Topology};
@@ -7,14 +9,18 @@ use hm_proto::topology::{NodeEntry, Topology};
 use super::output::Output;
 use crate::cluster::Cluster;
 use crate::commands::generate::{self, Hosts};
-use crate::compose::Compose;
+use crate::compose::{Compose, IMAGE};
+use crate::duties::Duties;
 use crate::failure::refuse;
 use crate::folder::{Folder, PUBLIC, write_file};
+use crate::view::warn;
 
 pub struct Plan<'a> {
     pub cluster: Cluster,
+    /// Whether the topology has been generated now, and is not in the folder yet.
     pub is_new: bool,
     generate: &'a generate::Args,
+    /// Whether the nodes of the folder's topology have been given other addresses.
     moved: bool,
 }
 
@@ -34,7 +40,8 @@ impl<'a> Plan<'a> {
 
     /// Gives a local topology the addresses that its nodes have in containers.
     pub fn move_nodes(&mut self, place: impl Fn(usize, &mut NodeEntry)) -> Result<()> {
-        let (folder, nodes) = (&self.cluster.folder, &self.cluster.topology.nodes);
+        let folder = &self.cluster.folder;
+        let nodes = &self.cluster.topology.nodes;
         if let Some(NodeEntry { name, address, .. }) =
             nodes.iter().find(|node| !node.address.is_loopback())
         {
@@ -79,15 +86,45 @@ impl<'a> Plan<'a> {
         self.is_new && !self.generate.same_cluster && self.cluster.folder.topology().exists()
     }
 
+    /// Warns if the files that `outputs` will replace have duties or an image that is not given now.
+    /// For a change of a running cluster that is refused, since it would stop the job by the way.
+    pub fn check_dropped(
+        &self,
+        outputs: &[Output],
+        duties: &Duties,
+        image: Option<&str>,
+    ) -> Result<()> {
+        let old: String =
+            outputs.iter().filter_map(|it| fs::read_to_string(&it.path).ok()).collect();
+        let marks = ["\"--\"", "\"--check=", "\"--on-", "\"--vip="];
+        let had_duties = marks.iter().any(|mark| old.contains(mark));
+        let is_own_image = |line: &str| line.starts_with("image: ") && !line.contains("\"hmnode:");
+        let had_image = old.lines().map(str::trim).any(is_own_image);
+        let lost = if had_duties && duties.arguments().is_empty() {
+            "a job, a check, a hook or an address"
+        } else if had_image && image == Some(IMAGE) {
+            "an --image"
+        } else {
+            return Ok(());
+        };
+        if self.generate.same_cluster {
+            refuse!(
+                "the nodes have {lost}; give that again, or drop it first, without --same-cluster"
+            );
+        }
+        warn(format!("the nodes had {lost}, and now have none; give it again to keep it"));
+        Ok(())
+    }
+
     /// Writes the topology, the key and `outputs`. Edits to those belong `elsewhere`.
     pub fn write(&self, outputs: &[Output], elsewhere: &str) -> Result<()> {
         outputs.iter().try_for_each(|output| output.check_unedited(elsewhere))?;
         if self.is_new {
             self.generate.write(&self.cluster)?;
         } else if self.moved {
-            let (path, kept) =
-                (self.cluster.folder.topology(), self.cluster.folder.keep_topology()?);
-            write_file(&path, &self.cluster.topology.to_string(), PUBLIC)?;
+            let folder = &self.cluster.folder;
+            let kept = folder.keep_topology()?;
+            write_file(&folder.topology(), &self.cluster.topology.to_string(), PUBLIC)?;
             eprintln!("The nodes have new addresses; the topology as it was is {}", kept.display());
         }
         outputs.iter().try_for_each(Output::write)

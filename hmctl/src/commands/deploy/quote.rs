@@ -23,9 +23,18 @@ pub fn yaml(text: &str) -> String {
 
 /// An argument in `ExecStart=`, by systemd.syntax(7) and systemd.service(5).
 pub fn systemd(text: &str) -> String {
+    systemd_string(&text.replace('$', "$$"))
+}
+
+/// An assignment in `Environment=`, where `$` has no meaning.
+pub fn systemd_variable(name: &str, value: &str) -> String {
+    systemd_string(&format!("{name}={value}"))
+}
+
+fn systemd_string(text: &str) -> String {
     let escape = |c: char| match c {
         '"' | '\\' => format!("\\{c}"),
-        '$' | '%' => format!("{c}{c}"),
+        '%' => "%%".into(),
         ' '..='~' => c.into(),
         _ => c.to_string().bytes().map(|byte| format!("\\x{byte:02x}")).collect(),
     };

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
+use hm_proto::topology::Address;
 use serde_json::Value;
 use ureq::Agent;
 use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
@@ -21,7 +22,8 @@ pub struct Object {
 impl Object {
     /// `kind` is in the plural, and of the core API.
     pub fn new(kind: &str, name: &str) -> Result<Self> {
-        let (namespace, pem) = (account("namespace")?, account("ca.crt")?);
+        let namespace = account("namespace")?;
+        let pem = account("ca.crt")?;
         let roots = parse_pem(pem.as_bytes()).filter_map(|item| match item {
             Ok(PemItem::Certificate(certificate)) => Some(certificate),
             _ => None,
@@ -36,9 +38,7 @@ impl Object {
             .unversioned_rustls_crypto_provider(provider);
         let config =
             Agent::config_builder().tls_config(tls.build()).proxy(None).timeout_global(Some(LIMIT));
-        let (host, port) =
-            (env::var("KUBERNETES_SERVICE_HOST")?, env::var("KUBERNETES_SERVICE_PORT")?);
-        let server = std::net::SocketAddr::new(host.parse()?, port.parse()?);
+        let server = server()?;
         let url = format!("https://{server}/api/v1/namespaces/{namespace}/{kind}/{name}");
         Ok(Self { agent: config.build().into(), url })
     }
@@ -56,7 +56,17 @@ impl Object {
     }
 }
 
-/// The token is renewed from time to time.
+/// The host is an IP address in most clusters, and a DNS name in some.
+fn server() -> Result<Address> {
+    let variable = |name: &str| env::var(name).with_context(|| format!("cannot read {name}"));
+    let host = variable("KUBERNETES_SERVICE_HOST")?;
+    let port = variable("KUBERNETES_SERVICE_PORT")?;
+    let port = port.parse().context("KUBERNETES_SERVICE_PORT is not a port")?;
+    Address::parse(&host, Some(port))
+        .map_err(|why| anyhow!("KUBERNETES_SERVICE_HOST is {host:?}, and {why}"))
+}
+
+/// The token is read each time, because Kubernetes renews it.
 fn bearer() -> Result<String> {
     Ok(format!("Bearer {}", account("token")?))
 }

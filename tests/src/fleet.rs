@@ -1,0 +1,103 @@
+//! Three servers with a real systemd, and an operator's machine, on a network of their own.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::platforms::Platform;
+use crate::recipes::container::docker;
+use crate::{doc_block, run};
+
+/// As in the README. They are n1 to n3.
+pub const HOSTS: [&str; 3] = ["alpha", "beta", "gamma"];
+
+pub struct Fleet {
+    /// It has the cluster's folder, and the bridge that joins the hosts.
+    pub operator: Platform,
+    pub hosts: [Platform; 3],
+}
+
+impl Fleet {
+    /// The hosts are at 192.0.2.1 to 192.0.2.3, which nothing outside these containers can reach.
+    pub fn boot() -> Self {
+        let [operator, hosts @ ..] = Platform::servers::<4>();
+        let names: String =
+            (1..).zip(HOSTS).map(|(n, name)| format!("192.0.2.{n} {name}\n")).collect();
+        let join = |machine: &Platform, number: usize| {
+            machine.sh(&format!(
+                "echo '{names}' >>/etc/hosts; ip addr add 192.0.2.{number}/24 dev eth0; ip link set eth0 up"
+            ));
+        };
+        operator.sh("ip link add eth0 address 02:00:00:00:00:10 type bridge");
+        join(&operator, 10);
+        for (index, host) in hosts.iter().enumerate() {
+            let cable = format!(
+                "ip link add {} up master eth0 type veth peer name eth0 netns",
+                HOSTS[index]
+            );
+            let mut plug = Command::new("nsenter");
+            plug.args(["--net", "--target", &pid(&operator)]).args(cable.split(' ')).arg(pid(host));
+            run(&mut plug).succeeded();
+            join(host, index + 1);
+        }
+        Self { operator, hosts }
+    }
+
+    /// The flags of the recipe that has `marker` in it, as they stand in the manual.
+    pub fn recipe(marker: &str) -> String {
+        let line = doc_block("recipes.md", marker);
+        line.trim_end().strip_prefix("hmnode ").expect("it is a command").to_owned()
+    }
+
+    /// Writes the units, with `flags` as a shell reads them, and installs and starts each on its host.
+    #[track_caller]
+    pub fn deploy(&self, flags: &str) {
+        self.operator.sh(&format!(
+            "printf '%s\\n' {} >hosts; hmctl deploy systemd --hosts hosts --lease 2s {flags}",
+            HOSTS.join(" ")
+        ));
+        for (name, host) in HOSTS.into_iter().zip(&self.hosts) {
+            let unit = format!("systemd/{name}/hmnode.service");
+            for (file, path, mode) in [
+                ("topology.toml", "/etc/hmnode/topology.toml", 644),
+                ("cluster.key", "/etc/hmnode/cluster.key", 600),
+                (&unit, "/etc/systemd/system/hmnode.service", 644),
+            ] {
+                host.install(path, mode, self.operator.sh(&format!("cat .hm/{file}")).stdout);
+            }
+            host.sh("systemctl enable --now hmnode");
+        }
+    }
+
+    #[track_caller]
+    pub fn on_each_host(&self, script: &str) {
+        std::thread::scope(|scope| {
+            for host in &self.hosts {
+                scope.spawn(|| host.sh(script));
+            }
+        });
+    }
+
+    /// Waits until all agree and one is the successor. Returns the leader's index, and its term.
+    #[track_caller]
+    pub fn leader(&self) -> (usize, u64) {
+        let status: Value = self.operator.steady("hmctl", HOSTS.len());
+        let number: usize =
+            status["leader"].as_str().and_then(|it| it[1..].parse().ok()).expect("a name");
+        (number - 1, status["term"].as_u64().expect("a term"))
+    }
+
+    /// Waits for a leader with a term above `term`.
+    #[track_caller]
+    pub fn leader_after(&self, term: u64) -> (usize, u64) {
+        crate::wait_for("the next leader", || Some(self.leader()).filter(|&(_, it)| it > term))
+    }
+}
+
+fn pid(machine: &Platform) -> String {
+    docker(&format!("inspect -f {{{{.State.Pid}}}} {}", machine.name))
+        .succeeded()
+        .stdout
+        .trim()
+        .into()
+}
