@@ -27,3 +27,4 @@ mod sim;
 mod stopping;
 mod upgrade;
 mod views;
+mod witness;
