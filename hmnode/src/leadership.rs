@@ -1,5 +1,6 @@
 //! The leadership state that the engine shares with the program.
 
+use hm_proto::duty::Grant;
 use hm_proto::lease::Leadership;
 use hm_proto::types::Term;
 use tokio::sync::watch;
@@ -9,7 +10,10 @@ use crate::clock;
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Published {
     leadership: Option<Leadership>,
-    /// The last term for which an `Office` was handed out.
+    /// The same, as the duty machine takes it.
+    grant: Option<Grant>,
+    /// The last term that an `Office` or the duty machine has taken. The engine waits to hear that
+    /// its work has stopped.
     guarded: Option<Term>,
     /// The engine has ended.
     closed: bool,
@@ -25,13 +29,15 @@ impl SharedLeadership {
     pub fn publish(
         &self,
         leadership: Option<Leadership>,
+        grant: Option<Grant>,
         unconfirmed: Option<Term>,
     ) -> Option<Term> {
         let ending = leadership.filter(|it| it.leaving).map(|it| it.term).or(unconfirmed);
         let mut unguarded = None;
         self.0.send_if_modified(|shared| {
             unguarded = ending.filter(|&term| shared.guarded != Some(term));
-            std::mem::replace(&mut shared.leadership, leadership) != leadership
+            let updated = Published { leadership, grant, ..*shared };
+            std::mem::replace(shared, updated) != updated
         });
         unguarded
     }
@@ -50,6 +56,11 @@ impl SharedLeadership {
         self.0.borrow().leadership.filter(|leadership| clock::now() < leadership.until)
     }
 
+    /// Its deadline may have passed.
+    pub fn grant(&self) -> Option<Grant> {
+        self.0.borrow().grant
+    }
+
     pub fn changes(&self) -> watch::Receiver<Published> {
         self.0.subscribe()
     }
@@ -61,19 +72,26 @@ impl SharedLeadership {
             .await;
     }
 
-    /// Waits for a term that has not been handed out yet. `None` once the engine has ended.
+    /// Takes the present term, if it has not been taken yet and is not ending.
+    pub fn try_take(&self) -> Option<Grant> {
+        let mut taken = None;
+        self.0.send_if_modified(|shared| {
+            let is_open =
+                shared.leadership.is_some_and(|it| !it.leaving && clock::now() < it.until);
+            taken = shared.grant.filter(|grant| is_open && shared.guarded != Some(grant.term));
+            shared.guarded = taken.map(|grant| grant.term).or(shared.guarded);
+            // Nobody waits for this change.
+            false
+        });
+        taken
+    }
+
+    /// Waits for a term to take. `None` once the engine has ended.
     pub async fn take(&self) -> Option<Term> {
         let mut changes = self.changes();
         while !changes.borrow_and_update().closed {
-            let mut taken = None;
-            self.0.send_if_modified(|shared| {
-                let open = shared.leadership.filter(|it| !it.leaving && clock::now() < it.until);
-                taken = open.map(|it| it.term).filter(|&term| shared.guarded != Some(term));
-                shared.guarded = taken.or(shared.guarded);
-                false
-            });
-            if taken.is_some() {
-                return taken;
+            if let Some(grant) = self.try_take() {
+                return Some(grant.term);
             }
             changes.changed().await.ok()?;
         }

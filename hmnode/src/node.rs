@@ -102,6 +102,8 @@ pub(crate) struct Extras {
     pub will_file: Option<WillFile>,
     /// Each of the node's threads calls it with the lease: first, and whenever that may have changed.
     pub prepare_thread: fn(Duration),
+    /// What the engine must know before it takes part in any election.
+    pub first_commands: Vec<Command>,
 }
 
 /// A running node. It has a thread of its own, so nothing that the program does holds it up.
@@ -123,6 +125,7 @@ impl Node {
                 meter: Meter::new(|_| ()),
                 will_file: None,
                 prepare_thread: |_| (),
+                first_commands: Vec::new(),
             },
         )
     }
@@ -167,6 +170,7 @@ impl Node {
             extras.meter,
             extras.prepare_thread,
         )?;
+        extras.first_commands.into_iter().for_each(|command| handle.send(command));
         let host = Arc::new(Host { engine: handle.clone(), files: files.clone() });
         let mut tasks = tokio::task::JoinSet::new();
         tasks.spawn(dial::keep_links(host.clone()));

@@ -29,7 +29,7 @@ pub struct Office {
     engine: Handle,
     changes: watch::Receiver<Published>,
     /// Whether the holder has been told of an expiry, so that dropping this is no failure.
-    pub(crate) expiring: bool,
+    expiring: bool,
 }
 
 impl Office {
@@ -78,17 +78,17 @@ impl Office {
     }
 
     /// Waits for a renewal or any other change, or until an expiry is near.
-    pub(crate) async fn pause(&mut self) {
+    async fn pause(&mut self) {
         let left = self.kill_at() - clock::now();
         _ = tokio::time::timeout(clock::timer_span(left), self.changes.changed()).await;
     }
 
-    pub(crate) fn current(&self) -> Option<Leadership> {
+    fn current(&self) -> Option<Leadership> {
         self.engine.leadership.current().filter(|it| it.term == self.term)
     }
 
     /// When the work must be stopped by force, unless the lease is renewed.
-    pub(crate) fn kill_at(&self) -> Time {
+    fn kill_at(&self) -> Time {
         self.current().map_or(Time::default(), |it| it.kill_at)
     }
 }

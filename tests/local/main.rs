@@ -20,6 +20,7 @@ mod majority;
 mod operations;
 mod parents;
 mod proposals;
+mod release;
 mod schedule;
 mod sessions;
 mod settings;

@@ -27,8 +27,8 @@ fn workers_die_when_daemon_and_watchdog_are_killed_together() {
         sleep 1000 & echo $! >>workers; setsid sleep 1000 & echo $! >>workers; wait";
     cluster.up_with("", script);
     let (pids, daemon) = (workers.wait_for(2), cluster.pid("n6"));
-    // Its orders twice, its report, the job's output, and both ends of a pipe for each group.
-    wait_until("the watchdog to know both groups", || pipes(children(daemon)[0]) >= 8);
+    // Its orders twice, its report, and both ends of a pipe for the job's output and for each group.
+    wait_until("the watchdog to know both groups", || pipes(children(daemon)[0]) >= 9);
     kill_daemon_and_watchdog(daemon);
     wait_until("the workers to die", || !pids.iter().copied().any(is_alive));
 }

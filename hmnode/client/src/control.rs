@@ -178,6 +178,8 @@ pub struct DutyStatus {
     /// How many programs wait for the node to lead, or have been told that it does.
     pub sessions: usize,
     pub stop_time_ms: u64,
+    /// Whether a release hook or the removal of an address has yet to succeed. It is so during a term too.
+    pub release_pending: bool,
     /// What went wrong with a hook or an address, until that next works.
     pub problem: Option<String>,
 }

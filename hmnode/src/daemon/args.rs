@@ -19,7 +19,7 @@ use super::logging::Format;
 use super::supervise::check::Check;
 use crate::error::Error;
 use crate::node::Config;
-use hm_client::files::read_topology;
+use hm_client::files::{KEY_FILE, read_topology};
 
 /// Run one node of a leader-election cluster, in the foreground
 ///
@@ -44,7 +44,7 @@ pub struct Args {
 
     /// A folder of this node's own, which must outlive it
     #[arg(long, env = "HM_STATE_DIR", value_name = "DIR", required_unless_present = "probe")]
-    state_dir: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
 
     /// If that folder has the state of another node or cluster, leave it be, and use one inside it
     #[arg(long, env = "HM_REUSE_STATE_DIR", value_parser = BoolishValueParser::new())]
@@ -135,6 +135,10 @@ impl Args {
             config.state_dir = own_folder(&config)?;
         }
         Ok(config)
+    }
+
+    pub fn key_path(&self) -> PathBuf {
+        self.key_file.clone().unwrap_or(self.topology.with_file_name(KEY_FILE))
     }
 
     fn node(&self) -> Result<String, Error> {

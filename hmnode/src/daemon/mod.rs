@@ -1,6 +1,7 @@
 //! The `hmnode` program: a [`Node`] with a command line, duties, a health check, HTTP and a log.
 
 mod args;
+mod clean_up;
 mod duties;
 mod http;
 mod init;
@@ -20,7 +21,6 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::future::pending;
 use std::io::{self, Read, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -28,29 +28,26 @@ use clap::FromArgMatches;
 use clap::error::ErrorKind;
 use futures_util::FutureExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::Signal;
 
-use hm_cli::duties::DutyFlags;
 use hm_cli::{Manual, inherited};
 use hm_client::BadFile;
-use hm_client::files::{PARSED_VARIABLE, read_topology};
+use hm_client::files::PARSED_VARIABLE;
+use hm_proto::policy::Order;
 use hm_proto::topology::Roster;
 
 use crate::engine::Meter;
 use crate::error::Error;
 use crate::handle::Command;
 use crate::net::listen::bind;
-use crate::node::{Config, Extras, Node};
-use crate::state_file;
+use crate::node::{Extras, Node};
 use args::Args;
-use duties::Duties;
+use duties::{DutyDriver, Setup};
 use logging::Log;
 use metrics::Metrics;
 use platform::Watched;
 use signals::Signals;
-use supervise::orders::{Brief, SHELL};
-use supervise::{Children, Debt, Supervisor, Testament, watchdog};
-use user::User;
-use vip::Devices;
+use supervise::{Children, HandoverAccess, SHELL, Supervisor, WATCHDOG_NAME, watchdog};
 use witness::Role;
 
 /// Enough open files for every connection that a node will hold, and the fewest that it can work with.
@@ -60,7 +57,7 @@ const LEAST_FILES: u64 = 48;
 /// The whole `hmnode` program. It exits with 0 after an orderly stop, 2 for wrong usage or a bad file, and 1 otherwise.
 pub fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
-    if words.first().is_some_and(|name| name == watchdog::NAME) {
+    if words.first().is_some_and(|name| name == WATCHDOG_NAME) {
         return watchdog::main(&words[1..]);
     }
     inherited::reset_process();
@@ -79,7 +76,11 @@ pub fn main() -> ExitCode {
     }
     let outcome = raise_file_limit().and_then(|()| {
         let _log = Log::start(args.log_format, args.log_level, args.log_file.as_deref())?;
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(run(args))
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = runtime.block_on(run(args));
+        // Dropping it would wait for a write to a disk that hangs.
+        runtime.shutdown_background();
+        outcome
     });
     match outcome {
         Ok(Next::Exit(code)) => code,
@@ -116,13 +117,28 @@ async fn run(given: Args) -> Result<Next, Error> {
     if given.probe {
         return probe::run(given.config()?).await.map(Next::Exit);
     }
-    let ((mut signals, mut hangups), children) = (Signals::install()?, Children::start_reaping()?);
-    let role = Role::at_start(&given)?;
-    let args = role.arguments(&given)?;
-    let (check, flags) = (args.check(), &args.duties);
-    if args.clean_up {
-        return clean_up(&args, children).await.map(Next::Exit);
+    let (signals, hangups) = Signals::install()?;
+    let children = Children::start_reaping()?;
+    if given.clean_up {
+        // A witness's machine may lack what its flags name.
+        let args = Role::at_start(&given).and_then(|role| role.arguments(&given)).unwrap_or(given);
+        return clean_up::run(&args, children).await.map(|()| Next::Exit(ExitCode::SUCCESS));
     }
+    match run_node(&given, signals, hangups, children.clone()).await {
+        Ok(next) => Ok(next),
+        Err(refusal) => Err(clean_up::before_refusing(&given, children, refusal).await),
+    }
+}
+
+async fn run_node(
+    given: &Args,
+    mut signals: Signals,
+    mut hangups: Signal,
+    children: Children,
+) -> Result<Next, Error> {
+    let role = Role::at_start(given)?;
+    let args = role.arguments(given)?;
+    let (check, flags) = (args.check(), &args.duties);
     find_programs(&args)?;
     let http =
         args.http.map(bind).transpose()?.map(tokio::net::TcpListener::from_std).transpose()?;
@@ -133,42 +149,37 @@ async fn run(given: Args) -> Result<Next, Error> {
     let state_dir = config.state_dir.clone();
     let files = [config.topology.clone(), config.key_path()];
     let mut files = Watched::new(files.into_iter().filter(|_| args.watch_files).collect());
-    let (brief, devices) = brief(flags, &config).await?;
+    let Setup { run_as, duty, devices } = Setup::new(flags, &config.key_path(), &state_dir).await?;
     // It must not lead beside what is left of its last life, or before it has looked at its devices.
-    config.healthy &= !supervise::may_have_leftovers(&state_dir) && brief.debt.is_none();
+    let has_leftovers =
+        supervise::may_have_leftovers(&state_dir) || duty.releasable_term().is_some();
+    let mut first_commands = vec![Command::Order(Order::Leftovers(has_leftovers))];
+    if let Some(devices) = &devices {
+        first_commands.push(Command::Device(devices.problem().await));
+    }
     config.healthy &= role != Role::Witness;
     let metrics = Arc::new(Metrics::new());
     let recorder = metrics.clone();
-    let (testament, will_file) = Testament::new()?;
+    let (handover, will_file) = HandoverAccess::new()?;
     let extras = Extras {
         parsed: parsed_topology(),
         meter: Meter::new(move |it| recorder.record(it)),
         will_file: Some(will_file),
         prepare_thread: |lease| _ = realtime::is_short(lease).then(realtime::raise_priority),
+        first_commands,
     };
     let node = Node::start_with(config, extras)?;
     let timetable = schedule_file::open(&state_dir, flags.schedule.as_ref())?;
     return_free_memory();
     tokio::spawn(realtime::await_short_lease(node.engine.clone()));
-    let supervisor = Supervisor::new(
-        node.name().into(),
-        &state_dir,
-        children,
-        testament,
-        brief,
-        flags.has_hooks(),
-    );
+    let supervisor = Supervisor::new(node.name().into(), &state_dir, children, run_as, duty);
     let supervisor = tokio::select! {
         supervisor = supervisor => supervisor?,
         () = signals.stop() => return Ok(Next::Exit(ExitCode::SUCCESS)),
     };
-    let duties = Duties::new(&node.engine, &supervisor, flags, &args.job, timetable);
-    if let Some(devices) = &devices {
-        node.engine.send(Command::Device(devices.problem().await));
-    }
-    if check.is_none() && role != Role::Witness {
-        node.set_healthy(Ok(()));
-    }
+    let engine = &node.engine;
+    let duties =
+        DutyDriver::new(engine, &supervisor, handover, &state_dir, flags, &args.job, timetable);
     if let Some(listener) = http {
         tokio::spawn(hm_cli::http::serve(
             listener,
@@ -184,10 +195,14 @@ async fn run(given: Args) -> Result<Next, Error> {
         }
     };
     let checking = async {
-        match &check {
-            Some(check) => check.keep(&node, &supervisor).await,
-            None => pending().await,
+        if let Some(check) = &check {
+            // The check ends with the engine, so that none is running when the daemon exits.
+            tokio::select! {
+                () = check.keep(&node, &supervisor) => {}
+                () = engine.stopped() => {}
+            }
         }
+        pending().await
     };
     let reloading = async {
         loop {
@@ -204,7 +219,7 @@ async fn run(given: Args) -> Result<Next, Error> {
     let stopping = async {
         next_role = tokio::select! {
             () = signals.stop() => None,
-            role = role.next(&node, async || check_machine(&given).await) => Some(role),
+            role = role.next(&node, async || check_machine(given).await) => Some(role),
         };
         tokio::select! {
             () = node.stop() => pending().await,
@@ -212,14 +227,22 @@ async fn run(given: Args) -> Result<Next, Error> {
             () = signals.interrupt() => std::process::exit(1),
         }
     };
-    tokio::select! {
-        () = duties.keep() => {}
-        () = watching => {}
-        () = checking => {}
-        () = reloading => {}
-        () = stopping => {}
-    }
+    // Only the duties come to an end.
+    let release_problem = tokio::select! {
+        problem = duties.run() => problem?,
+        () = watching => None,
+        () = checking => None,
+        () = reloading => None,
+        () = stopping => None,
+    };
     node.stop().await;
+    // A daemon that restarts tries the release again by itself.
+    if let Some(problem) = release_problem.filter(|_| next_role.is_none()) {
+        tracing::error!(
+            "exiting with its duties perhaps still running ({problem}); start it again, or run it with --clean-up"
+        );
+        return Ok(Next::Exit(ExitCode::FAILURE));
+    }
     // If only another node has said so, nothing is stored that would refuse the next start.
     match node.engine.removed_by.get().filter(|_| node.engine.view().removal().is_none()) {
         Some(&version) => Err(Error::Removed { node: node.name().into(), version }),
@@ -238,7 +261,8 @@ async fn check_machine(args: &Args) -> Result<(), Error> {
         return Err(Error::Unfit(why.into()));
     }
     find_programs(args)?;
-    brief(&args.duties, &args.config()?).await.map(drop)
+    let config = args.config()?;
+    Setup::new(&args.duties, &config.key_path(), &config.state_dir).await.map(drop)
 }
 
 fn find_programs(args: &Args) -> Result<(), BadFile> {
@@ -252,64 +276,6 @@ fn find_programs(args: &Args) -> Result<(), BadFile> {
         find("the hooks' shell", SHELL.as_ref(), "/")?;
     }
     Ok(())
-}
-
-/// For a service manager to run once the daemon has gone, and perhaps its watchdog with it.
-async fn clean_up(args: &Args, children: Children) -> Result<ExitCode, Error> {
-    let config = args.config()?;
-    let (_lock, mut flags) = (state_file::lock(&config.state_dir)?, args.duties.clone());
-    // A device that has gone has taken its address along, and must not keep the hook from running.
-    if !flags.vip.is_empty() && Devices::find(&flags.vip).await.is_err() {
-        flags.vip.clear();
-    }
-    let (brief, _) = brief(&flags, &config).await?;
-    let name = config.identify(&Roster::new(&read_topology(&config.topology)?));
-    let (name, testament) = (name.unwrap_or(config.node), Testament::new()?.0);
-    let supervisor =
-        Supervisor::new(name, &config.state_dir, children, testament, brief, false).await?;
-    if supervisor.brief.debt.as_ref().is_some_and(Debt::is_owed) {
-        supervisor
-            .release()
-            .await
-            .map_err(|why| Error::Unfit(format!("the release failed: {why}")))?;
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
-/// What the leader's watchdog is to know. It refuses what this machine cannot do.
-async fn brief(flags: &DutyFlags, config: &Config) -> Result<(Brief, Option<Devices>), Error> {
-    let devices = match &flags.vip[..] {
-        [] => None,
-        vips => Some(Devices::find(vips).await?),
-    };
-    let user = flags.user.as_deref().map(User::find).transpose()?;
-    user.iter().try_for_each(|user| user.shut_out(&config.key_path(), &config.state_dir))?;
-    let work_dir = flags.work_dir.as_ref().map(PathBuf::from);
-    if let Some(folder) = work_dir.as_ref().filter(|it| !it.is_dir()) {
-        let made = std::fs::create_dir_all(folder)
-            .and_then(|()| user.iter().try_for_each(|it| it.give(folder)));
-        made.map_err(|error| {
-            BadFile::new(folder, error, "give a --work-dir that exists, or can be made")
-        })?;
-    }
-    let can_owe = flags.on_release.is_some() || devices.is_some();
-    if !can_owe && Debt::of(&config.state_dir).is_owed() {
-        tracing::warn!(
-            "its last release never succeeded, and it has no --on-release now; stop by hand what it had started"
-        );
-    }
-    let brief = Brief {
-        user,
-        work_dir,
-        has_addresses: devices.is_some(),
-        acquire: flags.on_acquire.clone(),
-        vips: devices.as_ref().map(|devices| devices.vips.clone()).unwrap_or_default(),
-        last_hook: flags.on_release.clone(),
-        hook_timeout: flags.hook_timeout(),
-        debt: can_owe.then(|| Debt::of(&config.state_dir)),
-        realtime: false,
-    };
-    Ok((brief, devices))
 }
 
 fn parsed_topology() -> Option<(Arc<Roster>, File)> {

@@ -20,7 +20,7 @@ use tracing::{info, warn};
 
 use super::args::Args;
 use super::parsed_topology;
-use super::supervise::Debt;
+use super::supervise::PendingReleaseFile;
 use crate::error::Error;
 use crate::node::{Config, Node};
 
@@ -75,7 +75,7 @@ impl Role {
         args.duties.on_acquire = None;
         args.duties.on_follow = None;
         // A former leader must still stop what it had started.
-        if !Debt::of(&given.config()?.state_dir).is_owed() {
+        if PendingReleaseFile::of(&given.config()?.state_dir).read().is_none() {
             args.duties = Default::default();
         }
         Ok(args)

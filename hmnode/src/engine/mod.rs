@@ -61,6 +61,8 @@ pub(crate) struct Engine {
     chronicle: Chronicle,
     meter: Meter,
     prepare_thread: fn(Duration),
+    /// By a signal, an operator or the program, as opposed to its removal from the cluster.
+    is_told_to_stop: bool,
 }
 
 impl Engine {
@@ -88,6 +90,7 @@ impl Engine {
             facts: Facts::new(handle.view(), clock::now()),
             meter,
             prepare_thread,
+            is_told_to_stop: false,
         };
         Ok((engine, handle))
     }
@@ -129,7 +132,7 @@ impl Engine {
             while self.flush(cx).is_err() {
                 self.carry_out_effects();
             }
-            if self.node.may_exit(clock::now()) {
+            if self.node.may_exit(clock::now()) && !self.stays_for_release() {
                 return Poll::Ready(());
             }
             std::task::ready!(self.alarm.poll_until(cx, self.node.deadline()));
@@ -138,10 +141,19 @@ impl Engine {
         }
     }
 
+    /// A node that has been removed will have no next start, at which a failed release would be
+    /// tried again. So it stays, and answers `hmctl`, until its release succeeds or it is told to stop.
+    fn stays_for_release(&self) -> bool {
+        !self.is_told_to_stop && self.facts.duties.as_ref().is_some_and(|it| it.release_pending)
+    }
+
     fn obey(&mut self, command: Command) {
         let now = clock::now();
         match command {
-            Command::Order(order) => self.node.obey(now, order),
+            Command::Order(order) => {
+                self.is_told_to_stop |= order == Order::Stop;
+                self.node.obey(now, order);
+            }
             Command::Health(health) => {
                 self.facts.health_error = health.err();
                 self.node.obey(now, Order::Health(self.facts.health_error.is_none()));
@@ -328,8 +340,8 @@ impl Engine {
             let now = clock::now();
             let leadership = self.node.leadership(now);
             self.meter.lease(now, leadership.map(|leadership| leadership.until));
-            let Some(term) = self.handle.leadership.publish(leadership, self.node.unconfirmed())
-            else {
+            let (grant, unconfirmed) = (self.node.grant(now), self.node.unconfirmed());
+            let Some(term) = self.handle.leadership.publish(leadership, grant, unconfirmed) else {
                 return;
             };
             self.node.obey(now, Order::WorkStopped(term));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// The kernel may end a lifetime 20 ms early.
-pub const EARLY: Duration = Duration::from_millis(50);
+const EARLY: Duration = Duration::from_millis(50);
 /// The kernel looks for expired addresses at most once a second, on a timer that may be an eighth late.
 const LATE: Duration = Duration::from_millis(1150);
 
@@ -12,6 +12,11 @@ const LATE: Duration = Duration::from_millis(1150);
 pub fn lifetime(needed: Duration) -> Duration {
     let padded = (needed + EARLY) * 9 / 8;
     Duration::from_secs(padded.as_secs() + 1)
+}
+
+/// For how long the kernel is certain to keep an address that has this lifetime.
+pub fn certain_part(lifetime: Duration) -> Duration {
+    lifetime * 8 / 9 - EARLY
 }
 
 /// The longest that an address outlasts its watchdog, whose deadline was at most `needed` ahead.

@@ -96,9 +96,11 @@ pub enum Progress {
 /// What a schedule wants booked now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Due {
-    /// The schedule begins after this time, which is not run.
-    Begin(Booking),
+    /// Book this time, and then run the job for it. The run stands for any earlier time that was missed.
     Run(Booking),
+    /// Book this time and run nothing. The schedule came into force then, and the booking tells
+    /// later holders that no earlier time was missed.
+    Begin(Booking),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -106,6 +108,12 @@ pub struct SessionCount {
     pub waiting: usize,
     /// Those that were admitted to a term, and have not closed since.
     pub holding: usize,
+}
+
+impl SessionCount {
+    pub fn total(self) -> usize {
+        self.waiting + self.holding
+    }
 }
 
 /// What the log should say.

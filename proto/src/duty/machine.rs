@@ -1,6 +1,7 @@
 //! The duty machine.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use humantime::format_duration;
 
@@ -255,7 +256,15 @@ impl Duty {
 
     /// Whether there is anything to do under a grant.
     pub fn has_work(&self) -> bool {
-        self.definition.has_standing_duties() || self.sessions != SessionCount::default()
+        self.definition.has_standing_duties() || self.sessions.total() > 0
+    }
+
+    /// The stop time that its grants must cover.
+    pub fn stop_time(&self) -> Duration {
+        match self.sessions.total() {
+            0 => self.definition.stop_time,
+            _ => self.definition.stop_time.max(self.definition.session_stop_time),
+        }
     }
 
     pub fn wants_grant(&self) -> bool {
@@ -451,14 +460,15 @@ impl Duty {
     }
 
     fn note_acquired(&mut self, now: Time) {
+        if self.definition.has_addresses {
+            self.state = State::Starting { step: Step::AddressExpiry, gives_up_at: Time::NEVER };
+            if let Some(grant) = self.grant.filter(|grant| now < grant.addresses_free_at) {
+                self.log(Event::AwaitingAddresses(self.term, grant.addresses_free_at - now));
+            }
+        } else {
+            self.become_running(now);
+        }
         self.tell(Progress::Acquired(self.term));
-        if !self.definition.has_addresses {
-            return self.become_running(now);
-        }
-        self.state = State::Starting { step: Step::AddressExpiry, gives_up_at: Time::NEVER };
-        if let Some(grant) = self.grant.filter(|grant| now < grant.addresses_free_at) {
-            self.log(Event::AwaitingAddresses(self.term, grant.addresses_free_at - now));
-        }
     }
 
     fn note_done(&mut self, now: Time, result: Result<(), String>) {

@@ -67,7 +67,7 @@ fn a_plain_job_starts_in_the_call_that_grants_it_and_is_shown_once_it_has() {
     let mut duty = Duty::new(at(0), JOB, None);
     duty.handle_grant(at(0), Some(GRANT));
     let run = Action::Order(WatchdogOrder::RunJob(None));
-    assert_eq!(actions(&mut duty), [BEGIN, Action::Tell(Progress::Acquired(TERM)), run]);
+    assert_eq!(actions(&mut duty), [BEGIN, run, Action::Tell(Progress::Acquired(TERM))]);
     assert!(!duty.is_job_running());
     duty.handle_report(at(0), Report::Started);
     assert!(duty.is_job_running());

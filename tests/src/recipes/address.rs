@@ -134,10 +134,7 @@ pub fn campaign(rounds: usize, mut pause: impl FnMut()) -> Vec<Trial> {
         hosts.mend(old, mishap);
         hosts.steady();
         assert_eq!(client.take_overlap(), None, "after {mishap:?} was mended");
-        assert!(
-            overlap.is_none() || mishap == Mishap::KillBoth,
-            "{mishap:?}: {overlap:?} on two hosts"
-        );
+        assert_eq!(overlap, None, "two hosts had it after {mishap:?}");
         Trial { mishap, gap, overlap }
     };
     turns(&Mishap::ALL, rounds).map(trial).collect()

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 pub use line::Schedule;
-pub use timetable::{Due, InForce, Outlook, Timetable};
+pub use timetable::{InForce, Outlook, Timetable};
 pub use zone::Zone;
 
 /// The wall clock, in whole seconds.

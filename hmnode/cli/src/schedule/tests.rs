@@ -1,3 +1,4 @@
+use hm_proto::duty::Due;
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
 

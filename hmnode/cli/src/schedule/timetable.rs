@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use hm_proto::duty::Due;
 use hm_proto::types::Booking;
 use jiff::tz::{AmbiguousOffset, Offset};
 use jiff::{SignedDuration, Timestamp};
@@ -41,15 +42,6 @@ pub struct Outlook {
     pub next: Option<Booking>,
     /// Why the schedule is held up, with the remedy.
     pub problem: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Due {
-    /// Book this time, and then run the job for it. The run stands for any earlier time that was missed.
-    Run(Booking),
-    /// Book this time and run nothing. The schedule came into force then, and the booking tells
-    /// later leaders that no earlier time was missed.
-    Begin(Booking),
 }
 
 impl Timetable {

@@ -10,50 +10,45 @@ use std::time::Duration;
 use futures_util::{Stream, stream};
 use hm_cli::http::LocalSocket;
 use hm_client::json::SessionJson;
-use hm_proto::policy::Order;
+use hm_proto::duty::{Definition, SessionCount};
 use hm_proto::types::{Term, Time};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
-use super::stop_time::StopTimes;
 use crate::clock;
 use crate::handle::Handle;
 
 const MAX_SESSIONS: usize = 64;
 
 #[derive(Default)]
-pub struct Roll {
+pub(super) struct Roll {
     opened: u64,
-    pub waiting: BTreeSet<u64>,
-    pub holding: BTreeSet<u64>,
+    waiting: BTreeSet<u64>,
+    holding: BTreeSet<u64>,
     /// The term that those hold, until they are to stop.
     term: Option<Term>,
-}
-
-impl Roll {
-    pub fn count(&self) -> usize {
-        self.waiting.len() + self.holding.len()
-    }
 }
 
 #[derive(Clone)]
 pub struct Sessions {
     engine: Handle,
-    pub(super) stop_times: StopTimes,
-    pub(super) roll: watch::Sender<Roll>,
+    definition: Definition,
+    roll: watch::Sender<Roll>,
 }
 
 impl Sessions {
-    pub(super) fn new(engine: Handle, stop_times: StopTimes) -> Self {
-        let sessions = Self { engine, stop_times, roll: Default::default() };
-        sessions.edit(|_| ());
-        sessions
+    pub(super) fn new(engine: Handle, definition: Definition) -> Self {
+        Self { engine, definition, roll: Default::default() }
     }
 
-    pub(super) fn stop_time(&self) -> Duration {
-        let StopTimes { standing, with_session } = self.stop_times;
-        standing.max(with_session * (self.roll.borrow().count() > 0).into())
+    pub(super) fn count(&self) -> SessionCount {
+        let roll = self.roll.borrow();
+        SessionCount { waiting: roll.waiting.len(), holding: roll.holding.len() }
+    }
+
+    pub(super) fn changes(&self) -> watch::Receiver<Roll> {
+        self.roll.subscribe()
     }
 
     pub(super) fn admit(&self, term: Term) {
@@ -72,14 +67,18 @@ impl Sessions {
         &self,
         socket: &LocalSocket,
     ) -> io::Result<impl Stream<Item = SessionJson> + use<>> {
-        if self.roll.borrow().count() >= MAX_SESSIONS {
+        if self.count().total() >= MAX_SESSIONS {
             return Err(io::Error::other(format!("{MAX_SESSIONS} sessions are open")));
         }
         let socket = TcpStream::from_std(socket.0.try_clone()?.into())?;
         // A program that has stopped reading has not stopped working.
         rustix::net::sockopt::set_tcp_user_timeout(&socket, 0)?;
-        let (id, sessions) = (self.roll.borrow().opened, self.clone());
-        self.edit(|roll| (roll.opened, _) = (id + 1, roll.waiting.insert(id)));
+        let id = self.roll.borrow().opened;
+        self.roll.send_modify(|roll| {
+            roll.opened += 1;
+            roll.waiting.insert(id);
+        });
+        let sessions = self.clone();
         tokio::spawn(async move {
             let mut ignored = [0; 256];
             while socket.readable().await.is_ok() {
@@ -89,7 +88,10 @@ impl Sessions {
                     Ok(0) | Err(_) => break,
                 }
             }
-            sessions.edit(|roll| _ = (roll.waiting.remove(&id), roll.holding.remove(&id)));
+            sessions.roll.send_modify(|roll| {
+                roll.waiting.remove(&id);
+                roll.holding.remove(&id);
+            });
         });
         Ok(stream::unfold((self.clone(), None), move |(sessions, last)| async move {
             let next = sessions.next_event(id, last).await;
@@ -97,15 +99,12 @@ impl Sessions {
         }))
     }
 
-    fn edit(&self, change: impl FnOnce(&mut Roll)) {
-        self.roll.send_modify(change);
-        self.engine.order(Order::StopTime(self.stop_time()));
-    }
-
     async fn next_event(&self, id: u64, last: Option<Stage>) -> Stage {
-        let (mut roll, mut renewals) = (self.roll.subscribe(), self.engine.leadership.changes());
+        let mut roll = self.roll.subscribe();
+        let mut renewals = self.engine.leadership.changes();
         loop {
-            let (is_waiting, term) = (roll.borrow().waiting.contains(&id), roll.borrow().term);
+            let is_waiting = roll.borrow().waiting.contains(&id);
+            let term = roll.borrow().term;
             let stage = match self.engine.leadership.current() {
                 _ if is_waiting => Stage::Wait,
                 Some(it) if Some(it.term) == term && last != Some(Stage::Stop) => {
@@ -134,7 +133,7 @@ impl Sessions {
                     time_left_ms: left.as_millis() as u64,
                     // That clock may be slewed.
                     until: (now + clock::timer_span(left)).as_millis() as f64 / 1e3,
-                    stop_time_ms: self.stop_times.with_session.as_millis() as u64,
+                    stop_time_ms: self.definition.session_stop_time.as_millis() as u64,
                 }
             }
             Stage::Stop => SessionJson::Stop,

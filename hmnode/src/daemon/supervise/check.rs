@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use humantime::format_duration;
+use hm_proto::duty::Report;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
-use tracing::info;
+use tracing::{info, warn};
 
-use super::orders::{Outcome, SHELL};
-use super::run::Supervisor;
-use crate::clock;
+use super::handle::WatchdogHandle;
+use super::hook::no_result_within;
+use super::supervisor::Supervisor;
 use crate::node::Node;
 
 /// A check that is stuck in the kernel, as on a dead mount, outlives SIGKILL. No new one is
@@ -28,17 +28,24 @@ pub struct Check {
 impl Check {
     pub async fn keep(&self, node: &Node, supervisor: &Supervisor) {
         let slots = Arc::new(Semaphore::new(MAX_STUCK));
-        // A node is unhealthy until its first pass.
-        let mut failures = self.failures;
+        let mut has_passed = false;
+        let mut failures: u32 = 0;
         loop {
             let result = match slots.clone().try_acquire_owned() {
                 Ok(slot) => self.once(supervisor, slot).await,
                 Err(_) => Err(format!("{MAX_STUCK} runs of it hang, and cannot be killed")),
             };
+            has_passed |= result.is_ok();
             failures = if result.is_ok() { 0 } else { failures.saturating_add(1) };
             match result {
-                Err(why) if failures < self.failures => {
+                Err(why) if has_passed && failures < self.failures => {
                     info!("the health check failed ({failures} of {}): {why}", self.failures);
+                }
+                // A node is unhealthy until its first pass, so its eligibility does not change now,
+                // and the engine logs nothing.
+                Err(why) if !has_passed && failures == self.failures => {
+                    warn!("the health check has never passed, so this node cannot lead: {why}");
+                    node.set_healthy(Err(why));
                 }
                 result => node.set_healthy(result),
             }
@@ -51,21 +58,28 @@ impl Check {
         supervisor: &Supervisor,
         slot: OwnedSemaphorePermit,
     ) -> Result<(), String> {
-        let command = [SHELL.into(), "-c".into(), self.line.as_str().into()];
-        let started = supervisor.start_check(&command, clock::now() + self.limit);
-        let (mut run, mut last_line) =
-            started.map_err(|error| Outcome::NotStarted(error.to_string()).to_string())?;
-        let outcome = timeout(self.limit, run.outcome()).await;
-        let (Ok(outcome) | Err(outcome)) = outcome.unwrap_or(Err(Outcome::Expired));
+        let mut watchdog = supervisor.start_check(&self.line, self.limit)?;
+        let result = match timeout(self.limit, watchdog.report()).await {
+            Ok(Report::Done(result)) => result,
+            Ok(_) => Err("killed, because its watchdog died".into()),
+            Err(_) => Err(no_result_within(self.limit)),
+        };
         // The result does not wait for the check's processes to go.
         tokio::spawn(async move {
-            run.end(false).await;
+            wait_until_gone(watchdog).await;
             drop(slot);
         });
-        match outcome {
-            Outcome::Exited(0) => Ok(()),
-            Outcome::Expired => Err(format!("no result within {}", format_duration(self.limit))),
-            outcome => Err(last_line.explain(outcome, self.limit).await),
+        result
+    }
+}
+
+async fn wait_until_gone(mut watchdog: WatchdogHandle) {
+    watchdog.keep_awake();
+    loop {
+        match watchdog.report().await {
+            Report::Ended { .. } => return,
+            Report::Lost => return watchdog.into_orphans().kill().await,
+            Report::Started | Report::Done(_) => {}
         }
     }
 }

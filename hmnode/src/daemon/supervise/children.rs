@@ -42,6 +42,15 @@ impl Children {
         self.watchdogs().contains(&watchdog.as_raw_pid())
     }
 
+    pub(super) async fn watchdogs_gone(&self) {
+        let mut exits = signal(SignalKind::child()).expect("SIGCHLD can be handled");
+        self.reap();
+        while !self.watchdogs().is_empty() {
+            exits.recv().await;
+            self.reap();
+        }
+    }
+
     /// Every child that is not a watchdog.
     pub(super) fn adopted(&self) -> Vec<Pid> {
         self.reap();

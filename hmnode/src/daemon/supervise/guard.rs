@@ -30,8 +30,13 @@ pub struct Guard {
 impl Guard {
     /// It has no deadline yet.
     pub fn new() -> Self {
-        let (deadline, next_census, last_census) = (Time::NEVER, Time::NEVER, Time::NEVER);
-        Self { tripwires: Tripwires::default(), groups: 1, deadline, next_census, last_census }
+        Self {
+            tripwires: Tripwires::default(),
+            groups: 1,
+            deadline: Time::NEVER,
+            next_census: Time::NEVER,
+            last_census: Time::NEVER,
+        }
     }
 
     /// A command has started, in a group of its own.
@@ -55,7 +60,7 @@ impl Guard {
     }
 
     /// Does what is due at [`Guard::next_wake`], and says whether that is to kill.
-    pub fn is_due(&mut self) -> bool {
+    pub fn handle_wake(&mut self) -> bool {
         let began = clock::now();
         if self.last_census == Time::NEVER || began >= self.deadline {
             return true;

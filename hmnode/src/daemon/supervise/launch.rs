@@ -1,21 +1,20 @@
 //! Starting a watchdog's commands, and reaping them.
 
 use std::ffi::OsStr;
-use std::io;
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::io::{self, PipeWriter};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus, Stdio};
 
+use hm_proto::types::Term;
 use rustix::process::{self as os, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
-use super::orders::{self, SHELL};
-use super::testament;
+use super::config::{self, RunAs, SHELL};
+use super::handover;
 use crate::daemon::user::User;
 
-pub struct Launcher {
-    pub user: Option<User>,
-    pub work_dir: Option<PathBuf>,
-    pub term: Option<u64>,
+pub(super) struct Launcher {
+    pub run_as: RunAs,
+    pub term: Option<Term>,
 }
 
 impl Launcher {
@@ -26,16 +25,22 @@ impl Launcher {
     pub fn command(&self, words: &[impl AsRef<OsStr>]) -> Command {
         let mut command = Command::new(&words[0]);
         // With a group of its own, a job's `kill 0` does not reach the watchdog.
-        command.args(&words[1..]).stdin(Stdio::null()).stdout(io::stderr()).process_group(0);
-        command.env_remove(testament::VARIABLE).env_remove(orders::VARIABLE);
-        command.envs(self.term.map(|term| ("HM_TERM", term.to_string())));
-        self.work_dir.iter().for_each(|folder| _ = command.current_dir(folder));
-        if let Some(User { name, home, .. }) = &self.user {
+        command.args(&words[1..]).stdin(Stdio::null()).process_group(0);
+        command.env_remove(handover::VARIABLE).env_remove(config::VARIABLE);
+        if let Some(term) = self.term {
+            command.env("HM_TERM", term.to_string());
+        }
+        if let Some(folder) = &self.run_as.work_dir {
+            command.current_dir(folder);
+        }
+        if let Some(User { name, home, .. }) = &self.run_as.user {
             command.env("USER", name).env("LOGNAME", name).env("HOME", home);
         }
-        let impersonate = self.user.as_ref().map(User::impersonation);
+        let impersonate = self.run_as.user.as_ref().map(User::impersonation);
         let prepare = move || {
-            impersonate.iter().try_for_each(|impersonate| impersonate())?;
+            if let Some(impersonate) = &impersonate {
+                impersonate()?;
+            }
             // This covers the moment before its tripwire is set. A change of user would undo it.
             Ok(os::set_parent_process_death_signal(Some(Signal::KILL))?)
         };
@@ -48,18 +53,29 @@ impl Launcher {
     }
 }
 
-pub fn spawn(command: &mut Command) -> io::Result<Pid> {
+/// Starts a command that prints to `output`, and keeps no end of that open.
+pub(super) fn spawn(mut command: Command, output: PipeWriter) -> io::Result<Pid> {
+    command.stdout(output.try_clone()?).stderr(output);
     Ok(Pid::from_child(&command.spawn()?))
 }
 
+/// The account of a command that the system would not start.
+pub(super) fn could_not_run(error: io::Error) -> String {
+    format!("could not run: {error}")
+}
+
 /// The kernel's own word. A list from `/proc` is empty also when it could not be read.
-pub fn has_children() -> bool {
+pub(super) fn has_children() -> bool {
     let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     !matches!(os::waitid(WaitId::All, options), Err(rustix::io::Errno::CHILD))
 }
 
-/// Reaps every child that has exited, and gives each with its wait status.
-pub fn reap() -> Vec<(Pid, i32)> {
+/// Reaps every child that has exited, and gives each with its status.
+pub(super) fn reap() -> Vec<(Pid, ExitStatus)> {
     let exits = std::iter::from_fn(|| os::wait(WaitOptions::NOHANG).ok()?);
-    exits.map(|(pid, status)| (pid, status.as_raw())).collect()
+    exits.map(|(pid, status)| (pid, ExitStatus::from_raw(status.as_raw()))).collect()
+}
+
+pub(super) fn result_of(status: ExitStatus) -> Result<(), String> {
+    if status.success() { Ok(()) } else { Err(status.to_string()) }
 }

@@ -4,57 +4,47 @@
 //! holds that folder's lock, so at its start any process with that mark is a leftover.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use procfs::process::{Process, all_processes};
 use rustix::process::{Pid, getpid};
 
-use super::{tree, watchdog};
+use super::config::WATCHDOG_NAME;
+use super::records::RUNNING_FILE;
+use super::tree;
 use crate::state_file::LOCK_FILE;
 
 pub const VARIABLE: &str = "HM_JOB_OWNER";
-/// Exists while a job may be running. Without it, thousands of nodes that start on one machine
-/// would each read every process's environment. It needs no sync: a reboot leaves no leftovers.
-const FLAG_FILE: &str = "job-running";
 
 pub fn may_have_leftovers(state_dir: &Path) -> bool {
-    state_dir.join(FLAG_FILE).exists()
+    state_dir.join(RUNNING_FILE).exists()
 }
 
 pub fn is_watchdog_at_work(pid: &Pid) -> bool {
     let stat = Process::new(pid.as_raw_pid()).and_then(|it| it.stat());
-    stat.is_ok_and(|it| it.comm == watchdog::NAME && !matches!(it.state, 'T' | 'Z'))
+    stat.is_ok_and(|it| it.comm == WATCHDOG_NAME && !matches!(it.state, 'T' | 'Z'))
 }
 
 pub struct Mark {
     /// The lock file's device and inode, which a copy of the folder does not share.
     pub value: String,
-    flag: PathBuf,
 }
 
 impl Mark {
     /// The caller holds the folder's lock.
     pub fn of(state_dir: &Path) -> io::Result<Self> {
         let lock = fs::metadata(state_dir.join(LOCK_FILE))?;
-        let value = format!("{}:{}", lock.dev(), lock.ino());
-        Ok(Self { value, flag: state_dir.join(FLAG_FILE) })
-    }
-
-    /// A disk that refuses this does not keep the job from running: the tripwires still cover it.
-    pub fn set_running(&self, running: bool) {
-        _ = if running { File::create(&self.flag).map(drop) } else { fs::remove_file(&self.flag) };
+        Ok(Self { value: format!("{}:{}", lock.dev(), lock.ino()) })
     }
 
     /// The last life's watchdog is first given this long to finish its hook, and to hand over.
     pub async fn kill_leftovers(&self, hook_timeout: Duration) {
-        if !self.flag.exists() {
-            return;
-        }
-        let (found, give_up) = (self.bearers(), Instant::now() + hook_timeout);
+        let found = self.bearers();
+        let give_up = Instant::now() + hook_timeout;
         while Instant::now() < give_up && found.iter().any(is_watchdog_at_work) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
@@ -63,7 +53,6 @@ impl Mark {
             tracing::warn!("killing {count} leftover processes of the last job, from pid {first}");
             tree::kill_until_gone(|| tree::any(self.bearers())).await;
         }
-        self.set_running(false);
     }
 
     fn bearers(&self) -> Vec<Pid> {

@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use hm_cli::vip::Vip;
+use hm_proto::duty::address::{certain_part, lifetime};
 use hm_proto::types::Time;
 use rtnetlink::RouteMessageBuilder;
 use rtnetlink::packet_route::route::{RouteMessage, RouteScope};
@@ -19,24 +20,12 @@ use super::netlink::{Netlink, within};
 use super::place::Place;
 use crate::clock;
 
-/// The kernel may end a lifetime 20 ms early, and its clock may be slewed by a twelfth.
-const EARLY: Duration = Duration::from_millis(50);
 /// An announcement may be lost, or be undone by the last holder. They come this far apart at
 /// first, and then further and further.
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// The longest that the watchdog waits for the kernel, and so leaves its other work.
 const ANSWER_LIMIT: Duration = Duration::from_secs(1);
-
-/// The shortest lifetime, in whole seconds, with which the kernel keeps an address for `needed`.
-fn lifetime(needed: Duration) -> Duration {
-    Duration::from_secs(((needed + EARLY) * 9 / 8).as_secs() + 1)
-}
-
-/// For how long the kernel is certain to keep an address that has this lifetime.
-fn certain_part(lifetime: Duration) -> Duration {
-    lifetime * 8 / 9 - EARLY
-}
 
 pub struct Holder {
     floating: Vec<Floating>,

@@ -1,10 +1,13 @@
-//! How long a successor must wait for this node's clean-up.
+//! What the flags mean to the duty machine, and above all how long a successor must wait for this
+//! node's clean-up.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
 use hm_cli::duties::DutyFlags;
+use hm_proto::duty::{Definition, JobKind};
 
 /// For what this node cannot kill: whatever a release hook stops, and a session's program.
 const CLEAN_UP: Duration = Duration::from_secs(2);
@@ -13,6 +16,8 @@ const ADDRESS: Duration = Duration::from_millis(25);
 /// With any stop time at all, duties wait until a majority knows of their leader, and a failed
 /// clean-up releases nothing.
 const LEAST: Duration = Duration::from_millis(1);
+/// A disk or a watchdog that takes this long over one step has hung.
+const PATIENCE: Duration = Duration::from_secs(3);
 /// Under a CPU quota the watchdog waits its turn behind the job's threads, which may have overdrawn
 /// it by a tick on each processor. This much of the quota sees it through.
 const TURN: Duration = Duration::from_millis(200);
@@ -20,22 +25,37 @@ const OVERDRAFT: Duration = Duration::from_millis(10);
 /// The default goes no higher, so that a tiny quota does not look like a hang.
 const MOST_THROTTLED: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy)]
-pub struct StopTimes {
-    pub standing: Duration,
-    pub with_session: Duration,
+pub fn define(flags: &DutyFlags, job: &[OsString]) -> Definition {
+    let throttled = throttling();
+    let job_kind = if flags.schedule.is_some() { JobKind::Scheduled } else { JobKind::Continuous };
+    let mut definition = Definition {
+        has_acquire_hook: flags.on_acquire.is_some(),
+        has_release_hook: flags.on_release.is_some(),
+        has_follow_hook: flags.on_follow.is_some(),
+        has_addresses: !flags.vip.is_empty(),
+        job: (!job.is_empty()).then_some(job_kind),
+        stop_time: Duration::ZERO,
+        session_stop_time: flags.stop_time.unwrap_or(CLEAN_UP + throttled).max(LEAST),
+        stop_grace: flags.stop_grace(),
+        hook_timeout: flags.hook_timeout(),
+        patience: PATIENCE + throttled,
+    };
+    if definition.has_standing_duties() {
+        definition.stop_time = flags.stop_time.unwrap_or(clean_up_time(&definition) + throttled);
+    }
+    if definition.needs_release() || definition.has_acquire_hook {
+        definition.stop_time = definition.stop_time.max(LEAST);
+    }
+    definition
 }
 
-impl StopTimes {
-    pub fn new(flags: &DutyFlags, has_duties: bool) -> Self {
-        let (has_vip, has_release) = (!flags.vip.is_empty(), flags.on_release.is_some());
-        let throttled = if flags.stop_time.is_some() { Duration::ZERO } else { throttling() };
-        let needed = (CLEAN_UP * has_release.into()).max(ADDRESS * has_vip.into()) + throttled;
-        let least = LEAST * (has_vip || has_release || flags.on_acquire.is_some()).into();
-        Self {
-            standing: flags.stop_time.unwrap_or(needed).max(least) * has_duties.into(),
-            with_session: flags.stop_time.unwrap_or(CLEAN_UP + throttled).max(LEAST),
-        }
+fn clean_up_time(definition: &Definition) -> Duration {
+    if definition.has_release_hook {
+        CLEAN_UP
+    } else if definition.has_addresses {
+        ADDRESS
+    } else {
+        Duration::ZERO
     }
 }
 

@@ -12,15 +12,15 @@ use tokio::net::unix::pipe;
 use crate::courier::WillFile;
 
 /// It names the two descriptors to a watchdog that is to use them.
-pub const VARIABLE: &str = "HM_TESTAMENT";
+pub const VARIABLE: &str = "HM_HANDOVER";
 
-pub struct Testament {
+pub struct HandoverAccess {
     will: OwnedFd,
     /// A pipe whose other end only the kernel closes, once the daemon's last thread has gone.
     lifeline: OwnedFd,
 }
 
-impl Testament {
+impl HandoverAccess {
     /// Also returns the engine's end.
     pub fn new() -> io::Result<(Self, WillFile)> {
         let (will, (lifeline, held)) = (memfd_create("will", MemfdFlags::CLOEXEC)?, io::pipe()?);
@@ -31,7 +31,7 @@ impl Testament {
 
     /// Passes it on to the watchdog that `start` starts. That must be the only one that may have a
     /// job, for as long as it lives.
-    pub(super) fn entrust<T>(
+    pub(super) fn lend<T>(
         &self,
         mut watchdog: Command,
         start: impl FnOnce(Command) -> io::Result<T>,
@@ -57,13 +57,13 @@ impl Testament {
         // SAFETY: the daemon has left these two open, and nothing else here owns them.
         #[allow(unsafe_code)]
         let [will, lifeline] = numbers.map(|number| unsafe { OwnedFd::from_raw_fd(number) });
-        let testament = Self { will, lifeline };
-        testament.set_flags(FdFlags::CLOEXEC);
-        Some(testament)
+        let access = Self { will, lifeline };
+        access.set_flags(FdFlags::CLOEXEC);
+        Some(access)
     }
 
-    /// Waits for the daemon to exit, and sends its will. Nothing must be left of its job.
-    pub(super) async fn execute(self) -> io::Result<()> {
+    /// Nothing must be left of the daemon's duties.
+    pub(super) async fn send_once_daemon_has_exited(self) -> io::Result<()> {
         pipe::Receiver::from_owned_fd(self.lifeline)?.read_to_end(&mut Vec::new()).await?;
         if let Some(will) = WillFile(self.will.into()).read() {
             _ = will.send().await;

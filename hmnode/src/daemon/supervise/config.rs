@@ -1,0 +1,74 @@
+//! What a watchdog knows from its start. Its job, if it has one, is its arguments.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hm_cli::vip::Vip;
+use hm_proto::types::Term;
+use serde::{Deserialize, Serialize};
+
+use super::records::PendingReleaseFile;
+use crate::daemon::logging::LogSettings;
+use crate::daemon::user::User;
+
+/// The daemon runs itself under this name to get a watchdog. `pkill hmnode` does not match it.
+pub const WATCHDOG_NAME: &str = "hm-watchdog";
+pub const SHELL: &str = "/bin/sh";
+/// It holds the [`WatchdogConfig`], as JSON.
+pub(super) const VARIABLE: &str = "HM_WATCHDOG";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct WatchdogConfig {
+    pub task: Task,
+    pub run_as: RunAs,
+    pub log: LogSettings,
+    /// Whether it has a short lease to keep.
+    pub is_realtime: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Task {
+    /// Carry out the duty machine's orders.
+    Duty(DutyConfig),
+    /// Run this follow hook. What it leaves running survives.
+    Follow(Hook),
+    /// Run this check, log none of its output, and kill what it leaves running.
+    Check(Hook),
+}
+
+/// A line for the shell, and how long it may take.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Hook {
+    pub line: String,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DutyConfig {
+    pub on_acquire: Option<String>,
+    pub on_release: Option<String>,
+    pub hook_timeout: Duration,
+    /// Each with its device.
+    pub vips: Vec<Vip>,
+    pub pending_release: PendingReleaseFile,
+}
+
+impl DutyConfig {
+    pub fn needs_release(&self) -> bool {
+        self.on_release.is_some() || !self.vips.is_empty()
+    }
+
+    /// The term that an earlier life never released, if these duties have a way to release it.
+    pub fn releasable_term(&self) -> Option<Term> {
+        self.pending_release.read().filter(|_| self.needs_release())
+    }
+}
+
+/// As whom, and where, every command runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunAs {
+    pub user: Option<User>,
+    pub work_dir: Option<PathBuf>,
+    /// Whether the daemon was given capabilities for its addresses, which no command is to inherit.
+    pub drops_network_capabilities: bool,
+}

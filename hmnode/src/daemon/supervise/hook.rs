@@ -1,0 +1,110 @@
+//! Running one shell line under a time limit, in a watchdog.
+
+use std::io;
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use hm_proto::duty::{Report, Trigger};
+use humantime::format_duration;
+use rustix::process::{Pid, getpid};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::config::Hook;
+use super::launch::{Launcher, could_not_run, has_children, reap, result_of, spawn};
+use super::messages::{Orders, report};
+use super::output::Output;
+use super::tripwire::Tripwires;
+use super::{leftovers, tree};
+
+/// A hook that has been started. If the watchdog dies before it ends, the kernel kills it.
+pub(super) struct RunningHook {
+    first: Pid,
+    tripwires: Tripwires,
+    exits: Signal,
+    pub output: Output,
+}
+
+impl RunningHook {
+    pub fn start(hook: Command, logged_as: Option<&'static str>) -> io::Result<Self> {
+        let exits = signal(SignalKind::child())?;
+        let (output, writer) = Output::open(logged_as)?;
+        let first = spawn(hook, writer)?;
+        let mut tripwires = Tripwires::default();
+        tripwires.cover(&[first.as_raw_pid()].into());
+        Ok(Self { first, tripwires, exits, output })
+    }
+
+    /// Starts a release or follow hook. What that leaves running is no leftover of the job, so the
+    /// node's next start does not kill it.
+    pub fn start_unmarked(launcher: &Launcher, line: &str) -> io::Result<Self> {
+        let mut hook = launcher.hook(line);
+        hook.env_remove(leftovers::VARIABLE);
+        Self::start(hook, Some("hook"))
+    }
+
+    /// If the hook exits, what it leaves running is let be. If it outlasts `timeout`, every process
+    /// below the watchdog is killed.
+    pub async fn wait(&mut self, timeout: Duration) -> Result<(), String> {
+        let result = match tokio::time::timeout(timeout, self.exit()).await {
+            Ok(status) => {
+                std::mem::take(&mut self.tripwires).disarm();
+                result_of(status)
+            }
+            Err(_) => {
+                tree::kill_all(tree::children(getpid()));
+                Err(no_result_within(timeout))
+            }
+        };
+        match result {
+            Ok(()) => Ok(()),
+            Err(failure) => Err(self.output.explain(failure).await),
+        }
+    }
+
+    async fn exit(&mut self) -> ExitStatus {
+        loop {
+            if let Some((_, status)) = reap().into_iter().find(|&(pid, _)| pid == self.first) {
+                return status;
+            }
+            self.exits.recv().await;
+        }
+    }
+}
+
+pub(super) fn no_result_within(timeout: Duration) -> String {
+    format!("no result within {}", format_duration(timeout))
+}
+
+/// A watchdog's whole task, for a follow hook. The hook is killed if the daemon dies first.
+pub(super) async fn follow(launcher: &Launcher, hook: &Hook, mut orders: Orders) {
+    let mut running = match RunningHook::start_unmarked(launcher, &hook.line) {
+        Ok(running) => running,
+        Err(error) => return report(Report::Done(Err(could_not_run(error)))),
+    };
+    tokio::select! {
+        result = running.wait(hook.timeout) => report(Report::Done(result)),
+        _ = orders.next() => kill_children().await,
+    }
+    running.output.leave_to_survivors().await;
+}
+
+/// The same for a health check. Its result does not wait for its processes to go.
+pub(super) async fn check(launcher: &Launcher, check: &Hook, mut orders: Orders) {
+    match RunningHook::start(launcher.hook(&check.line), None) {
+        Ok(mut running) => tokio::select! {
+            result = running.wait(check.timeout) => report(Report::Done(result)),
+            _ = orders.next() => {}
+        },
+        Err(error) => report(Report::Done(Err(could_not_run(error)))),
+    }
+    kill_children().await;
+    report(Report::Ended { trigger: Trigger::Order, released: Ok(()) });
+}
+
+async fn kill_children() {
+    tree::kill_until_gone(|| {
+        reap();
+        has_children().then(|| tree::children(getpid()))
+    })
+    .await;
+}

@@ -1,0 +1,66 @@
+//! What a daemon and its watchdog tell each other: lines of JSON, on the watchdog's standard input
+//! and output.
+
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+
+use hm_proto::duty::{Report, WatchdogOrder};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::net::unix::pipe;
+
+/// Environment variables, by name and value.
+pub type Variables = Vec<(String, String)>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct ToWatchdog {
+    pub order: WatchdogOrder,
+    /// For the command that the order starts.
+    pub variables: Variables,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum ToDaemon {
+    Report(Report),
+    /// The log could not take this many more lines.
+    DroppedLines(u64),
+}
+
+pub(super) fn to_line(message: &impl Serialize) -> String {
+    serde_json::to_string(message).expect("it is plain data") + "\n"
+}
+
+/// A watchdog's end of its orders.
+pub(super) struct Orders(Lines<BufReader<pipe::Receiver>>);
+
+impl Orders {
+    pub fn open() -> io::Result<Self> {
+        let pipe = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
+        Ok(Self(BufReader::new(pipe).lines()))
+    }
+
+    /// `None` once the daemon has closed its end, or died. It is cancel-safe.
+    pub async fn next(&mut self) -> Option<ToWatchdog> {
+        let line = self.0.next_line().await.ok()??;
+        serde_json::from_str(&line).ok()
+    }
+
+    /// Whether the daemon has gone. A live one keeps its end open until it has had the last report.
+    pub fn is_abandoned(&self) -> bool {
+        let stdin = io::stdin();
+        let mut orders = [PollFd::new(&stdin, PollFlags::empty())];
+        _ = poll(&mut orders, Some(&Timespec::default()));
+        orders[0].revents().contains(PollFlags::HUP)
+    }
+}
+
+/// A watchdog writes only a line or two for each order. So the pipe never fills, and this never
+/// waits for a daemon that is frozen.
+pub(super) fn tell_daemon(message: &ToDaemon) {
+    _ = io::stdout().write_all(to_line(message).as_bytes());
+}
+
+pub(super) fn report(report: Report) {
+    tell_daemon(&ToDaemon::Report(report));
+}
