@@ -15,7 +15,7 @@ use hm_proto::topology::{IdOrder, Roster};
 use hm_proto::types::Time;
 
 use crate::invariants::Violation;
-use crate::world::{Cluster, Disk, Setup, World};
+use crate::world::{Cluster, Disk, DutyFault, Setup, World};
 use crate::{operator, scramble};
 
 /// One seed in this many, if its mesh is small, has sparse faults for over a thousand leases.
@@ -79,6 +79,9 @@ enum Kind {
     Unhealthy,
     Stop,
     FailJob,
+    KillWatchdog,
+    /// A hook, the watchdog or the write of a pending release fails or hangs.
+    Duty,
     /// One node is cut off, and most of the others restart at that instant.
     Coup,
     SecondCopy,
@@ -91,7 +94,7 @@ enum Kind {
     Propose,
 }
 
-const KINDS: [Kind; 23] = {
+const KINDS: [Kind; 26] = {
     use Kind::*;
     [
         Kill,
@@ -114,6 +117,9 @@ const KINDS: [Kind; 23] = {
         Unhealthy,
         Stop,
         FailJob,
+        KillWatchdog,
+        Duty,
+        Duty,
         Coup,
         SecondCopy,
         Massacre,
@@ -228,10 +234,17 @@ fn pick_setup(random: &mut Random, choices: &Choices) -> Setup {
 
 fn pick_duties(setup: &mut Setup) {
     let (mut random, lease) = (Random::new(!setup.seed), setup.settings.lease);
-    if setup.job.is_some() && random.chance(30) {
-        setup.stop_time = lease * random.pick(&[1, 5, 20, 80]) / 20;
+    if setup.job.is_none() {
+        return;
     }
-    setup.schedule = random.chance(20).then(|| lease * random.pick(&[1, 4]) / 2);
+    setup.has_hooks = random.chance(35);
+    setup.has_address = random.chance(20);
+    if setup.has_hooks {
+        setup.stop_time = lease * random.pick(&[1, 5, 20, 80]) / 20;
+    } else if setup.has_address {
+        setup.stop_time = lease / 20;
+    }
+    setup.schedule = random.chance(30).then(|| lease * random.pick(&[1, 4]) / 2);
 }
 
 /// Usually one that the node is connected to now, by a link or a bridge.
@@ -373,8 +386,16 @@ impl Run {
                 world.start_copy(node)
             }
             (Kind::SecondCopy, _) => world.stop_copy(),
-            (Kind::FailJob, true) if !world.setup().stop_time.is_zero() => world.fail_release(),
             (Kind::FailJob, _) => world.fail_job(node),
+            (Kind::KillWatchdog, _) => world.kill_watchdog(node),
+            (Kind::Duty, true) => {
+                world.set_duty_fault(node, Some(self.random.pick(&DutyFault::ALL)));
+                // Most of these show only when a term ends or begins.
+                if let Some(worker) = world.worker().filter(|_| self.random.chance(60)) {
+                    world.fail_job(worker);
+                }
+            }
+            (Kind::Duty, false) => world.set_duty_fault(node, None),
         }
     }
 
@@ -427,6 +448,7 @@ impl Run {
         let all = 0..world.count();
         for node in all.clone() {
             world.set_disk(node, Disk::Sound);
+            world.set_duty_fault(node, None);
             for other in all.clone() {
                 world.delay(other, node, Duration::ZERO);
                 world.block(other, node, false);
@@ -479,7 +501,12 @@ impl Run {
             "the change to end",
             |world| world.promises().is_settled() || world.promises().rightful_leader().is_none(),
         )?;
-        let Setup { settings, job, .. } = world.setup().clone();
+        let Setup { settings, job, schedule, .. } = world.setup().clone();
+        if job.is_some() && schedule.is_none() {
+            world.run_until(lease * RIGHT_LEADER_BOUND, "the job", |world| {
+                world.worker().is_some() || world.promises().rightful_leader().is_none()
+            })?;
+        }
         let preempt = settings.preempt == Preempt::Always
             || (settings.preempt == Preempt::Auto && job.is_none());
         world.run_until(lease * RIGHT_LEADER_BOUND, "the right leader", |world| {

@@ -44,8 +44,8 @@ pub(crate) struct InvariantChecker {
     quorum: usize,
     /// The term that a wipe took from each node that is still empty.
     losses: BTreeMap<usize, Term>,
-    /// The last scheduled time that has run, and in which term.
-    last_run: (Booking, Term),
+    /// The last scheduled time that has run.
+    last_run: Booking,
 }
 
 impl InvariantChecker {
@@ -63,13 +63,10 @@ impl InvariantChecker {
         *loss = lost.term.max(*loss);
     }
 
-    /// Notes the last scheduled time that a leader has won, and says whether that is news.
-    pub fn note_run(&mut self, term: Term, later: Booking) -> Result<bool, Violation> {
-        if later == Booking::default() || (later, term) == self.last_run {
-            return Ok(false);
-        }
-        let (earlier, _) = std::mem::replace(&mut self.last_run, (later, term));
-        if later > earlier { Ok(true) } else { Err(Violation::RanAgain { earlier, later }) }
+    /// A job has been started for this scheduled time.
+    pub fn note_run(&mut self, later: Booking) -> Result<(), Violation> {
+        let earlier = std::mem::replace(&mut self.last_run, later);
+        if later > earlier { Ok(()) } else { Err(Violation::RanAgain { earlier, later }) }
     }
 
     /// Whether the node has been wiped, and is still empty.

@@ -19,4 +19,4 @@ pub mod single;
 mod world;
 
 pub use invariants::{ObservedTerm, Violation};
-pub use world::{Cluster, Disk, Setup, World};
+pub use world::{Cluster, Disk, DutyFault, Setup, World};

@@ -8,18 +8,20 @@ use hm_proto::mesh::Mesh;
 use hm_proto::policy::Order;
 use hm_proto::types::Booking;
 
-use super::helpers::{LEASE, Outcome, settled};
+use super::helpers::{LEASE, Outcome, expect_leader, settled};
 use super::steps::*;
 use crate::harness::{self, Harness, Side, founded};
-use crate::{Setup, Violation, World};
+use crate::{DutyFault, Setup, Violation, World};
 
 const STOP_TIME: Duration = Duration::from_secs(4);
 const NOON: Booking = Booking(43_200);
 
-/// Three nodes, whose job lingers for eight leases after it has been killed. C leads.
+/// Three nodes with hooks, whose service lingers for eight leases after their job has been killed. C leads.
 fn with_slow_job() -> Result<World, Violation> {
     let mut setup = Setup::new(Mesh::with_nodes(3), 1);
-    (setup.job, setup.stop_time) = (Some(Duration::ZERO), STOP_TIME);
+    setup.job = Some(Duration::ZERO);
+    setup.has_hooks = true;
+    setup.stop_time = STOP_TIME;
     let mut world = World::new(setup);
     world.start_all();
     expect_worker(&mut world, C, STOP_TIME + LEASE * 3)?;
@@ -106,7 +108,8 @@ fn a_node_that_is_cleaning_up_neither_claims_nor_releases() -> Outcome {
 #[test]
 fn a_failed_release_hook_frees_no_promise() -> Outcome {
     let mut world = with_slow_job()?;
-    world.fail_release();
+    world.set_duty_fault(C, Some(DutyFault::ReleaseFails));
+    world.order(C, Order::Drain(true));
     expect_worker(&mut world, B, STOP_TIME + LEASE * 2)
 }
 
@@ -126,18 +129,15 @@ fn a_successor_starts_slow_work_only_on_a_majority_of_its_own() -> Outcome {
 
 #[test]
 fn a_leader_that_has_not_fenced_its_predecessor_leaves_that_to_the_next() -> Outcome {
-    for has_begun in [false, true] {
+    for has_fenced in [false, true] {
         let mut world = with_slow_job()?;
+        world.set_duty_fault(B, (!has_fenced).then_some(DutyFault::AcquireHangs));
         world.cut_power(C);
-        expect_worker(&mut world, B, STOP_TIME + LEASE * 2)?;
-        if has_begun {
-            let term = world.leader().expect("B leads").term;
-            world.order(B, Order::WorkBegun(term));
-        }
+        expect_leader(&mut world, B, STOP_TIME + LEASE * 2)?;
         world.run(LEASE)?;
         world.fail_job(B);
-        expect_worker(&mut world, A, LEASE * 2)?;
-        assert_eq!(unfenced(&world), if has_begun { vec![] } else { vec![C] });
+        expect_worker(&mut world, A, STOP_TIME + LEASE * 2)?;
+        assert_eq!(unfenced(&world), if has_fenced { vec![] } else { vec![C] });
     }
     Ok(())
 }
@@ -145,14 +145,16 @@ fn a_leader_that_has_not_fenced_its_predecessor_leaves_that_to_the_next() -> Out
 #[test]
 fn two_silent_leaders_are_both_to_be_fenced_and_no_node_is_to_fence_itself() -> Outcome {
     let mut world = with_slow_job()?;
+    [A, B].into_iter().for_each(|node| world.set_duty_fault(node, Some(DutyFault::AcquireHangs)));
     world.cut_power(C);
-    expect_worker(&mut world, B, STOP_TIME + LEASE * 2)?;
+    expect_leader(&mut world, B, STOP_TIME + LEASE * 2)?;
     world.cut_power(B);
     world.start(C);
     world.order(C, Order::Drain(true));
-    expect_worker(&mut world, A, STOP_TIME + LEASE * 4)?;
+    expect_leader(&mut world, A, STOP_TIME + LEASE * 4)?;
     assert_eq!(unfenced(&world), [B, C]);
     world.cut_power(A);
+    world.set_duty_fault(A, None);
     world.start(A);
     expect_worker(&mut world, A, STOP_TIME + LEASE * 4)?;
     assert_eq!(unfenced(&world), [B, C]);
@@ -253,13 +255,14 @@ fn new_members_have_the_last_time_before_the_old_ones_go() -> Outcome {
 #[test]
 fn a_schedule_goes_on_through_failovers_with_wall_clocks_apart() -> Outcome {
     let mut setup = Setup::new(Mesh::whole(1), 1);
+    setup.job = Some(Duration::ZERO);
     setup.schedule = Some(LEASE);
     let mut world = settled(setup)?;
     for fault in [World::kill, World::freeze, World::cut_power, World::wipe] {
-        let (leader, runs) = (world.leader().expect("a leader").node, world.counts.runs);
+        let (leader, runs) = (world.leader().expect("a leader").node, world.counts.jobs);
         fault(&mut world, leader);
         world.run(LEASE * 10)?;
-        assert!(world.counts.runs > runs);
+        assert!(world.counts.jobs > runs);
         world.start(leader);
         world.run(LEASE * 20)?;
     }

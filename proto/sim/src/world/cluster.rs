@@ -16,13 +16,11 @@ use hm_proto::topology::{Configuration, Roster};
 use hm_proto::types::Time;
 use hm_proto::wire::{Claimant, Notice, Will};
 
-use super::job::Job;
 use super::machine::{Disk, Machine};
 use super::network::{Network, Segment};
 use super::post::{Letter, Post};
 use super::promises::Promises;
 use super::setup::Setup;
-use super::work;
 use crate::clock::Clock;
 use crate::invariants::{InvariantChecker, ObservedTerm, Violation};
 
@@ -44,7 +42,8 @@ pub(super) enum Alarm {
     /// A daemon whose file is newer than its configuration asks some member of that.
     Consult,
     Synced,
-    JobEnded,
+    /// Something is due at the watchdog, or at the duty machine.
+    Duties,
     Letter,
     Timer,
 }
@@ -56,9 +55,8 @@ pub struct Counts {
     pub dials: u64,
     pub writes: u64,
     pub events: u64,
+    /// Starts of the job, or of its scheduled runs.
     pub jobs: u64,
-    /// Of the schedule.
-    pub runs: u64,
     pub handovers: u64,
     /// Of configurations, by a leader.
     pub steps: u64,
@@ -80,7 +78,6 @@ pub struct Cluster {
     agenda: BinaryHeap<Reverse<(Time, u32, Alarm)>>,
     pub(super) machines: Vec<Machine>,
     pub(super) network: Network,
-    pub(super) jobs: Vec<Job>,
     pub(super) post: Post,
     pub(super) checker: InvariantChecker,
     /// The first broken promise. It stops the run.
@@ -115,7 +112,6 @@ impl Cluster {
             random,
             now: Time::default(),
             agenda: BinaryHeap::new(),
-            jobs: Vec::new(),
             post: Post::default(),
             violation: None,
             last_upheaval: Time::default(),
@@ -209,7 +205,7 @@ impl Cluster {
 
     /// The node whose job is running.
     pub fn worker(&self) -> Option<usize> {
-        self.jobs.iter().find(|job| self.now < job.end()).map(|job| job.machine)
+        self.machines.iter().position(|machine| self.now < machine.host.job_until)
     }
 
     pub fn promises(&self) -> Promises<'_> {
@@ -309,8 +305,7 @@ impl Cluster {
         if since.is_some_and(|since| self.now > since + lease) {
             self.violate(Violation::Misbehaved(index, "has held over two bridges for a lease"));
         }
-        work::supervise(self, index, leadership);
-        work::keep_schedule(self, index);
+        self.drive_duties(index);
         if may_exit {
             self.exit(index);
         }
@@ -323,7 +318,7 @@ impl Cluster {
 
     fn ring(&mut self, index: usize, alarm: Alarm) {
         let (now, machine) = (self.now, &mut self.machines[index]);
-        if !machine.is_running() && alarm != Alarm::Letter {
+        if !machine.is_running() && !matches!(alarm, Alarm::Letter | Alarm::Duties) {
             return;
         }
         match alarm {
@@ -358,12 +353,7 @@ impl Cluster {
                     self.call(index, |node, now| node.written(now, succeeded));
                 }
             }
-            Alarm::JobEnded => {
-                let ended =
-                    self.jobs.extract_if(.., |job| job.machine == index && job.end() <= now);
-                let reports: Vec<Order> = ended.filter_map(|job| job.report()).collect();
-                reports.into_iter().for_each(|report| self.order(index, report));
-            }
+            Alarm::Duties => self.wake_duties(index),
             Alarm::Timer if machine.timer <= now => {
                 machine.timer = Time::NEVER;
                 self.call(index, |node, now| (node.deadline() <= now).then(|| node.tick(now)));
@@ -377,9 +367,9 @@ impl Cluster {
         self.schedule(due, machine, Alarm::Letter);
     }
 
-    /// Has the will sent at `due`, with the peers that the node has now.
-    fn execute(&mut self, index: usize, due: Time, will: Will) {
-        self.post(index, due, Letter::Unsent { will, peers: self.network.remotes(index) });
+    /// `peers` are those that the node had when it last wrote the will.
+    pub(super) fn post_will(&mut self, index: usize, will: Will, peers: Vec<usize>) {
+        self.post(index, self.now, Letter::Unsent { will, peers });
     }
 
     fn open(&mut self, index: usize, letter: Letter) {
@@ -443,7 +433,10 @@ impl Cluster {
         {
             let Some(frame) = segment else {
                 self.close(to, from);
-                self.call(to, |node, now| node.disconnect(now, member));
+                self.call(to, |node, now| {
+                    node.handle_remote_close(now, member);
+                    node.disconnect(now, member);
+                });
                 self.schedule(self.now + self.setup.hop, to, Alarm::Dial(from as u32));
                 return;
             };
@@ -619,17 +612,12 @@ impl Cluster {
         if let Some((_, stored)) = self.machines[index].writing.take() {
             self.land(index, stored, false);
         }
-        self.jobs
-            .iter_mut()
-            .filter(|job| job.machine == index)
-            .for_each(|job| job.orphan(self.now));
-        if let Some(will) = self.node(index).and_then(StateMachine::will) {
-            let own = self.jobs.iter().filter(|job| job.machine == index);
-            self.execute(index, own.map(Job::end).fold(self.now, Time::max), will);
-        }
+        let will = self.node(index).and_then(StateMachine::will);
+        self.orphan_duties(index, will.map(|will| (will, self.network.remotes(index))));
         self.network.remotes(index).into_iter().for_each(|remote| self.close(index, remote));
         let machine = &mut self.machines[index];
-        (machine.node, machine.job_term, machine.frozen) = (None, None, false);
+        machine.node = None;
+        machine.frozen = false;
         (machine.disturbed, machine.crowded_since) = (Some(self.now), None);
         self.checker.observe(self.now, index, None).expect("ceasing to lead breaks no promise");
     }
@@ -653,7 +641,7 @@ impl Cluster {
                     if matches!(effect, Effect::Knock(_)) { Alarm::Knock } else { Alarm::Hello };
                 self.schedule(at, index, alarm(to as u32));
             }
-            Effect::Execute(will) => self.execute(index, self.now, will),
+            Effect::Execute(will) => self.post_will(index, will, self.network.remotes(index)),
             Effect::Write(stored) => {
                 self.counts.writes += 1;
                 let ends = match self.machines[index].disk {

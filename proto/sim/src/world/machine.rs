@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hm_proto::config::MemberId;
+use hm_proto::duty::{Duty, Grant};
 use hm_proto::mesh::FixedPeer;
 use hm_proto::node::{DiskState, StateMachine};
 use hm_proto::topology::Configuration;
 use hm_proto::types::{Term, Time};
 
+use super::host::Host;
 use crate::clock::Clock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +20,17 @@ pub enum Disk {
     Slow(Duration),
     /// Each write reports failure, and may or may not have landed.
     Failing,
+}
+
+/// A daemon's duty machine, with what its driver remembers.
+pub(super) struct DutyDriver {
+    pub duty: Duty,
+    pub taken_term: Option<Term>,
+    /// What the machine was last told.
+    pub grant: Option<Grant>,
+    pub other_leader: Option<Term>,
+    /// Since when it has had a grant, and has not been running.
+    pub idle_since: Option<Time>,
 }
 
 pub(super) struct Machine {
@@ -38,9 +51,11 @@ pub(super) struct Machine {
     pub disk: Disk,
     /// The write under way, with the time that it ends.
     pub writing: Option<(Time, DiskState)>,
-    /// The last term for which this daemon started the job.
-    pub job_term: Option<Term>,
+    /// `None` too while the daemon waits for what its last life has left to go.
+    pub driver: Option<DutyDriver>,
+    pub host: Host,
     pub timer: Time,
+    pub duty_timer: Time,
     /// Until when it dials its silent links often, and since when it has had too many peers.
     pub hurries_until: Time,
     pub crowded_since: Option<Time>,
@@ -62,7 +77,9 @@ impl Machine {
             fixed: Vec::new(),
             disk: Disk::Sound,
             writing: None,
-            job_term: None,
+            driver: None,
+            host: Host::default(),
+            duty_timer: Time::NEVER,
             timer: Time::NEVER,
             hurries_until: Time::default(),
             crowded_since: None,

@@ -1,30 +1,31 @@
 //! A whole simulated cluster, and what can be done to it.
 
 mod cluster;
-mod job;
+mod duties;
+mod host;
 mod machine;
 mod network;
 mod post;
 mod promises;
 mod setup;
-mod work;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
 use hm_proto::node::{DiskState, Rejection, StateMachine};
-use hm_proto::policy::Order;
 use hm_proto::topology::{Configuration, Roster, Topology};
 use hm_proto::types::{BootId, Time};
 use hm_proto::wire::Claimant;
 
 pub use cluster::Cluster;
+pub use host::DutyFault;
 pub use machine::Disk;
 pub use setup::Setup;
 
 use crate::clock::Clock;
 use cluster::Alarm;
+use host::Host;
 use machine::Machine;
 
 /// A [`Cluster`] with its faults.
@@ -71,7 +72,7 @@ impl World {
         self.cluster.dial_fixed_peers(index);
         for alarm in arrivals.chain([
             Alarm::Synced,
-            Alarm::JobEnded,
+            Alarm::Duties,
             Alarm::Letter,
             Alarm::Timer,
             Alarm::Consult,
@@ -81,9 +82,7 @@ impl World {
             self.cluster.schedule(self.cluster.now + pause, index, alarm);
         }
         if !thawing {
-            let (has_job, stop_time) = (self.setup().job.is_some(), self.setup().stop_time);
-            self.order(index, Order::HasWork(has_job));
-            self.order(index, Order::StopTime(stop_time));
+            self.cluster.start_duties(index);
         }
     }
 
@@ -122,8 +121,16 @@ impl World {
 
     /// Kills the daemon and its watchdog. The kernel kills the job, and no will is sent.
     pub fn kill_both(&mut self, index: usize) {
+        self.cluster.with_host(index, Host::lose_with_daemon);
         self.kill(index);
         self.cluster.post.lose(index);
+    }
+
+    /// Kills the watchdog alone, if it is at work.
+    pub fn kill_watchdog(&mut self, index: usize) {
+        self.disturb(index, "loses its watchdog");
+        self.cluster.with_host(index, Host::lose_watchdog);
+        self.cluster.set_duty_timer(index);
     }
 
     /// Stops the whole machine. Its peers are told nothing.
@@ -135,7 +142,7 @@ impl World {
             .remotes(index)
             .into_iter()
             .for_each(|it| self.cluster.network.drop_socket(index, it));
-        self.cluster.jobs.retain(|job| job.machine != index);
+        self.cluster.machines[index].host.lose_power(self.cluster.now);
         self.cluster.exit(index);
         self.cluster.post.lose(index);
     }
@@ -144,6 +151,7 @@ impl World {
     pub fn wipe(&mut self, index: usize) {
         self.kill(index);
         self.disturb(index, "is wiped");
+        self.cluster.machines[index].host.lose_disk();
         let lost = self.cluster.machines[index].stored.take();
         self.cluster.checker.note_wipe(index, lost.map(|it| it.hard).unwrap_or_default());
     }
@@ -202,18 +210,13 @@ impl World {
 
     /// Makes the job exit unasked, if this node is running it.
     pub fn fail_job(&mut self, index: usize) {
-        self.cluster
-            .jobs
-            .iter_mut()
-            .filter(|job| job.machine == index)
-            .for_each(|job| job.exit_by(self.cluster.now));
-        self.cluster.schedule(self.cluster.now, index, Alarm::JobEnded);
+        self.cluster.machines[index].host.end_job_by(self.cluster.now);
+        self.cluster.set_duty_timer(index);
     }
 
-    /// Has the leader's release hook fail. Its job lingers, though no longer than its stop time.
-    pub fn fail_release(&mut self) {
-        if let Some(leader) = self.leader().filter(|it| self.worker() == Some(it.node)) {
-            self.order(leader.node, Order::StopUnconfirmed(leader.term));
+    pub fn set_duty_fault(&mut self, index: usize, fault: Option<DutyFault>) {
+        if std::mem::replace(&mut self.cluster.machines[index].host.fault, fault) != fault {
+            self.cluster.log(index, format_args!("** has the fault {fault:?}"));
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hm_proto::duty::{Definition, JobKind};
 use hm_proto::election::Rank;
 use hm_proto::mesh::Mesh;
 use hm_proto::topology::{Address, IdOrder, NodeEntry, Settings, Topology};
@@ -22,9 +23,12 @@ pub struct Setup {
     pub sync: Duration,
     /// If the nodes have a job: how long it takes to stop when it is asked to.
     pub job: Option<Duration>,
-    /// The job may linger for this long after it has been killed.
+    /// Whether they have all three hooks beside it, and a floating address. Each needs a stop time.
+    pub has_hooks: bool,
+    pub has_address: bool,
+    /// What the acquire hook has started may linger for this long after the job has been killed.
     pub stop_time: Duration,
-    /// If the leader runs a schedule: the time between two runs. Wall clocks are up to five of those apart.
+    /// If the job has a schedule: the time between two runs. Each lasts as long as the job takes to stop.
     pub schedule: Option<Duration>,
     /// Whether clocks run at the limits of the drift that the promises allow.
     pub drift: bool,
@@ -44,11 +48,31 @@ impl Setup {
             slow_links: Duration::ZERO,
             sync: Duration::from_millis(2),
             job: None,
+            has_hooks: false,
+            has_address: false,
             stop_time: Duration::ZERO,
             schedule: None,
             drift: false,
             trace: false,
             seed,
+        }
+    }
+
+    /// The limits are much shorter than a daemon's, so that a short fault reaches them.
+    pub fn duties(&self) -> Definition {
+        let lease = self.settings.lease;
+        let kind = if self.schedule.is_some() { JobKind::Scheduled } else { JobKind::Continuous };
+        Definition {
+            has_acquire_hook: self.has_hooks,
+            has_release_hook: self.has_hooks,
+            has_follow_hook: self.has_hooks,
+            has_addresses: self.has_address,
+            job: self.job.map(|_| kind),
+            stop_time: self.stop_time,
+            session_stop_time: self.stop_time,
+            stop_grace: self.job.unwrap_or_default() + lease / 4,
+            hook_timeout: self.stop_time + lease / 4,
+            patience: lease / 4,
         }
     }
 
