@@ -13,9 +13,9 @@ mutants=$(
   cat <<'END'
 the wait after a start | safety | lease/voter.rs | now + wait.unwrap_or_default(), | now,
 an empty node's wait | safety | lease/voter.rs | since + timing.longest_lease | since
-leadership runs from the send time | safety | lease/role.rs | sent + timing.leadership | now.max(sent) + timing.leadership
-the drift margin | margin | lease/role.rs | sent + timing.leadership | sent + timing.lease
-leadership is unbroken | safety | lease/mod.rs | self.events.extend(self.role.expire(now).map(LeaseEvent::Expired)); | if let Role::Leader(it) = self.role && now >= it.until { let term = it.term; self.waves_sent += 1; let wave = WaveId { claimant: self.me, term, seq: self.waves_sent }; if self.broadcast.own_waves(term).all(|it| it.heard + self.timing.renew < now) { self.hear_claim(now, None, Claim { wave, priority: Priority::default(), purpose: Purpose::Renew, succession: Succession::default(), stamp: self.stamp(), commits: false, duties: Duties::default() }, &Learners::default()); } if let Role::Leader(it) = &mut self.role { it.until = now; } }
+leadership runs from the send time | safety | lease/leadership.rs | sent + timing.leadership | now.max(sent) + timing.leadership
+the drift margin | margin | lease/leadership.rs | sent + timing.leadership | sent + timing.lease
+leadership is unbroken | safety | lease/mod.rs | if self.role.leadership().is_some_and(|leadership| now >= leadership.until) { | if let Some(it) = self.role.leadership().copied() && now >= it.until { if self.broadcast.own_waves(it.term).all(|it| it.heard + self.timing.renew < now) { self.role.leader_mut().unwrap().leadership.until = Time::NEVER; self.claim(now, Priority::default()); } self.role.leader_mut().unwrap().leadership.until = now; } if false {
 disk before grant | safety | lease/mod.rs | if self.voter.may_cast(vote) => { | => { let revision = Revision::AT_START;
 the boot ID | safety | lease/mod.rs | ) -> Self { | ) -> Self { let me = Claimant { boot: crate::types::BootId(0), ..me };
 a promise's term never falls | safety | lease/voter.rs | old.term.max(term) | old.term.min(term)
@@ -24,31 +24,32 @@ a renewal names the life that granted | rare | wire/learners.rs | ^ life.boot.0 
 an empty node learns the term's owner | rare | lease/voter.rs | if term >= self.state.value().term { | if term > self.state.value().term {
 a restarted node keeps its promisee | calm | lease/voter.rs | inherited: stored.promisee.map(|promisee| (promisee.claimant, stored.term)), | inherited: None,
 renewals skip the term check | calm | lease/voter.rs | if first && (stored.term | if (stored.term
-candidates yield to a higher one | progress | policy/candidacy.rs | is_higher.then_some(Withdrawal::HigherClaim) | None
+candidates yield to a higher one | progress | policy/stage.rs | order.is_gt().then_some(Withdrawal::HigherClaim) | None
 the job is killed before the lease ends | safety | timing.rs | kill_margin: thousandths(100) | kill_margin: thousandths(0)
 a second copy is refused | safety | mesh/peers.rs | old.boot != boot && now | false && old.boot != boot && now
 no claim after a handover | safety | lease/mod.rs | && now >= self.silent_until() { | && now >= Time::default() {
-no release after a handover | safety | lease/mod.rs | self.events.push(LeaseEvent::HandedOver(will)); | self.events.push(LeaseEvent::HandedOver(will)); self.hear_release(None, will.release);
+no release after a handover | safety | lease/mod.rs | self.events.push(LeaseEvent::HandedOver(prepared)); | self.events.push(LeaseEvent::HandedOver(prepared)); self.hear_release(None, prepared.release);
 a promise moves, and is not freed | safety | lease/mod.rs | let from = handover.ended.claimant; | let from = handover.ended.claimant; self.hear_release(None, handover.ended);
 no promise of a later term moves | rare | lease/voter.rs | && term <= claim.wave.term | && term >= Term(0)
 each term's first grant is stored | rare | lease/voter.rs | (old.claimant, old.term) != (claimant, term) | old.claimant != claimant
-the successor's term is above its own | rare | lease/heir.rs | && term > self.used && | && (term > self.used || self.answered > Term(0)) &&
-a handover is answered once | safety | lease/heir.rs | || term <= self.answered | || term < self.answered
-the successor counts from its reading | safety | lease/heir.rs | now, offer.reading, timing | now, now, timing
-a later wave seals an offer | rare | lease/estate.rs | (self.pending, self.reserved) | (newest.answers.offer, self.reserved)
-the term is reserved | rare | lease/estate.rs | is_quorum(&reservers) | is_quorum(&newest.granted)
+the successor's term is above its own | rare | lease/incoming.rs | && term > self.used && | && (term > self.used || self.answered > Term(0)) &&
+a handover is answered once | safety | lease/incoming.rs | || term <= self.answered | || term < self.answered
+the successor counts from its reading | safety | lease/incoming.rs | now, offer.reading, timing | now, now, timing
+a later wave seals an offer | rare | lease/outgoing.rs | (self.pending, self.reserved) | (newest.answers.offer, self.reserved)
+an offer ages no faster than the clock | rare | lease/outgoing.rs | span * 98 / 100 | span * 2
+the term is reserved | rare | lease/outgoing.rs | is_quorum(&reservers) | is_quorum(&newest.granted)
 a reservation has an owner | rare | lease/voter.rs | let is_theirs = (stored.term, stored.owner) == (term, Some(owner)); | let is_theirs = stored.term >= term;
-only a release of the successor's term ends the silence | rare | lease/estate.rs | release.covers(offer.claimant, reserved) | release.claimant == offer.claimant
+only a release of the successor's term ends the silence | rare | lease/outgoing.rs | release.covers(offer.claimant, reserved) | release.claimant == offer.claimant
 a restarted voter refuses its promisee's next term | rare | lease/voter.rs | && !is_new_candidacy(it) | && true
 a provisional grant needs the reservation | rare | lease/voter.rs | self.promise_revision.max(reservation?) | self.promise_revision
-a provisional grant brings no stop time | rare | lease/mod.rs | won.filter(|it| self.is_firm(it)) | won
-a stop time is renewed by firm grants only | rare | lease/mod.rs | if !it.stop_time.is_zero() => | if false =>
+a provisional grant brings no stop time | rare | lease/mod.rs | let promised = if self.is_firm(votes) { | let promised = if true {
+a stop time is renewed by firm grants only | rare | lease/mod.rs | match stop_time.is_zero() { | match true {
 a joint quorum needs the old members | safety | config/members.rs | vec![old.clone(), new.clone()] | vec![new.clone()]
 a joint quorum needs the new members | rare | config/members.rs | vec![old.clone(), new.clone()] | vec![old.clone()]
 a step waits for a quorum of disks | rare | lease/mod.rs | is_quorum(&votes.answers.stored) | is_quorum(&votes.granted)
 no vote under an older edition | rare | lease/mod.rs | if claim.stamp.edition != self.stamp().edition => | if claim.stamp.edition != self.stamp().edition && false =>
 a new leader stamps the configuration | rare | lease/mod.rs | let stamp = Stamp { term, step: 1, ..self.stamp() }; | let stamp = Stamp { term: Term(1), step: 1, ..self.stamp() };
-a step voids the seal | rare | lease/mod.rs | self.estate.void(); | ();
+a step voids the seal | rare | lease/mod.rs | leader.handover.void(); | ();
 a handover names its edition | rare | lease/mod.rs | && handover.edition == self.stamp().edition | && true
 a longer lease runs out before a step | rare | lease/mod.rs | && votes.heard + self.timing.leadership >= leadership.until | && true
 a promise never gets shorter | rare | lease/voter.rs | outstanding.max(now + asked) | now + asked
@@ -58,14 +59,14 @@ a changed topology founds no cluster | rare | topology/configuration.rs | new.se
 a promise includes the stop time | safety | timing.rs | self.lease + stop_time + stop_time / 49 | self.lease
 a stored promise includes the stop time | safety | lease/voter.rs | Some(Promisee { claimant, lease }) | Some(Promisee { claimant, lease: lease.min(timing.longest_lease) })
 an empty node's wait includes the stop time | rare | lease/voter.rs | longest_lease + self.stop_time | longest_lease
-no claim during a clean-up | safety | lease/work.rs | (!self.asked.is_zero()).then_some(leadership.term) | None
+no claim during a clean-up | safety | lease/mod.rs | (!claim.duties.stop_time.is_zero()).then_some(term) | None
 a failed clean-up releases nothing | safety | policy/mod.rs | lease.abandon(); | lease.release();
-slow work waits for a renewal | rare | lease/role.rs | (self.last_leader, self.booked) = | self.stop_time = Duration::from_secs(60); (self.last_leader, self.booked) =
-an unfenced leader is not forgotten | rare | lease/role.rs | .chain(last.unfenced.members()) | .chain(None)
+slow work waits for a renewal | rare | lease/leadership.rs | self.last_leader = last; | self.last_leader = last; self.stop_time = Duration::from_secs(60);
+an unfenced leader is not forgotten | rare | lease/leadership.rs | .chain(last.unfenced.members()) | .chain(None)
 a booking is stored before it is won | rare | lease/voter.rs | self.stamp_revision = self.state.edit(|state| state.booked | self.state.edit(|state| state.booked
 an earlier wave wins no booking | rare | lease/mod.rs | && votes.duties.booked == leadership.booked | && true
-a first claim learns the last booking | safety | lease/role.rs | votes.answers.booked | Booking(0)
-a handover carries the last booking | safety | lease/mod.rs | handover.booked | Booking(0)
+a first claim learns the last booking | safety | lease/mod.rs | votes.answers.booked | Booking(0)
+a handover carries the last booking | safety | lease/mod.rs | Some(last), handover.booked | Some(last), Booking(0)
 every renewal carries the last booking | rare | lease/work.rs | booked: leadership.booked, | booked: if self.booking.is_some() { leadership.booked } else { Booking(0) },
 END
 )

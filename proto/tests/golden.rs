@@ -64,7 +64,7 @@ fn lease_messages() -> Vec<LeaseMessage> {
     let mut granted = MemberSet::default();
     [70, 71, 200].into_iter().for_each(|index| granted.insert(index));
     let refusal = Refusal { term: Some(Term(301)), wait: Some(Duration::from_millis(1250)) };
-    let purposes = [Purpose::First, Purpose::Preempt, Purpose::Renew, Purpose::Leaving];
+    let purposes = [Purpose::First, Purpose::Renew, Purpose::Leaving];
     let claims = purposes.map(|purpose| {
         LeaseMessage::Claim(
             Claim {
@@ -116,9 +116,9 @@ fn election_messages() -> Vec<ElectionMessage> {
         let (settings, dead) = (settings(algorithm), Position(1, -1, 1));
         let up = settings.mesh.links(HERE).without(HERE.link_to(dead).unwrap());
         let mut elector = Elector::new(Arc::clone(&settings.mesh), settings.plan(), rank);
-        let input = LocalInput { up, own, may_challenge: true, leads: false };
+        let input = LocalInput { up, own };
         elector
-            .detect(Time(0), input, Some(dead), Occasion::Challenge)
+            .detect(Time(0), input, Some(dead), Occasion::Succession)
             .sends
             .into_iter()
             .map(|(_, sent)| sent)

@@ -58,7 +58,7 @@ impl Chronicle {
     }
 
     pub fn heard_claim(&mut self, claim: &Claim, facts: &Facts) {
-        self.is_present |= matches!(claim.purpose, Purpose::First | Purpose::Preempt);
+        self.is_present |= claim.purpose == Purpose::First;
         let is_its =
             |last: &&mut Ending| claim.purpose.is_renewal() && last.term == claim.wave.term;
         let Some(last) = self.last.as_mut().filter(is_its) else { return };

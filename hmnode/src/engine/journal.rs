@@ -4,7 +4,7 @@ use hm_client::NetError;
 use hm_proto::config::{MemberId, Phase};
 use hm_proto::election::Aggregate;
 use hm_proto::node::StateMachine;
-use hm_proto::policy::{Cause, Ending, Event, Ineligibility, Motive, Withdrawal};
+use hm_proto::policy::{ElectionCause, Ending, Event, Ineligibility, Motive, Withdrawal};
 use tracing::{debug, info, warn};
 
 use super::status::Facts;
@@ -42,7 +42,7 @@ impl Journal<'_> {
     /// Says whom a leader is waiting for, unless that has been said. It returns the line.
     pub fn too_few(&self) -> String {
         let ((reached, empty), members) =
-            (self.node.policy().last_poll(), &self.node.configuration().members);
+            (self.node.policy().last_pre_vote(), &self.node.configuration().members);
         let missing = members.list().iter().enumerate().filter(|&(at, _)| !reached.contains(at));
         let mut missing = missing.map(|(_, &member)| member);
         let names: Vec<&str> =
@@ -185,14 +185,13 @@ impl Journal<'_> {
         successor == self.node.me().member || self.node.will().is_some()
     }
 
-    fn cause(&self, cause: Cause) -> String {
+    fn cause(&self, cause: ElectionCause) -> String {
         match cause {
-            Cause::Lost(peer) => format!("lost the link to {}", self.name(peer)),
-            Cause::Interrupted => "a link failed in the last round".into(),
-            Cause::NoLeader => "no leader is heard".into(),
-            Cause::Handover => "this node is handing over".into(),
-            Cause::Succession => "this node leads, and needs a successor".into(),
-            Cause::Preemption => "this node outranks the leader".into(),
+            ElectionCause::Lost(peer) => format!("lost the link to {}", self.name(peer)),
+            ElectionCause::Interrupted => "a link failed in the last round".into(),
+            ElectionCause::NoLeader => "no leader is heard".into(),
+            ElectionCause::Handover => "this node is handing over".into(),
+            ElectionCause::Succession => "this node leads, and needs a successor".into(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hm_proto::config::{Edition, MemberId, Members, Peer, PeerSet, Phase, Priority, Stamp};
-use hm_proto::lease::{Ambition, HardState, Lease, LeaseEvent};
+use hm_proto::lease::{Eligibility, HardState, Lease, LeaseEvent};
 use hm_proto::policy::Pacer;
 use hm_proto::storage::Revision;
 use hm_proto::timing::Timing;
@@ -96,7 +96,7 @@ impl Harness {
         let participant = |(node, (drift, disk))| {
             let me = Claimant { member: member(node), boot: BootId(0) };
             let lease = Lease::new(now, members.clone(), timing, me, disk);
-            let (pacer, clock) = (Pacer::new(timing), Clock::new(now, drift));
+            let (pacer, clock) = (Pacer::default(), Clock::new(now, drift));
             Participant { lease, writing: None, pacer, me, clock, disk }
         };
         let mut harness = Self {
@@ -126,7 +126,7 @@ impl Harness {
     /// Whether the node has something to do by its own clock.
     pub fn is_due(&self, node: usize) -> bool {
         let Participant { lease, pacer, clock, .. } = &self.nodes[node];
-        lease.deadline().min(pacer.deadline(lease)) <= clock.read(self.now)
+        lease.poll_timeout().min(pacer.next_wave(lease)) <= clock.read(self.now)
     }
 
     /// Lets the node do what is due. Until this is called it is as good as frozen.
@@ -177,7 +177,7 @@ impl Harness {
         let Participant { lease, pacer, clock, .. } = &mut self.nodes[node];
         let now = clock.read(self.now);
         if lease.step(now, edition, &members, timing) {
-            *pacer = Pacer::new(timing);
+            *pacer = Pacer::default();
             pacer.hurry(now);
         }
         self.tick(node)
@@ -189,7 +189,7 @@ impl Harness {
 
     /// Has the node offer to take over, with this priority.
     pub fn volunteer(&mut self, node: usize, priority: u64) {
-        self.nodes[node].lease.set_ambition(Ambition::Nominated(Priority::normal(priority)));
+        self.nodes[node].lease.set_eligibility(Eligibility::Nominated(Priority::normal(priority)));
     }
 
     pub fn hand_over(&mut self, node: usize) -> Outcome {
@@ -198,13 +198,13 @@ impl Harness {
 
     /// Like [`Harness::restart`], but its watchdog lives, and sends the will.
     pub fn crash(&mut self, node: usize) -> Outcome {
-        let will = self.nodes[node].lease.will();
+        let will = self.nodes[node].lease.prepared_handover();
         self.notices.extend(will.map(first_choice));
         self.restart(node)
     }
 
     pub fn notify(&mut self, node: usize, notice: Notice) -> Outcome {
-        self.call(node, |lease, now| lease.receive_notice(now, notice))
+        self.call(node, |lease, now| lease.handle_notice(now, notice))
     }
 
     /// Renews among `nodes` often enough for a volunteer's handover to be sealed.
@@ -230,7 +230,7 @@ impl Harness {
             let (members, timing) = rules(&self.changes, stamp.edition);
             lease.adopt(stamp, &members, timing);
         }
-        self.call(to, |lease, now| lease.receive(now, Peer(from as u8), message))
+        self.call(to, |lease, now| lease.handle_message(now, Peer(from as u8), message))
     }
 
     /// Takes down every link of `node` but the one to `neighbour`.
@@ -243,7 +243,7 @@ impl Harness {
         let Some((revision, stored)) = self.nodes[node].writing.take() else { return Ok(()) };
         self.nodes[node].disk = stored;
         self.checker.note_write(node, stored);
-        self.call(node, |lease, _| lease.note_saved(revision))
+        self.call(node, |lease, _| lease.handle_saved(revision))
     }
 
     /// Crashes the node, losing the write under way, and starts it again.
@@ -252,7 +252,7 @@ impl Harness {
         let (members, timing) = rules(&self.changes, disk.stamp.edition);
         me.boot.0 += 1;
         *lease = Lease::new(clock.read(self.now), members, timing, *me, *disk);
-        (*writing, *pacer) = (None, Pacer::new(timing));
+        (*writing, *pacer) = (None, Pacer::default());
         self.link_up(node);
         self.tick(node)
     }
@@ -314,22 +314,22 @@ impl Harness {
         loop {
             lease.advance(now);
             let mut eventful = false;
-            while let Some(event) = lease.next_event() {
+            while let Some(event) = lease.poll_event() {
                 if let LeaseEvent::HandedOver(will) = event {
                     self.notices.push(first_choice(will));
                 }
-                pacer.observe(now, event, lease);
+                pacer.handle_lease_event(now, event, lease);
                 eventful = true;
             }
             if pacer.take_turn(now, lease) {
-                lease.claim(now, Priority::normal(1), false);
+                lease.claim(now, Priority::normal(1));
             } else if !eventful {
                 break;
             }
         }
         let state = lease.state();
         *writing = writing.or((!state.is_saved()).then(|| (state.revision(), state.value())));
-        let (sends, stamp) = (lease.take_sends().into_iter(), lease.stamp());
+        let (sends, stamp) = (lease.poll_sends().into_iter(), lease.stamp());
         self.in_flight.extend(sends.map(|(to, message)| Packet {
             from,
             to: to.0.into(),

@@ -12,7 +12,7 @@
 use std::hash::BuildHasher;
 
 use foldhash::quality::FixedState;
-use hm_proto::lease::{HardState, Role};
+use hm_proto::lease::HardState;
 use hm_proto::types::Term;
 use hm_proto::wire::Notice;
 
@@ -165,12 +165,12 @@ fn moves(harness: &Harness, all_stand: bool) -> Vec<Move> {
     }
     for node in (0..NODES).filter(|node| all_stand || NOMINEES.contains(node)) {
         moves.extend(harness.nodes[node].lease.seal().map(|_| Move::HandOver(node)));
-        moves.extend(harness.nodes[node].lease.will().map(|_| Move::Step(node)));
+        moves.extend(harness.nodes[node].lease.prepared_handover().map(|_| Move::Step(node)));
         for (nth, notice) in harness.notices.iter().enumerate() {
             let is_for_it = matches!(notice, Notice::Release(_)) || node == 1;
             moves.extend(is_for_it.then_some(Move::Notify(node, nth)));
         }
-        let idle = harness.nodes[node].lease.role() == Role::Follower;
+        let idle = harness.nodes[node].lease.role().is_follower();
         moves.push(if idle { Move::Nominate(node) } else { Move::Release(node) });
     }
     moves.push(Move::Wait);

@@ -95,10 +95,8 @@ impl Scenario {
             let links = self.mesh.links(rank.position).iter();
             let up = links.filter(|&link| self.works(Edge::new(rank.position, link))).collect();
             let elector = Elector::new(self.mesh.clone(), self.plan.clone(), rank);
-            nodes[self.mesh.slot(rank.position)] = Some((
-                elector,
-                LocalInput { up, own: own(rank), may_challenge: true, leads: false },
-            ));
+            nodes[self.mesh.slot(rank.position)] =
+                Some((elector, LocalInput { up, own: own(rank) }));
         }
         let (mut outcome, failed) = (Outcome::default(), self.failed_leader());
         let mut queue: Queue<(Link, ElectionMessage)> =

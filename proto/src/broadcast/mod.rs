@@ -8,10 +8,12 @@ mod wave;
 
 pub use wave::{Grant, Votes};
 
-use crate::config::{Peer, PeerSet};
+use crate::config::{MemberSet, Peer, PeerSet};
 use crate::timing::Timing;
 use crate::types::{Term, Time};
-use crate::wire::{Claim, Claimant, Learners, LeaseMessage, Refusal, Release, Tally, WaveId};
+use crate::wire::{
+    Answers, Claim, Claimant, Learners, LeaseMessage, Refusal, Release, Tally, WaveId,
+};
 use seen::SeenWaves;
 use wave::Wave;
 
@@ -37,15 +39,24 @@ pub struct Broadcast {
 
 impl Broadcast {
     pub fn new(me: Claimant, timing: Timing) -> Self {
-        let (up, suspects, seen) = Default::default();
-        Self { timing, me, up, suspects, waves: Vec::new(), idle: 0, seen, sends: Vec::new() }
+        Self {
+            timing,
+            me,
+            up: PeerSet::default(),
+            suspects: PeerSet::default(),
+            waves: Vec::new(),
+            idle: 0,
+            seen: SeenWaves::default(),
+            sends: Vec::new(),
+        }
     }
 
     /// Ends every wave: their tallies count members in a way that no longer holds.
     pub fn start_afresh(&mut self, timing: Timing) {
         self.waves.drain(..).for_each(|wave| self.seen.forget(wave.claim.wave));
         self.sends.retain(|(_, message)| matches!(message, LeaseMessage::Release(_)));
-        (self.timing, self.idle) = (timing, 0);
+        self.timing = timing;
+        self.idle = 0;
     }
 
     pub fn set_peers(&mut self, up: PeerSet) {
@@ -89,8 +100,15 @@ impl Broadcast {
 
     /// Takes no part in a wave, and tells the sender not to wait.
     pub fn decline(&mut self, from: Peer, wave: WaveId) {
-        let (granted, empty, learners, refusal, answers) = Default::default();
-        let tally = Tally { wave, granted, empty, learners, refusal, answers, settled: true };
+        let tally = Tally {
+            wave,
+            granted: MemberSet::default(),
+            empty: MemberSet::default(),
+            learners: Learners::default(),
+            refusal: Refusal::default(),
+            answers: Answers::default(),
+            settled: true,
+        };
         self.sends.push((from, LeaseMessage::Tally(tally)));
     }
 

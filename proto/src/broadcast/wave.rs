@@ -17,6 +17,8 @@ pub struct Votes {
     pub duties: Duties,
     /// When a tally last brought a new grant.
     pub grew: Time,
+    /// When the best offer of `answers` arrived.
+    pub offered: Time,
     pub granted: MemberSet,
     /// A member that has granted in two lives, once as empty, counts as empty.
     pub empty: MemberSet,
@@ -76,7 +78,6 @@ impl Wave {
         put_off: PeerSet,
         timing: &Timing,
     ) -> Self {
-        let (granted, empty, learners, refusal, answers, settled) = Default::default();
         Self {
             claim,
             named: Learners::default(),
@@ -84,12 +85,13 @@ impl Wave {
                 heard: now,
                 duties: claim.duties,
                 grew: now,
-                granted,
-                empty,
-                learners,
-                refusal,
-                answers,
-                settled,
+                offered: now,
+                granted: MemberSet::default(),
+                empty: MemberSet::default(),
+                learners: Learners::default(),
+                refusal: Refusal::default(),
+                answers: Answers::default(),
+                settled: false,
             },
             voted: false,
             parent,
@@ -108,7 +110,10 @@ impl Wave {
     }
 
     pub(super) fn abandon(&mut self) {
-        (self.parent, self.votes.settled, self.news, self.voted) = (None, true, false, true);
+        self.parent = None;
+        self.votes.settled = true;
+        self.news = false;
+        self.voted = true;
         self.put_off = PeerSet::default();
     }
 
@@ -120,6 +125,9 @@ impl Wave {
         let grew = self.votes.granted.merge(&tally.granted);
         if grew {
             self.votes.grew = now;
+        }
+        if tally.answers.offer > self.votes.answers.offer {
+            self.votes.offered = now;
         }
         self.votes.empty.merge(&tally.empty);
         self.votes.answers.merge(&tally.answers);
@@ -186,7 +194,8 @@ impl Wave {
             return None;
         }
         self.votes.settled |= just_settled;
-        (self.news, self.next_report) = (false, now + timing.tally_wait);
+        self.news = false;
+        self.next_report = now + timing.tally_wait;
         // Learners go up once. Any that are lost come again with the next wave.
         let (parent, learners) = (self.parent?, std::mem::take(&mut self.votes.learners));
         let Votes { granted, empty, refusal, answers, settled, .. } = self.votes.clone();

@@ -5,6 +5,7 @@ mod member_set;
 mod members;
 mod parameters;
 mod peer;
+mod preempt;
 mod priority;
 mod stamp;
 
@@ -13,5 +14,6 @@ pub use member_set::MemberSet;
 pub use members::{MemberId, Members};
 pub use parameters::Parameters;
 pub use peer::{Peer, PeerSet};
+pub use preempt::Preempt;
 pub use priority::{Priority, Standing};
 pub use stamp::{Edition, Phase, Stamp};

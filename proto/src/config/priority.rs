@@ -13,6 +13,8 @@ pub enum Standing {
     BackingOff(Reverse<u8>),
     #[default]
     Normal,
+    /// It has a higher ID than the leader, and has waited out its hold-down.
+    Preempting,
     /// An operator has asked for it to lead.
     Chosen,
     /// It leads, and is not to be preempted.

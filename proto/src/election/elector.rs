@@ -25,8 +25,6 @@ const MAX_HOPS_KEPT: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Occasion {
     Vacancy,
-    /// Against a sitting leader. Nodes in their hold-down do not bid.
-    Challenge,
     /// For the leader's successor. The leader does not bid.
     Succession,
 }
@@ -82,10 +80,8 @@ pub struct Envelope {
 #[derive(Clone, Copy, Debug)]
 pub struct LocalInput {
     pub up: LinkSet,
+    /// Its entry in a round of this occasion.
     pub own: Aggregate,
-    /// Whether its bid also stands against a sitting leader.
-    pub may_challenge: bool,
-    pub leads: bool,
 }
 
 /// What one call brought about.
@@ -277,14 +273,8 @@ impl Call<'_> {
     }
 
     fn turn(&self, occasion: Occasion) -> Turn {
-        let bids = match occasion {
-            Occasion::Vacancy => true,
-            Occasion::Challenge => self.input.may_challenge,
-            Occasion::Succession => !self.input.leads,
-        };
-        let (best, ahead) =
-            (self.input.own.best.filter(|_| bids), occasion == Occasion::Succession);
-        Turn::new(self.rank, Aggregate { best, ahead, ..self.input.own })
+        let ahead = occasion == Occasion::Succession;
+        Turn::new(self.rank, Aggregate { ahead, ..self.input.own })
     }
 
     /// Sends the envelope one hop on, or hands its payload to the algorithm here.

@@ -1,19 +1,20 @@
 //! The lease: how a candidate becomes the leader and stays it. Safety's rules are all here.
 //!
 //! A claimant broadcasts a [`Claim`], and every member votes on it (`voter.rs`). A quorum for one
-//! wave makes it the leader until that wave's send time plus the lease, less the drift margin
-//! (`role.rs`). Two quorums share a member, and a member promises one claimant at a time, so two
-//! leaderships cannot overlap. Policy decides *when* to claim, renew and release, and no choice
-//! that it makes can break this.
+//! wave makes it the leader (`role.rs`) until that wave's send time plus the lease, less the drift
+//! margin (`leadership.rs`). Two quorums share a member, and a member promises one claimant at a
+//! time, so two leaderships cannot overlap. Policy decides *when* to claim, renew and release, and
+//! no choice that it makes can break this.
 //!
-//! A leader may instead pass its promises on to a successor (`estate.rs`), which takes them over
-//! with no vote (`heir.rs`). And it may step to another configuration, once a quorum has stored
+//! A leader may instead pass its promises on to a successor (`outgoing.rs`), which takes them over
+//! with no vote (`incoming.rs`). And it may step to another configuration, once a quorum has stored
 //! the present one under its term. Work that takes time to stop has promises that outlast the
 //! leadership (`work.rs`).
 
-mod estate;
 mod hard_state;
-mod heir;
+mod incoming;
+mod leadership;
+mod outgoing;
 mod role;
 mod voter;
 mod work;
@@ -21,10 +22,11 @@ mod work;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use estate::Seal;
 pub use hard_state::{HardState, Promisee};
-pub use heir::Ambition;
-pub use role::{Leadership, Role};
+pub use incoming::Eligibility;
+pub use leadership::Leadership;
+pub use outgoing::Seal;
+pub use role::{Leader, Role};
 
 use crate::broadcast::{Broadcast, Grant, Votes};
 use crate::config::{Edition, MemberSet, Members, Peer, PeerSet, Priority, Stamp};
@@ -35,10 +37,9 @@ use crate::wire::{
     Answers, Claim, Claimant, Duties, Handover, LastLeader, Learners, LeaseMessage, Notice,
     Purpose, Refusal, Release, Succession, WaveId, Will,
 };
-use estate::Estate;
-use heir::{Answer, Heir};
+use incoming::{Answer, IncomingHandover};
+use role::Mandate;
 use voter::{Vote, Voter};
-use work::Work;
 
 /// What policy should know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,9 +70,13 @@ pub struct Obstacle {
     pub wait: Option<Duration>,
 }
 
-/// One member's side of the lease. After any call that takes `&mut self`, call [`Lease::advance`],
-/// take its sends and events, and write its [`state`](Lease::state) if that is not saved. No grant
-/// is among the sends until [`Lease::note_saved`] has said that what it rests on is on disk.
+/// One member's side of the lease.
+///
+/// After any call that takes `&mut self`, call [`advance`](Self::advance), then take all from
+/// [`poll_sends`](Self::poll_sends) and [`poll_event`](Self::poll_event), and write the
+/// [`state`](Self::state) if that is not saved. Call `advance` again by
+/// [`poll_timeout`](Self::poll_timeout). No grant is among the sends until
+/// [`handle_saved`](Self::handle_saved) has said that what it rests on is on disk.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Lease {
     members: Arc<Members>,
@@ -79,14 +84,13 @@ pub struct Lease {
     me: Claimant,
     voter: Voter,
     role: Role,
-    estate: Estate,
-    heir: Heir,
-    work: Work,
-    /// As leader: whether the present stamp and booking are committed, so that a step may follow.
-    committed: bool,
+    incoming: IncomingHandover,
     /// This node's last handover, while its successor may be leading on this node's promises. The
     /// voters would still grant this node's claims, so it must make none until the seal is spent.
     handed_over: Option<Seal>,
+    /// The term whose work may outlast it, until its stop is confirmed. So long, this node neither
+    /// claims nor releases: either could end the promises that keep a successor waiting.
+    unconfirmed: Option<Term>,
     broadcast: Broadcast,
     /// This node's votes that are not yet in their tallies.
     votes: Vec<(Claim, Vote)>,
@@ -94,42 +98,15 @@ pub struct Lease {
     events: Vec<LeaseEvent>,
 }
 
+// What may be asked of it.
 impl Lease {
-    pub fn new(
-        now: Time,
-        members: Arc<Members>,
-        timing: Timing,
-        me: Claimant,
-        stored: HardState,
-    ) -> Self {
-        Self {
-            members,
-            timing,
-            me,
-            voter: Voter::new(now, stored),
-            committed: false,
-            role: Role::Follower,
-            estate: Estate::default(),
-            heir: Heir::default(),
-            work: Work::default(),
-            handed_over: None,
-            broadcast: Broadcast::new(me, timing),
-            votes: Vec::new(),
-            waves_sent: 0,
-            events: Vec::new(),
-        }
-    }
-
-    pub fn role(&self) -> Role {
-        self.role
+    pub fn role(&self) -> &Role {
+        &self.role
     }
 
     /// Ask again each time: a pause can end a leadership unseen.
     pub fn leadership(&self, now: Time) -> Option<Leadership> {
-        match self.role {
-            Role::Leader(leadership) if now < leadership.until => Some(leadership),
-            _ => None,
-        }
+        self.role.leadership().filter(|leadership| now < leadership.until).copied()
     }
 
     pub fn obstacle(&self) -> Option<Obstacle> {
@@ -148,32 +125,41 @@ impl Lease {
         self.newest_wave().filter(|votes| !self.members.is_quorum(&votes.granted))
     }
 
-    pub fn seal(&self) -> Option<Seal> {
-        let (Role::Leader(Leadership { booked, .. }), seal) = (self.role, self.estate.seal?) else {
-            return None;
-        };
-        Some(Seal { handover: Handover { booked, ..seal.handover }, ..seal })
-    }
-
-    /// What to send if this node's process dies now. A driver that keeps it for that day must
-    /// replace it before it sends anything else.
-    pub fn will(&self) -> Option<Will> {
-        let Role::Leader(Leadership { term, .. }) = self.role else { return None };
-        let handover = self.seal().filter(|seal| seal.outlives).map(|seal| seal.handover);
-        Some(Will { handover, release: Release { claimant: self.me, term } })
-    }
-
     /// The leader's newest wave, if everybody has answered it.
     pub fn survey(&self) -> Option<&Votes> {
-        let Role::Leader(leadership) = self.role else { return None };
-        let newest = self.broadcast.own_waves(leadership.term).next();
-        newest.filter(|votes| votes.settled && votes.heard >= leadership.since)
+        let since = self.role.leadership()?.since;
+        self.newest_wave().filter(|votes| votes.settled && votes.heard >= since)
     }
 
     /// Those who granted the leader's newest wave that everybody has answered, and that has won.
     pub fn supporters(&self) -> Option<&MemberSet> {
-        let waves = self.broadcast.own_waves(self.will()?.release.term);
+        let waves = self.broadcast.own_waves(self.role.leadership()?.term);
         waves.filter(|it| it.settled).map(|it| &it.granted).find(|it| self.members.is_quorum(it))
+    }
+
+    pub fn seal(&self) -> Option<Seal> {
+        let leader = self.role.leader()?;
+        let mut seal = leader.handover.seal?;
+        seal.handover.booked = leader.leadership.booked;
+        Some(seal)
+    }
+
+    /// What to send if this node's process dies now. A driver that keeps it for that day must
+    /// replace it before it sends anything else.
+    pub fn prepared_handover(&self) -> Option<Will> {
+        let term = self.role.leadership()?.term;
+        let handover = self.seal().filter(|seal| seal.outlives).map(|seal| seal.handover);
+        Some(Will { handover, release: Release { claimant: self.me, term } })
+    }
+
+    /// Until then it must not claim, because of a handover.
+    pub fn silent_until(&self) -> Time {
+        self.handed_over.map(|seal| seal.spent_at).unwrap_or_default()
+    }
+
+    /// Of the edition that it votes under.
+    pub fn timing(&self) -> &Timing {
+        &self.timing
     }
 
     pub fn stamp(&self) -> Stamp {
@@ -182,21 +168,127 @@ impl Lease {
 
     /// Whether this node leads, and may take a step.
     pub fn is_committed(&self, now: Time) -> bool {
-        self.committed && self.leadership(now).is_some()
+        self.role.leader().is_some_and(|it| it.committed && now < it.leadership.until)
     }
 
-    /// Takes a configuration that another node has, if it is newer, and says whether it was.
-    pub fn adopt(&mut self, stamp: Stamp, members: &Arc<Members>, timing: Timing) -> bool {
-        let is_newer = stamp > self.stamp();
-        if is_newer {
-            // Only another leader can have made it.
-            self.events.extend(self.role.expire(Time::NEVER).map(LeaseEvent::Expired));
-            self.reconfigure(stamp, members, timing);
+    /// Whether the leader's work is waiting for a quorum to store a booking or a stop time.
+    pub fn awaits_disks(&self) -> bool {
+        self.role.leader().is_some_and(|leader| {
+            leader.work.booking.is_some() || leader.leadership.stop_time < self.voter.stop_time
+        })
+    }
+
+    /// The term that is over, and whose work is not known to have stopped.
+    pub fn unconfirmed(&self) -> Option<Term> {
+        self.unconfirmed.filter(|_| self.role.is_follower())
+    }
+
+    pub fn state(&self) -> &Durable<HardState> {
+        &self.voter.state
+    }
+
+    fn is_idle(&self) -> bool {
+        self.role.is_follower() && self.unconfirmed.is_none()
+    }
+
+    /// Whether a quorum has its whole promise on disk.
+    fn is_firm(&self, votes: &Votes) -> bool {
+        self.members.is_quorum(&votes.granted.without(&votes.answers.provisional))
+    }
+}
+
+// What policy may do with it. Each of these does nothing in a role where it would be unsafe.
+impl Lease {
+    /// A follower becomes a candidate, unless it has just handed over or is cleaning up.
+    pub fn nominate(&mut self, now: Time) {
+        if self.is_idle() && now >= self.silent_until() {
+            self.choose_term(Term::default());
         }
-        is_newer
     }
 
-    /// Moves the cluster on to its next edition if that is safe now, and says whether it did.
+    /// A candidate or the leader sends a wave.
+    pub fn claim(&mut self, now: Time, priority: Priority) {
+        let Some(term) = self.role.term() else { return };
+        let mut claim = Claim {
+            wave: WaveId { claimant: self.me, term, seq: self.waves_sent + 1 },
+            priority,
+            purpose: Purpose::First,
+            succession: Succession::default(),
+            stamp: self.stamp(),
+            commits: false,
+            duties: Duties::default(),
+        };
+        let mut named = Learners::default();
+        match &mut self.role {
+            Role::Candidate(_) => {}
+            Role::Leader(leader) if now < leader.leadership.until => {
+                let Leader { leadership, handover, work, committed } = &mut **leader;
+                named = self.broadcast.take_learners(term);
+                let earlier = self.broadcast.own_waves(term);
+                claim.purpose = if leadership.leaving { Purpose::Leaving } else { Purpose::Renew };
+                claim.succession =
+                    handover.announce(now, term, claim.purpose, &self.members, earlier);
+                claim.commits = !*committed;
+                claim.duties = work.announce(leadership, self.me.member, self.voter.stop_time);
+                self.unconfirmed = (!claim.duties.stop_time.is_zero()).then_some(term);
+                let reserved = claim.succession.reserved.unwrap_or_default();
+                self.incoming.used = self.incoming.used.max(reserved);
+            }
+            Role::Follower | Role::Storing(..) | Role::Leader(_) => return,
+        }
+        self.waves_sent += 1;
+        let is_sent = self.hear_claim(now, None, claim, &named);
+        if let Some(leader) = self.role.leader_mut().filter(|_| !is_sent) {
+            // The broadcast had no room for this wave. The one before, which is older than the
+            // offer, would be taken for the newest and would seal it.
+            leader.handover.forget_offer();
+        }
+    }
+
+    /// Marks the leader's renewals as leaving, so that a candidate waits for the release.
+    pub fn begin_leaving(&mut self) {
+        if let Some(leader) = self.role.leader_mut() {
+            leader.leadership.leaving = true;
+        }
+    }
+
+    /// A candidate or the leader becomes a follower, and only then frees its voters. The hard state
+    /// has the term already, so the next one will be higher.
+    pub fn release(&mut self) {
+        if !self.role.is_follower() {
+            let term = self.role.become_follower();
+            self.unconfirmed = None;
+            self.hear_release(None, Release { claimant: self.me, term });
+        }
+    }
+
+    /// A leader with a seal becomes a follower. It sends no release, now or later.
+    pub fn hand_over(&mut self) {
+        if let Some(seal @ Seal { handover, .. }) = self.seal() {
+            self.role.become_follower();
+            self.handed_over = Some(seal);
+            self.unconfirmed = None;
+            let prepared = Will { handover: Some(handover), release: handover.ended };
+            self.events.push(LeaseEvent::HandedOver(prepared));
+        }
+    }
+
+    /// The leader becomes a follower, with its promises left to run out.
+    pub fn abandon(&mut self) {
+        if self.role.leader().is_some() {
+            self.unconfirmed = Some(self.role.become_follower());
+        }
+    }
+
+    /// The work of that term has stopped after all, so nobody need wait for the rest of its stop time.
+    pub fn confirm_stop(&mut self, term: Term) {
+        if self.unconfirmed() == Some(term) {
+            self.unconfirmed = None;
+            self.hear_release(None, Release { claimant: self.me, term });
+        }
+    }
+
+    /// The leader moves the cluster on to its next edition if that is safe now. Says whether it did.
     pub fn step(
         &mut self,
         now: Time,
@@ -214,38 +306,19 @@ impl Lease {
         is_safe
     }
 
-    /// Until then it must not claim, because of a handover.
-    pub fn silent_until(&self) -> Time {
-        self.handed_over.map(|seal| seal.spent_at).unwrap_or_default()
+    /// The leader asks for a time of the schedule, unless that or a later one has been booked.
+    pub fn book(&mut self, time: Booking) {
+        if let Some(leader) = self.role.leader_mut().filter(|it| time > it.leadership.booked) {
+            leader.leadership.booked = time;
+            leader.work.booking = Some(time);
+            leader.committed = false;
+        }
     }
 
-    pub fn set_ambition(&mut self, ambition: Ambition) {
-        self.heir.ambition = ambition;
-    }
-
-    pub fn state(&self) -> &Durable<HardState> {
-        &self.voter.state
-    }
-
-    pub fn note_saved(&mut self, revision: Revision) {
-        self.voter.state.note_saved(revision);
-    }
-
-    pub fn set_peers(&mut self, up: PeerSet) {
-        self.broadcast.set_peers(up);
-    }
-
-    pub fn take_sends(&mut self) -> Vec<(Peer, LeaseMessage)> {
-        std::mem::take(&mut self.broadcast.sends)
-    }
-
-    pub fn next_event(&mut self) -> Option<LeaseEvent> {
-        (!self.events.is_empty()).then(|| self.events.remove(0))
-    }
-
-    /// An operator's word that this node has forgotten nothing. If that is wrong, terms can fall.
-    pub fn bootstrap(&mut self) {
-        self.voter.state.edit(|state| state.remembers = true);
+    pub fn note_work_begun(&mut self) {
+        if let Some(leader) = self.role.leader_mut() {
+            leader.work.has_begun = true;
+        }
     }
 
     /// How long this node's work may need to stop, once its leadership is over.
@@ -253,207 +326,243 @@ impl Lease {
         self.voter.stop_time = stop_time;
     }
 
-    pub fn note_work_begun(&mut self) {
-        self.work.has_begun = true;
+    pub fn set_eligibility(&mut self, eligibility: Eligibility) {
+        self.incoming.eligibility = eligibility;
     }
 
-    /// As leader, asks for a time of the schedule, unless that or a later one has been booked.
-    pub fn book(&mut self, time: Booking) {
-        if let Role::Leader(leadership) = &mut self.role
-            && time > leadership.booked
-        {
-            (leadership.booked, self.work.booking, self.committed) = (time, Some(time), false);
+    /// An operator's word that this node has forgotten nothing. If that is wrong, terms can fall.
+    pub fn bootstrap(&mut self) {
+        self.voter.state.edit(|state| state.remembers = true);
+    }
+}
+
+// What comes in from the network, the disk and the clock, and what goes out to them.
+impl Lease {
+    pub fn new(
+        now: Time,
+        members: Arc<Members>,
+        timing: Timing,
+        me: Claimant,
+        stored: HardState,
+    ) -> Self {
+        Self {
+            members,
+            timing,
+            me,
+            voter: Voter::new(now, stored),
+            role: Role::Follower,
+            incoming: IncomingHandover::default(),
+            handed_over: None,
+            unconfirmed: None,
+            broadcast: Broadcast::new(me, timing),
+            votes: Vec::new(),
+            waves_sent: 0,
+            events: Vec::new(),
         }
     }
 
-    /// Whether the leader's work is waiting for a quorum to store a booking or a stop time.
-    pub fn awaits_disks(&self) -> bool {
-        let Role::Leader(leadership) = self.role else { return false };
-        self.work.booking.is_some() || leadership.stop_time < self.voter.stop_time
+    pub fn set_peers(&mut self, up: PeerSet) {
+        self.broadcast.set_peers(up);
     }
 
-    /// The term that is over, and whose work is not known to have stopped.
-    pub fn unconfirmed(&self) -> Option<Term> {
-        self.work.unconfirmed.filter(|_| self.role == Role::Follower)
-    }
-
-    /// That work has stopped after all, so nobody need wait for the rest of its stop time.
-    pub fn confirm_stop(&mut self, term: Term) {
-        if self.unconfirmed() == Some(term) {
-            self.work = Work::default();
-            self.hear_release(None, Release { claimant: self.me, term });
-        }
-    }
-
-    /// Leader to follower, with its promises left to run out.
-    pub fn abandon(&mut self) {
-        self.work.unconfirmed = self.role.expire(Time::NEVER).or(self.work.unconfirmed);
-    }
-
-    /// Follower to candidate. In any other role, just after a handover or during a clean-up, it
-    /// does nothing.
-    pub fn nominate(&mut self, now: Time) {
-        if self.is_idle() && now >= self.silent_until() {
-            self.choose_term(Term::default());
-        }
-    }
-
-    /// Sends a wave, if this node is a candidate or the leader. A first claim may ask to `preempt`.
-    pub fn claim(&mut self, now: Time, priority: Priority, preempt: bool) {
-        let (term, purpose) = match (self.role, self.leadership(now)) {
-            (Role::Candidate(term), _) => {
-                (term, if preempt { Purpose::Preempt } else { Purpose::First })
-            }
-            (_, Some(Leadership { term, leaving, .. })) => {
-                (term, if leaving { Purpose::Leaving } else { Purpose::Renew })
-            }
-            _ => return,
-        };
-        self.waves_sent += 1;
-        let wave = WaveId { claimant: self.me, term, seq: self.waves_sent };
-        let (mut named, mut succession) = (Learners::default(), Succession::default());
-        let mut duties = Duties::default();
-        if let Role::Leader(leadership) = self.role {
-            duties = self.work.announce(&leadership, self.me.member, self.voter.stop_time);
-            named = self.broadcast.take_learners(term);
-            succession = self.estate.announce(
-                now,
-                term,
-                purpose,
-                &self.members,
-                self.broadcast.own_waves(term),
-            );
-            self.heir.used = self.heir.used.max(succession.reserved.unwrap_or_default());
-        }
-        let (stamp, commits) = (self.stamp(), purpose.is_renewal() && !self.committed);
-        let claim = Claim { wave, priority, purpose, succession, stamp, commits, duties };
-        if !self.hear_claim(now, None, claim, &named) {
-            // An older wave would pass for the newest.
-            self.estate.forget_offer();
-        }
-    }
-
-    /// Marks the leader's renewals as leaving, so that a candidate waits for the release.
-    pub fn begin_leaving(&mut self) {
-        if let Role::Leader(leadership) = &mut self.role {
-            leadership.leaving = true;
-        }
-    }
-
-    /// Candidate or leader to follower. The role ends first, and only then is the release sent.
-    /// The hard state has the term already, so the next one will be higher.
-    pub fn release(&mut self) {
-        if let Some(term) = std::mem::replace(&mut self.role, Role::Follower).term() {
-            self.work = Work::default();
-            self.hear_release(None, Release { claimant: self.me, term });
-        }
-    }
-
-    /// Leader to follower, if it has a seal. It sends no release, now or later.
-    pub fn hand_over(&mut self) {
-        if let Some(seal @ Seal { handover, .. }) = self.seal() {
-            self.role = Role::Follower;
-            self.handed_over = Some(seal);
-            self.work = Work::default();
-            let will = Will { handover: Some(handover), release: handover.ended };
-            self.events.push(LeaseEvent::HandedOver(will));
-        }
-    }
-
-    /// Handles a valid notice.
-    pub fn receive_notice(&mut self, now: Time, notice: Notice) {
-        let handover = match notice {
-            Notice::Handover(handover) => handover,
-            Notice::Release(release) => return self.hear_release(None, release),
-        };
-        // Under a later edition the lease may be longer than the promises that are handed over.
-        let is_free = self.is_idle() && handover.edition == self.stamp().edition;
-        match self.heir.answer(now, self.me, is_free, &handover, &self.timing) {
-            Answer::Lead(mut leadership) => {
-                let from = handover.ended.claimant;
-                let (term, HardState { last_leader, promisee, .. }) =
-                    (handover.ended.term, self.state().value());
-                let unfenced = last_leader.map(|last| last.unfenced).unwrap_or_default();
-                let last = LastLeader { term, stopped: true, claimant: from, unfenced };
-                leadership.inherit(Some(last), handover.booked);
-                (self.role, self.work) = (Role::Leader(leadership), Work::default());
-                let promised = promisee.map(|it| it.lease).unwrap_or_default();
-                self.estate =
-                    Estate::inherited(from, now + self.timing.longest_lease.max(promised));
-                self.restamp(leadership.term);
-                self.events.push(LeaseEvent::Elected(leadership.term, Some(from)));
-            }
-            Answer::Decline => self.hear_release(None, handover.ended),
-            Answer::Ignore => {}
-        }
-    }
-
-    /// Handles a valid message.
-    pub fn receive(&mut self, now: Time, from: Peer, message: LeaseMessage) {
+    /// The message must be valid.
+    pub fn handle_message(&mut self, now: Time, from: Peer, message: LeaseMessage) {
         match message {
             // No vote is given under a configuration that this node has left behind.
             LeaseMessage::Claim(claim, _) if claim.stamp.edition != self.stamp().edition => {}
             LeaseMessage::Claim(claim, named) => {
-                _ = self.hear_claim(now, Some(from), claim, &named)
+                self.hear_claim(now, Some(from), claim, &named);
             }
             LeaseMessage::Tally(tally) => self.broadcast.tally(now, from, &tally),
             LeaseMessage::Release(release) => self.hear_release(Some(from), release),
         }
     }
 
+    /// The notice must be valid.
+    pub fn handle_notice(&mut self, now: Time, notice: Notice) {
+        match notice {
+            Notice::Handover(handover) => self.answer_handover(now, handover),
+            Notice::Release(release) => self.hear_release(None, release),
+        }
+    }
+
+    pub fn handle_saved(&mut self, revision: Revision) {
+        self.voter.state.note_saved(revision);
+    }
+
+    /// Takes a configuration that another node has, if it is newer, and says whether it was.
+    pub fn adopt(&mut self, stamp: Stamp, members: &Arc<Members>, timing: Timing) -> bool {
+        let is_newer = stamp > self.stamp();
+        if is_newer {
+            // Only another leader can have made it.
+            if self.role.leader().is_some() {
+                self.expire();
+            }
+            self.reconfigure(stamp, members, timing);
+        }
+        is_newer
+    }
+
     /// Does all that is due at `now`.
     pub fn advance(&mut self, now: Time) {
-        self.events.extend(self.role.expire(now).map(LeaseEvent::Expired));
-        if let Role::Storing(term, revision) = self.role
-            && self.state().has_saved(revision)
-        {
-            self.role = Role::Candidate(term);
+        if self.role.leadership().is_some_and(|leadership| now >= leadership.until) {
+            self.expire();
+        }
+        if matches!(self.role, Role::Storing(_, revision) if self.state().has_saved(revision)) {
+            let term = self.role.become_candidate();
             self.events.push(LeaseEvent::Claiming(term));
         }
         self.cast_votes(now);
         self.broadcast.advance(now);
-        self.count_votes(now);
-        if let Some(Will { release, .. }) = self.will()
-            && let Some(newest) = self.broadcast.own_waves(release.term).next()
-        {
-            self.estate.review(release, self.stamp().edition, newest, &self.members, &self.timing);
-        }
+        self.count_first_claims(now);
+        self.count_renewals();
+        self.commit();
+        self.seal_handover();
+    }
+
+    pub fn poll_sends(&mut self) -> Vec<(Peer, LeaseMessage)> {
+        std::mem::take(&mut self.broadcast.sends)
+    }
+
+    pub fn poll_event(&mut self) -> Option<LeaseEvent> {
+        (!self.events.is_empty()).then(|| self.events.remove(0))
     }
 
     /// When [`Lease::advance`] is next due, if nothing arrives before.
-    pub fn deadline(&self) -> Time {
-        let held = self.votes.iter().filter_map(|(_, vote)| vote.deadline());
-        let expiry = self.leadership(Time::default()).map(|leadership| leadership.until);
-        held.chain(expiry).fold(self.broadcast.deadline(), Time::min)
+    pub fn poll_timeout(&self) -> Time {
+        let votes = self.votes.iter().filter_map(|(_, vote)| vote.deadline());
+        let expiry = self.role.leadership().map(|leadership| leadership.until);
+        votes.chain(expiry).fold(self.broadcast.deadline(), Time::min)
+    }
+}
+
+// The claimant's side.
+impl Lease {
+    fn choose_term(&mut self, above: Term) {
+        let term = self.state().value().term.max(self.incoming.used).max(above).next();
+        self.incoming.used = term;
+        let revision = self.voter.raise_term(term, self.me);
+        self.role.become_storing(term, revision);
     }
 
-    fn is_idle(&self) -> bool {
-        self.role == Role::Follower && self.work.unconfirmed.is_none()
+    /// Acts on a candidate's newest wave that can elect it, or on a refusal of its term.
+    fn count_first_claims(&mut self, now: Time) {
+        let Role::Candidate(term) = self.role else { return };
+        // Even with a quorum: if most members were wiped, one that remembers is the only warning.
+        if let Some(higher) = self.newest_wave().and_then(|newest| newest.refusal.term) {
+            return self.choose_term(higher);
+        }
+        let elects = |votes: &&Votes| self.members.can_elect(&votes.granted, &votes.empty);
+        let Some(votes) = self.broadcast.own_waves(term).find(elects) else { return };
+        let mut leadership = Leadership::new(term, now, votes.heard, &self.timing);
+        // With less time left than this, the job would be started only to be killed.
+        if now + self.timing.renew < leadership.until {
+            leadership.inherit(votes.answers.last_leader, votes.answers.booked);
+            self.begin_leading(leadership, Mandate::Quorum);
+        }
+    }
+
+    fn answer_handover(&mut self, now: Time, handover: Handover) {
+        // Under a later edition the lease may be longer than the promises that are handed over.
+        let is_free = self.is_idle() && handover.edition == self.stamp().edition;
+        match self.incoming.answer(now, self.me, is_free, &handover, &self.timing) {
+            Answer::Lead(mut leadership) => {
+                let from = handover.ended.claimant;
+                let HardState { last_leader, promisee, .. } = self.state().value();
+                let last = LastLeader {
+                    term: handover.ended.term,
+                    stopped: true,
+                    claimant: from,
+                    unfenced: last_leader.map(|last| last.unfenced).unwrap_or_default(),
+                };
+                leadership.inherit(Some(last), handover.booked);
+                let promised = promisee.map(|it| it.lease).unwrap_or_default();
+                let promised_until = now + self.timing.longest_lease.max(promised);
+                self.begin_leading(leadership, Mandate::Handover { from, promised_until });
+            }
+            Answer::Decline => self.hear_release(None, handover.ended),
+            Answer::Ignore => {}
+        }
+    }
+
+    fn begin_leading(&mut self, leadership: Leadership, mandate: Mandate) {
+        let term = leadership.term;
+        self.role.become_leader(leadership, mandate);
+        // A new leader's stamp outranks every step that an earlier one took and did not commit.
+        let stamp = Stamp { term, step: 1, ..self.stamp() };
+        self.voter.adopt(stamp.max(self.stamp()));
+        let from = match mandate {
+            Mandate::Quorum => None,
+            Mandate::Handover { from, .. } => Some(from),
+        };
+        self.events.push(LeaseEvent::Elected(term, from));
+    }
+
+    /// Extends the leadership by its newest wave that has a quorum.
+    fn count_renewals(&mut self) {
+        let Some(&Leadership { term, stop_time, .. }) = self.role.leadership() else { return };
+        // An empty member keeps its promises like any other, so it counts in full. Once work may be
+        // counting on a stop time, every renewal must bring that too.
+        let renews = |votes: &&Votes| match stop_time.is_zero() {
+            true => self.members.is_quorum(&votes.granted),
+            false => self.is_firm(votes),
+        };
+        let Some(votes) = self.broadcast.own_waves(term).find(renews) else { return };
+        let promised = if self.is_firm(votes) { votes.duties.stop_time } else { Duration::ZERO };
+        if let Some(leader) = self.role.leader_mut()
+            && leader.leadership.renew(votes.heard, promised, &self.timing)
+        {
+            self.events.push(LeaseEvent::Renewed(votes.heard));
+        }
+    }
+
+    /// Notes when a quorum has the leader's stamp and booking on disk.
+    fn commit(&mut self) {
+        let Some(leader) = self.role.leader_mut().filter(|it| !it.committed) else { return };
+        let leadership = &mut leader.leadership;
+        // The leadership must rest on this wave alone. Promises of a longer lease may still back
+        // it, and members two steps on would know nothing of those.
+        leader.committed = self.broadcast.own_waves(leadership.term).any(|votes| {
+            self.members.is_quorum(&votes.answers.stored)
+                && votes.heard + self.timing.leadership >= leadership.until
+                && votes.duties.booked == leadership.booked
+        });
+        if let Some(time) = leader.work.booking.take_if(|_| leader.committed) {
+            leadership.won = time;
+        }
+    }
+
+    fn seal_handover(&mut self) {
+        let edition = self.stamp().edition;
+        let Some(leader) = self.role.leader_mut() else { return };
+        let ended = Release { claimant: self.me, term: leader.leadership.term };
+        if let Some(newest) = self.broadcast.own_waves(ended.term).next() {
+            leader.handover.review(ended, edition, newest, &self.members, &self.timing);
+        }
+    }
+
+    fn expire(&mut self) {
+        let term = self.role.become_follower();
+        self.events.push(LeaseEvent::Expired(term));
     }
 
     fn reconfigure(&mut self, stamp: Stamp, members: &Arc<Members>, timing: Timing) {
         if stamp.edition != self.stamp().edition {
-            (self.members, self.timing) = (members.clone(), timing);
+            self.members = members.clone();
+            self.timing = timing;
             self.broadcast.start_afresh(timing);
             self.votes.clear();
-            self.estate.void();
+        }
+        if let Some(leader) = self.role.leader_mut() {
+            leader.handover.void();
+            leader.committed = false;
         }
         self.voter.adopt(stamp);
-        self.committed = false;
     }
+}
 
-    /// A new leader's stamp outranks every step that an earlier one took and did not commit.
-    fn restamp(&mut self, term: Term) {
-        let stamp = Stamp { term, step: 1, ..self.stamp() };
-        self.reconfigure(stamp.max(self.stamp()), &self.members.clone(), self.timing);
-    }
-
-    fn choose_term(&mut self, above: Term) {
-        let term = self.state().value().term.max(self.heir.used).max(above).next();
-        (self.heir.used, self.estate, self.work) = (term, Estate::default(), Work::default());
-        self.role = Role::Storing(term, self.voter.raise_term(term, self.me));
-    }
-
+// The voter's side.
+impl Lease {
     /// Says whether the wave is new here.
     fn hear_claim(
         &mut self,
@@ -484,7 +593,8 @@ impl Lease {
 
     /// Puts into its tally each vote that is ready.
     fn cast_votes(&mut self, now: Time) {
-        self.votes.retain_mut(|(claim, vote)| {
+        let mut votes = std::mem::take(&mut self.votes);
+        votes.retain_mut(|(claim, vote)| {
             if !self.broadcast.awaits_vote(claim.wave) {
                 return false;
             }
@@ -494,35 +604,14 @@ impl Lease {
             vote.stop_waiting(now);
             let ready = match *vote {
                 Vote::Grant { revision, empty, .. } if self.voter.may_cast(vote) => {
-                    let is_firm = self.voter.state.has_saved(revision);
                     // A node that has been removed has no vote.
-                    let Some(index) = self.members.index_of(self.me.member) else {
-                        self.broadcast.vote(claim.wave, Err(Refusal::default()));
-                        return false;
-                    };
-                    let (asked, mut answers) = (&claim.succession, Answers::default());
-                    if !is_firm {
-                        answers.provisional.insert(index);
-                    }
-                    if is_firm && claim.commits && self.voter.has_stored(claim.stamp) {
-                        answers.stored.insert(index);
-                    }
-                    if !claim.purpose.is_renewal() {
-                        let HardState { booked, last_leader, .. } = self.voter.state.value();
-                        (answers.booked, answers.last_leader) = (booked, last_leader);
-                    }
-                    if let Some(term) = asked.reserved {
-                        let reserved = self.voter.has_reserved(term, claim.wave.claimant);
-                        if !is_firm || reserved != Ok(true) {
-                            answers.unreserved.insert(index);
-                        }
-                        answers.taken = reserved.err();
-                        if self.role == Role::Follower {
-                            answers.offer = self.heir.offer(now, self.me, asked);
-                            answers.contested = self.heir.contests(asked);
-                        }
-                    }
-                    Ok(Grant { index, empty, learner: empty.then_some(self.me), answers })
+                    let index = self.members.index_of(self.me.member).ok_or(Refusal::default());
+                    index.map(|index| Grant {
+                        index,
+                        empty,
+                        learner: empty.then_some(self.me),
+                        answers: self.answer(now, claim, index, revision),
+                    })
                 }
                 Vote::Refuse(refusal) => Err(refusal),
                 Vote::Grant { .. } | Vote::Held(_) => return true,
@@ -530,53 +619,34 @@ impl Lease {
             self.broadcast.vote(claim.wave, ready);
             false
         });
+        self.votes = votes;
     }
 
-    /// Whether a quorum has its whole promise on disk.
-    fn is_firm(&self, votes: &Votes) -> bool {
-        self.members.is_quorum(&votes.granted.without(&votes.answers.provisional))
-    }
-
-    /// Acts on the newest of this term's waves that has a quorum, or on a refusal of its term.
-    fn count_votes(&mut self, now: Time) {
-        let Some(term) = self.role.term() else { return };
-        let was_candidate = self.role == Role::Candidate(term);
-        let higher = self.broadcast.own_waves(term).next().and_then(|newest| newest.refusal.term);
-        // Even with a quorum: if most members were wiped, one that remembers is the only warning.
-        if let Some(higher) = higher.filter(|_| was_candidate) {
-            return self.choose_term(higher);
+    /// What goes with the grant of this node, which is member `index`. `revision` stores its promise.
+    fn answer(&self, now: Time, claim: &Claim, index: usize, revision: Revision) -> Answers {
+        let mut answers = Answers::default();
+        let is_firm = self.state().has_saved(revision);
+        if !is_firm {
+            answers.provisional.insert(index);
         }
-        // An empty member keeps its promises like any other, so it counts in full for a renewal.
-        let is_enough = |votes: &&Votes| match self.role {
-            // Work may be counting on the stop time, so every renewal must bring it.
-            Role::Leader(it) if !it.stop_time.is_zero() => self.is_firm(votes),
-            Role::Leader(_) => self.members.is_quorum(&votes.granted),
-            _ => self.members.can_elect(&votes.granted, &votes.empty),
-        };
-        let won = self.broadcast.own_waves(term).find(is_enough);
-        let stop_time = won.filter(|it| self.is_firm(it)).map(|it| it.duties.stop_time);
-        if let Some((votes, sent)) = won.map(|votes| (votes, votes.heard))
-            && self.role.win(now, votes, stop_time.unwrap_or_default(), &self.timing)
-        {
-            let event = if was_candidate {
-                self.restamp(term);
-                LeaseEvent::Elected(term, None)
-            } else {
-                LeaseEvent::Renewed(sent)
-            };
-            self.events.push(event);
+        if is_firm && claim.commits && self.voter.has_stored(claim.stamp) {
+            answers.stored.insert(index);
         }
-        // The leadership must rest on this wave alone. Promises of a longer lease may still back
-        // it, and members two steps on would know nothing of those.
-        if let (Role::Leader(leadership), false) = (&mut self.role, self.committed) {
-            self.committed = self.broadcast.own_waves(term).any(|votes| {
-                self.members.is_quorum(&votes.answers.stored)
-                    && votes.heard + self.timing.leadership >= leadership.until
-                    && votes.duties.booked == leadership.booked
-            });
-            if let Some(time) = self.work.booking.take_if(|_| self.committed) {
-                leadership.won = time;
+        if !claim.purpose.is_renewal() {
+            answers.booked = self.state().value().booked;
+            answers.last_leader = self.state().value().last_leader;
+        }
+        if let Some(term) = claim.succession.reserved {
+            let reserved = self.voter.has_reserved(term, claim.wave.claimant);
+            if !is_firm || reserved != Ok(true) {
+                answers.unreserved.insert(index);
+            }
+            answers.taken = reserved.err();
+            if self.role.is_follower() {
+                answers.offer = self.incoming.offer(now, self.me, &claim.succession);
+                answers.contested = self.incoming.contests(&claim.succession);
             }
         }
+        answers
     }
 }

@@ -1,120 +1,115 @@
-//! The claimant's side: from follower to candidate to leader, and back.
+//! A node's role, and the only ways in which that changes.
+//!
+//! ```text
+//! Follower ──nominated──► Storing ──term on disk──► Candidate ──quorum──► Leader
+//!    │                       ▲────────term refused──────┘                   ▲
+//!    └───────────────────────────────handover───────────────────────────────┘
+//! ```
+//!
+//! Every other role can end as a follower.
 
-use std::time::Duration;
-
-use crate::broadcast::Votes;
-use crate::config::MemberId;
+use super::leadership::Leadership;
+use super::outgoing::OutgoingHandover;
+use super::work::Work;
 use crate::storage::Revision;
-use crate::timing::Timing;
-use crate::types::{Booking, Term, Time};
-use crate::wire::{LastLeader, Unfenced};
+use crate::types::{Term, Time};
+use crate::wire::Claimant;
 
-/// One term as leader. It is over at `until`, whatever else happens or fails to happen.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Leadership {
-    pub term: Term,
-    pub since: Time,
-    pub until: Time,
-    /// When its work must be stopped by force, so as to have ended by `until`.
-    pub kill_at: Time,
-    /// When the newest wave that has won was sent.
-    renewed: Time,
-    /// The leader is handing over: its work should stop, though the lease is still renewed.
-    pub leaving: bool,
-    /// For how long after `until` no other node can lead. Work that takes time to stop must not
-    /// start until this is long enough.
-    pub stop_time: Duration,
-    last_leader: Option<LastLeader>,
-    /// The last time of the schedule that any leader may have run.
-    pub booked: Booking,
-    /// The last that this one has booked and a quorum has stored. It may run that, and nobody else.
-    pub won: Booking,
-}
-
-impl Leadership {
-    /// It rests on promises that were all made after `sent`.
-    pub(super) fn new(term: Term, now: Time, sent: Time, timing: &Timing) -> Self {
-        let until = sent + timing.leadership;
-        let kill_at = until.earlier_by(timing.kill_margin);
-        let (leaving, stop_time, last_leader, booked, won) = Default::default();
-        let (since, renewed) = (now, sent);
-        Self { term, since, until, kill_at, renewed, leaving, stop_time, last_leader, booked, won }
-    }
-
-    pub(super) fn inherit(&mut self, last: Option<LastLeader>, booked: Booking) {
-        (self.last_leader, self.booked) = (last, booked);
-    }
-
-    pub fn previous(&self) -> Option<MemberId> {
-        self.last_leader.map(|last| last.claimant.member)
-    }
-
-    /// Those whose work may still be running. A leader that ended before it had fenced them leaves
-    /// that to the next. This node is none of them: it cleans up before it stands.
-    pub fn unfenced(&self, me: MemberId) -> Unfenced {
-        let Some(last) = self.last_leader else { return Unfenced::default() };
-        let latest = (!last.stopped).then_some(last.claimant.member);
-        latest.into_iter().chain(last.unfenced.members()).filter(|&it| it != me).collect()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     Follower,
     /// A candidate claims only once its own disk has the term. So one whose disk is bad disturbs
     /// nobody, and no restart makes it use a term twice.
     Storing(Term, Revision),
     Candidate(Term),
-    Leader(Leadership),
+    Leader(Box<Leader>),
+}
+
+/// What only a leader has. It ends with the term.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Leader {
+    pub(super) leadership: Leadership,
+    pub(super) handover: OutgoingHandover,
+    pub(super) work: Work,
+    /// Whether the present stamp and booking are committed, so that a step may follow.
+    pub(super) committed: bool,
+}
+
+/// What a leadership begins on.
+#[derive(Clone, Copy)]
+pub(super) enum Mandate {
+    /// A quorum for this node's first claim.
+    Quorum,
+    /// The promises of the leader before, which may run until then.
+    Handover { from: Claimant, promised_until: Time },
 }
 
 impl Role {
-    pub fn term(self) -> Option<Term> {
+    pub fn term(&self) -> Option<Term> {
         match self {
             Self::Follower => None,
-            Self::Storing(term, _) | Self::Candidate(term) => Some(term),
-            Self::Leader(leadership) => Some(leadership.term),
+            Self::Storing(term, _) | Self::Candidate(term) => Some(*term),
+            Self::Leader(leader) => Some(leader.leadership.term),
         }
     }
 
-    /// Leader to follower, if its time is up. The term is over for good, however many grants are
-    /// on their way.
-    pub(super) fn expire(&mut self, now: Time) -> Option<Term> {
-        let Self::Leader(Leadership { term, until, .. }) = *self else { return None };
-        (now >= until).then(|| {
-            *self = Self::Follower;
-            term
-        })
+    pub fn is_follower(&self) -> bool {
+        matches!(self, Self::Follower)
     }
 
-    /// Candidate to leader, or a leader's renewal. Says whether the quorum was of any use.
-    ///
-    /// Every granter heard the wave after `sent`, and keeps its promise for a lease from then. So
-    /// leadership is counted from `sent`, however long the tally took. A quorum has promised
-    /// `stop_time` more.
-    pub(super) fn win(
-        &mut self,
-        now: Time,
-        votes: &Votes,
-        stop_time: Duration,
-        timing: &Timing,
-    ) -> bool {
-        let sent = votes.heard;
-        let mut won = Leadership::new(self.term().unwrap_or_default(), now, sent, timing);
-        match self {
-            // With less time left than this, the job would be started only to be killed.
-            Self::Candidate(_) if now + timing.renew < won.until => {
-                won.inherit(votes.answers.last_leader, votes.answers.booked);
-                *self = Self::Leader(won);
-            }
-            // What a longer lease has won is not taken back: the work has been told of it.
-            Self::Leader(it) if sent > it.renewed => {
-                let clear = (it.until + it.stop_time).max(won.until + stop_time);
-                (it.until, it.kill_at) = (it.until.max(won.until), it.kill_at.max(won.kill_at));
-                (it.renewed, it.stop_time) = (sent, clear - it.until);
-            }
-            _ => return false,
+    /// The term that it is storing or claiming, if it does not lead yet.
+    pub fn candidacy(&self) -> Option<Term> {
+        self.term().filter(|_| self.leader().is_none())
+    }
+
+    /// Its time may be up. [`Lease::leadership`](super::Lease::leadership) checks that too.
+    pub fn leadership(&self) -> Option<&Leadership> {
+        self.leader().map(|leader| &leader.leadership)
+    }
+
+    pub(super) fn leader(&self) -> Option<&Leader> {
+        if let Self::Leader(leader) = self { Some(leader) } else { None }
+    }
+
+    pub(super) fn leader_mut(&mut self) -> Option<&mut Leader> {
+        if let Self::Leader(leader) = self { Some(leader) } else { None }
+    }
+
+    /// Returns the term that has ended. It is over for good, however many grants are on their way.
+    pub(super) fn become_follower(&mut self) -> Term {
+        let term = self.term().expect("a follower has no term to end");
+        *self = Self::Follower;
+        term
+    }
+
+    /// `revision` is the one that stores the term.
+    pub(super) fn become_storing(&mut self, term: Term, revision: Revision) {
+        match *self {
+            Self::Follower => {}
+            Self::Candidate(refused) => assert!(term > refused, "a candidate's terms only rise"),
+            Self::Storing(..) | Self::Leader(_) => panic!("{self:?} cannot take a new term"),
         }
-        true
+        *self = Self::Storing(term, revision);
+    }
+
+    pub(super) fn become_candidate(&mut self) -> Term {
+        let Self::Storing(term, _) = *self else { panic!("{self:?} has stored no term to claim") };
+        *self = Self::Candidate(term);
+        term
+    }
+
+    pub(super) fn become_leader(&mut self, leadership: Leadership, mandate: Mandate) {
+        let handover = match mandate {
+            Mandate::Quorum => {
+                assert_eq!(*self, Self::Candidate(leadership.term), "only a candidate is elected");
+                OutgoingHandover::default()
+            }
+            Mandate::Handover { from, promised_until } => {
+                assert_eq!(*self, Self::Follower, "only a follower takes a handover");
+                OutgoingHandover::inherited(from, promised_until)
+            }
+        };
+        let leader = Leader { leadership, handover, work: Work::default(), committed: false };
+        *self = Self::Leader(Box::new(leader));
     }
 }

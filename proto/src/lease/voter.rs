@@ -151,13 +151,15 @@ impl Voter {
         self.book(claim);
         let old = self.promise.replace(Promise { claimant, term, until });
         // An inherited promise that has moved is part of this one now.
-        (self.inherited, self.inherited_until, self.blank_since) = match self.inherited {
-            Some((holder, _)) if holder == claimant => (self.inherited, self.inherited_until, None),
-            _ => (None, now, None),
-        };
+        if self.inherited.is_none_or(|(holder, _)| holder != claimant) {
+            self.inherited = None;
+            self.inherited_until = now;
+        }
+        self.blank_since = None;
         // Unlike the term, this cannot be stored during the wait: a silent leader may only have
         // paused, and a restart would then turn this node against it.
-        let (lease, filed) = (until - now, stored.promisee.map(|promisee| promisee.lease));
+        let lease = until - now;
+        let filed = stored.promisee.map(|promisee| promisee.lease);
         let is_new = old.is_none_or(|old| (old.claimant, old.term) != (claimant, term));
         if is_new || Some(lease) > filed || lease == asked {
             let revision =

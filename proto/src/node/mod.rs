@@ -3,7 +3,7 @@
 mod exit_news;
 mod io;
 mod leader_duty;
-mod seat;
+mod place;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,17 +16,18 @@ use crate::duty::Grant;
 use crate::election::{
     Aggregate, ElectionMessage, Elector, LocalInput, Occasion, Progress, RoundSummary,
 };
-use crate::lease::{HardState, Leadership, Lease, LeaseEvent, Role};
+use crate::lease::{HardState, Leadership, Lease, LeaseEvent};
 use crate::mesh::{Anchor, Bridges, Denial, Link, Origin, Peers, Position, Route, Step};
 use crate::policy::{
-    Cause, Event, Order, Outcome, Policy, PolicyState, Probe, Reminder, newcomer_to_greet,
+    ElectionCause, Event, LinkInRound, Order, Outcome, Policy, PolicyState, Probe, Reminder,
+    newcomer_to_greet,
 };
 use crate::storage::{Durable, Revision, Writer};
 use crate::topology::{Configuration, Roster};
 use crate::types::{Invalid, MAX_COUNTER, Term, Time};
 use crate::wire::{Claim, Claimant, Frame, Greeting, LeaseMessage, Mark, Message, Notice, Will};
 use exit_news::ExitNews;
-use seat::Seat;
+use place::MeshPlace;
 
 /// No timer is this late on a machine with a processor to spare.
 const LATE: Duration = Duration::from_millis(15);
@@ -38,7 +39,7 @@ const LATE: Duration = Duration::from_millis(15);
 pub struct StateMachine {
     // What the node has once, whatever it leads.
     configuration: Arc<Configuration>,
-    seat: Seat,
+    place: MeshPlace,
     me: Claimant,
     peers: Peers,
     bridges: Bridges,
@@ -68,8 +69,8 @@ impl StateMachine {
         let DiskState { configuration, hard, policy } = stored;
         assert_eq!(hard.stamp.edition, configuration.edition, "the stamp names the configuration");
         let (members, timing) = (&configuration.members, configuration.timing);
-        let seat = Seat::new(&configuration, me.member);
-        let settings = seat.policy(&configuration);
+        let place = MeshPlace::new(&configuration, me.member);
+        let lease = Lease::new(now, members.clone(), timing, me, hard);
         let mut node = Self {
             me,
             peers: Peers::new(&configuration.fixed_peers(me.member), timing),
@@ -79,16 +80,16 @@ impl StateMachine {
             up: PeerSet::default(),
             writer: Writer::new(timing.lease),
             effects: VecDeque::new(),
-            elector: Elector::new(seat.mesh.clone(), seat.plan.clone(), seat.rank),
-            lease: Lease::new(now, members.clone(), timing, me, hard),
-            policy: Policy::new(now, me, settings, policy, hard.remembers, healthy),
+            elector: Elector::new(place.mesh.clone(), place.plan.clone(), place.rank),
+            policy: Policy::new(now, me, configuration.clone(), policy, &lease, healthy),
+            lease,
             probe: Probe::new(configuration.clone(), me),
             policy_state: Durable::new(policy),
             exit_news: ExitNews::default(),
             reported_leader: None,
             reported_successor: None,
             configuration,
-            seat,
+            place,
         };
         node.settle(now);
         node
@@ -232,13 +233,13 @@ impl StateMachine {
         self.pass_on_anchor(now, peer, frame.anchor);
         if frame.round > self.elector.round() {
             self.elector.adopt(frame.round);
-            self.policy.heard_of_round(now);
+            self.policy.handle_higher_round(now);
         }
         self.pass_on_links(now);
         match message {
             Message::Beat | Message::Configuration(_) | Message::Gossip(_) => {}
-            Message::Lease(message) => self.lease.receive(now, peer, message),
-            Message::Poll(message) => self.policy.receive_poll(now, peer, message),
+            Message::Lease(message) => self.lease.handle_message(now, peer, message),
+            Message::Poll(message) => self.policy.handle_pre_vote(now, peer, message),
             Message::Probe(message, padding) => {
                 self.probe.handle_message(now, peer, message, padding.len());
             }
@@ -270,7 +271,7 @@ impl StateMachine {
     /// The last [`Effect::Write`] has been synced, or has failed.
     pub fn written(&mut self, now: Time, succeeded: bool) {
         if let Some((hard, policy)) = self.writer.finish(now, succeeded) {
-            self.lease.note_saved(hard);
+            self.lease.handle_saved(hard);
             self.policy_state.note_saved(policy);
         }
         self.settle(now);
@@ -282,7 +283,7 @@ impl StateMachine {
     }
 
     pub fn obey(&mut self, now: Time, order: Order) {
-        self.policy.obey(now, order, &mut self.lease);
+        self.policy.handle_order(now, order, &mut self.lease);
         self.settle(now);
     }
 
@@ -316,19 +317,14 @@ impl StateMachine {
     /// arrived, so that its own delay is not taken for a peer's.
     pub fn tick(&mut self, now: Time) {
         self.peers.expire(now).iter().for_each(|peer| self.hang_up(peer));
-        self.policy.expire(now);
         self.settle(now);
-        self.policy.review_tries(now, &mut self.lease);
+        self.policy.handle_timeout(now, &mut self.lease);
         self.settle(now);
-        self.policy.elect_if_due(now, &self.lease);
-        if self.policy.round_wanted.is_some() {
-            self.settle(now);
-        }
     }
 
     pub fn deadline(&self) -> Time {
         let shared = self.peers.deadline().min(self.bridges.deadline()).min(self.writer.deadline());
-        let leading = self.lease.deadline().min(self.policy.deadline(&self.lease));
+        let leading = self.lease.poll_timeout().min(self.policy.poll_timeout(&self.lease));
         shared.min(leading).min(self.probe.deadline()).min(self.exit_news.poll_timeout())
     }
 
@@ -350,7 +346,7 @@ impl StateMachine {
     }
 
     pub fn state(&self, now: Time) -> State {
-        let stands = matches!(self.lease.role(), Role::Storing(..) | Role::Candidate(_));
+        let stands = self.lease.role().candidacy().is_some();
         match self.leadership(now) {
             Some(_) => State::Leader,
             None if stands || self.policy.attempts() > 0 => State::Candidate,
@@ -366,9 +362,9 @@ impl StateMachine {
         self.policy.successor(now, &self.lease)
     }
 
-    /// See [`Lease::will`].
+    /// See [`Lease::prepared_handover`].
     pub fn will(&self) -> Option<Will> {
-        self.lease.will()
+        self.lease.prepared_handover()
     }
 
     /// See [`Lease::unconfirmed`].
@@ -381,9 +377,9 @@ impl StateMachine {
         self.policy.may_exit(now, &self.lease)
     }
 
-    /// When it will start an election to take over from a lower leader.
+    /// When it will ask a lower leader to hand over.
     pub fn challenge_at(&self) -> Option<Time> {
-        self.policy.challenge_at(&self.lease)
+        self.policy.preempts_at()
     }
 
     /// With every change applied, on disk yet or not.
@@ -438,17 +434,16 @@ impl StateMachine {
             self.lease.advance(now);
             let eventful = self.pass_on_lease(now);
             self.write_if_due(now);
-            let changed = self.policy.review(now, self.writer.fault(), &mut self.lease);
-            let stands = self.policy.stand_if_due(now, &mut self.lease);
-            let polls = self.policy.take_polls().into_iter();
+            let changed = self.policy.advance(now, self.writer.fault(), &mut self.lease);
+            let polls = self.policy.poll_pre_votes().into_iter();
             polls.for_each(|(peer, message)| self.send(now, peer, Message::Poll(message)));
             let proposed = self.probe.poll_step(now, &self.lease);
             self.probe.take_sends().into_iter().for_each(|(peer, it)| self.send(now, peer, it));
-            let phase = self.policy.next_phase(now, &mut self.lease);
+            let phase = self.policy.poll_phase(now, &mut self.lease);
             let next = proposed.or(phase.map(|it| self.configuration.in_phase(it)));
             let steps = next.is_some_and(|next| self.step(now, next));
-            let busy = changed || eventful || stands || steps || self.pass_on_bridges(now);
-            if !(busy || self.policy.claim_if_due(now, &mut self.lease)) {
+            let busy = changed || eventful || steps || self.pass_on_bridges(now);
+            if !(busy || self.policy.poll_wave(now, &mut self.lease)) {
                 break;
             }
         }
@@ -542,9 +537,9 @@ impl StateMachine {
         self.peers.rewire(now, &fixed, timing);
         self.bridges.reconfigure(now, next.members.clone(), timing, &self.peers);
         (self.anchor.lease, self.writer.lease) = (timing.lease, timing.lease);
-        self.seat = Seat::new(&next, self.me.member);
-        self.elector.move_to(self.seat.mesh.clone(), self.seat.plan.clone(), self.seat.rank);
-        self.policy.reconfigure(now, self.seat.policy(&next));
+        self.place = MeshPlace::new(&next, self.me.member);
+        self.elector.move_to(self.place.mesh.clone(), self.place.plan.clone(), self.place.rank);
+        self.policy.handle_configuration(now, next.clone());
         self.probe.reconfigure(next);
         self.policy.events.push(Event::Configured(self.stamp()));
     }
@@ -564,7 +559,7 @@ impl StateMachine {
                     onward.for_each(|peer| self.send(now, peer, Message::Handover(handover)));
                 }
             }
-            _ => self.policy.receive_notice(now, notice, &mut self.lease),
+            _ => self.policy.handle_notice(now, notice, &mut self.lease),
         }
     }
 
@@ -586,15 +581,17 @@ impl StateMachine {
                 self.bridges.fixed_peer_changed(now, up, &self.peers);
             }
             if up {
-                self.policy.peer_up(now);
+                self.policy.handle_peer_up(now);
                 self.exit_news.handle_peer_up(now, &self.configuration.timing);
             } else if route == Route::Bridge {
                 self.bridges.lost(now, member, self.anchor.fresh(now).is_some());
-                self.policy.bridge_down(now, member);
+                self.policy.handle_bridge_down(now, member, &self.lease);
             } else {
-                let used = link.is_some_and(|link| self.elector.has_used(link));
-                let avoids = link.is_some_and(|link| self.elector.avoids(link));
-                self.policy.link_down(now, member, used, avoids, self.leadership(now).is_some());
+                let in_round = LinkInRound {
+                    is_used: link.is_some_and(|link| self.elector.has_used(link)),
+                    is_avoided: link.is_some_and(|link| self.elector.avoids(link)),
+                };
+                self.policy.handle_link_down(now, member, in_round, &self.lease);
             }
             self.start_wanted_round(now);
         }
@@ -632,9 +629,9 @@ impl StateMachine {
 
     /// Sends what the lease has to send, gives policy its events, and says whether there were any.
     fn pass_on_lease(&mut self, now: Time) -> bool {
-        let sends = self.lease.take_sends();
+        let sends = self.lease.poll_sends();
         let mut eventful = false;
-        while let Some(event) = self.lease.next_event() {
+        while let Some(event) = self.lease.poll_event() {
             match event {
                 LeaseEvent::Claim(claim) if claim.purpose.is_renewal() => {
                     self.exit_news.handle_renewal(&claim);
@@ -657,7 +654,7 @@ impl StateMachine {
                 }
                 _ => {}
             }
-            self.policy.observe(now, event, &mut self.lease);
+            self.policy.handle_lease_event(now, event, &mut self.lease);
             eventful = true;
         }
         sends.into_iter().for_each(|(peer, message)| self.send(now, peer, Message::Lease(message)));
@@ -673,22 +670,22 @@ impl StateMachine {
     }
 
     fn start_wanted_round(&mut self, now: Time) {
-        let Some(cause) = self.policy.round_wanted.take() else { return };
-        if !self.seat.is_in_mesh && self.leadership(now).is_none() {
+        let Some(cause) = self.policy.poll_round() else { return };
+        if !self.place.is_in_mesh && self.leadership(now).is_none() {
             // The mesh elects without it.
-            return self.policy.round_began(now, Occasion::Vacancy);
+            return self.policy.handle_round(now, Occasion::Vacancy);
         }
         let round = self.elector.round().next();
         self.elector.adopt(round);
         let occasion = match cause {
-            Cause::Preemption => Occasion::Challenge,
-            Cause::Succession => Occasion::Succession,
+            ElectionCause::Succession => Occasion::Succession,
             _ => Occasion::Vacancy,
         };
-        self.policy.round_began(now, occasion);
+        self.policy.handle_round(now, occasion);
         self.policy.events.push(Event::Detected { round, attempt: self.policy.attempts(), cause });
         // A leader that is wrongly left out leads on all the same. A nominee would not.
-        let failed = self.policy.last_leader().filter(|&leader| cause == Cause::Lost(leader));
+        let failed =
+            self.policy.last_leader().filter(|&leader| cause == ElectionCause::Lost(leader));
         let failed = failed.and_then(|it| Some(self.configuration.current().find(it)?.position));
         self.detect(now, failed, occasion, None);
     }
@@ -697,7 +694,7 @@ impl StateMachine {
     fn obey_summons(&mut self, now: Time, from: Peer, occasion: Occasion) {
         if !self.elector.is_underway() {
             self.lease.advance(now);
-            self.policy.round_began(now, occasion);
+            self.policy.handle_round(now, occasion);
             self.detect(now, None, occasion, Some(from));
         }
     }
@@ -710,7 +707,7 @@ impl StateMachine {
         from: Option<Peer>,
     ) {
         self.summon(now, occasion, from);
-        let progress = self.elector.detect(now, self.local_input(now), failed, occasion);
+        let progress = self.elector.detect(now, self.local_input(now, occasion), failed, occasion);
         self.pass_on_election(now, progress);
     }
 
@@ -723,26 +720,26 @@ impl StateMachine {
         // The lease may have expired since the last call, and then this node is free to stand again.
         self.lease.advance(now);
         if !self.elector.is_underway() {
-            self.policy.round_began(now, message.occasion());
+            self.policy.handle_round(now, message.occasion());
             self.summon(now, message.occasion(), None);
         }
-        let progress = self.elector.receive(now, self.local_input(now), link, message);
+        let input = self.local_input(now, message.occasion());
+        let progress = self.elector.receive(now, input, link, message);
         self.pass_on_election(now, progress);
     }
 
-    fn local_input(&self, now: Time) -> LocalInput {
-        let bid = self.policy.bid(now, &self.lease);
+    fn local_input(&self, now: Time, occasion: Occasion) -> LocalInput {
+        let bid = self.policy.bid(now, occasion, &self.lease);
         let leads_elsewhere = |peer| Some(self.peers.member(peer)) != self.policy.last_leader();
         let own = Aggregate {
-            best: (bid.stands && self.seat.is_in_mesh).then_some(self.seat.rank),
-            standing: bid.standing,
-            voters: (bid.counts && self.seat.is_in_mesh).into(),
+            best: (bid.standing.is_some() && self.place.is_in_mesh).then_some(self.place.rank),
+            standing: bid.standing.unwrap_or_default(),
+            voters: (bid.counts && self.place.is_in_mesh).into(),
             empty: (bid.counts && !self.lease.state().value().remembers).into(),
             bridged: self.peers.detours().any(leads_elsewhere),
             ahead: false,
         };
-        let leads = self.leadership(now).is_some();
-        LocalInput { up: self.peers.links_up(), own, may_challenge: bid.challenges, leads }
+        LocalInput { up: self.peers.links_up(), own }
     }
 
     fn pass_on_election(&mut self, now: Time, progress: Progress) {
@@ -762,7 +759,7 @@ impl StateMachine {
             }
             let best =
                 aggregate.best.and_then(|it| self.configuration.current().member_at(it.position));
-            self.policy.round_ended(now, best, aggregate, &mut self.lease);
+            self.policy.handle_outcome(now, best, aggregate, &mut self.lease);
         }
     }
 

@@ -5,7 +5,9 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use super::settings::Settings;
 use crate::config::Standing;
+use crate::lease::Role;
 use crate::types::Time;
 
 /// The back-off doubles up to this many times its first length.
@@ -40,7 +42,6 @@ pub(super) struct BackOff {
     /// Recent tries at leading that did not end in order. Each is counted as it begins, and taken
     /// off if it does end in order. So a crash leaves it there, and costs no write of its own.
     pub failures: u8,
-    pub first: Duration,
     running: Option<Running>,
     /// As of the last [`BackOff::update`].
     paused_until: Option<Time>,
@@ -48,35 +49,35 @@ pub(super) struct BackOff {
 }
 
 impl BackOff {
-    pub(super) fn new(now: Time, failures: u8, first: Duration) -> Self {
-        let mut back_off =
-            Self { failures, first, running: None, paused_until: None, last_try: now };
-        back_off.begin_if_repeated(now, Failure::Ended);
+    pub(super) fn new(now: Time, failures: u8, settings: &Settings) -> Self {
+        let mut back_off = Self { failures, running: None, paused_until: None, last_try: now };
+        back_off.begin_if_repeated(now, Failure::Ended, settings);
         back_off
     }
 
     pub(super) fn note_try(&mut self, now: Time) {
-        (self.failures, self.last_try) = (self.failures.saturating_add(1), now);
+        self.failures = self.failures.saturating_add(1);
+        self.last_try = now;
     }
 
     pub(super) fn note_orderly_end(&mut self) {
         self.failures = self.failures.saturating_sub(1);
     }
 
-    pub(super) fn begin(&mut self, now: Time, failure: Failure) {
+    pub(super) fn begin(&mut self, now: Time, failure: Failure, settings: &Settings) {
         let pause = match failure {
             Failure::Ended => (PAUSE_STEP * self.failures.max(1).into()).min(LONGEST_PAUSE),
             Failure::Late => Duration::ZERO,
         };
-        let until = now + self.first * self.factor(false);
+        let until = now + settings.first_back_off() * self.factor();
         let standing = Standing::BackingOff(Reverse(self.failures));
         self.running = Some(Running { until, standing, pause });
     }
 
     /// One crash or expiry is bad luck.
-    pub(super) fn begin_if_repeated(&mut self, now: Time, failure: Failure) {
+    pub(super) fn begin_if_repeated(&mut self, now: Time, failure: Failure, settings: &Settings) {
         if self.failures >= 2 {
-            self.begin(now, failure);
+            self.begin(now, failure, settings);
         }
     }
 
@@ -85,9 +86,9 @@ impl BackOff {
         self.running = None;
     }
 
-    /// If the node `is_trying`, that try stays on the count.
-    pub(super) fn reset(&mut self, is_trying: bool) {
-        self.failures = self.failures.min(is_trying.into());
+    /// Clears the count, but for a try that is under way.
+    pub(super) fn reset(&mut self, role: &Role) {
+        self.failures = if role.is_follower() { 0 } else { self.failures.min(1) };
         self.end();
     }
 
@@ -115,16 +116,25 @@ impl BackOff {
         self.until().into_iter().chain(self.paused_until).min()
     }
 
-    /// What a wait is multiplied by. If the node `is_trying`, that try has not failed.
-    pub(super) fn factor(&self, is_trying: bool) -> u32 {
-        let failures = self.failures.saturating_sub(is_trying.into());
-        (1 << failures.saturating_sub(1).min(8)).min(CAP)
+    /// What the back-off and the hold-down are multiplied by.
+    pub(super) fn factor(&self) -> u32 {
+        (1 << self.failures.saturating_sub(1).min(8)).min(CAP)
     }
 
-    /// When the count is to be cleared, given since when the node has led, or been eligible.
-    pub(super) fn steady_at(&self, leading: Option<Time>, eligible: Option<Time>) -> Option<Time> {
-        let as_leader = leading.map(|since| since + self.first * STEADY_TERM);
-        let as_follower = eligible.map(|since| since.max(self.last_try) + self.first * STEADY_LIFE);
-        as_leader.or(as_follower).filter(|_| self.failures > 0)
+    /// When the count is to be cleared, given since when the node has been eligible.
+    pub(super) fn steady_at(
+        &self,
+        role: &Role,
+        eligible_since: Option<Time>,
+        settings: &Settings,
+    ) -> Option<Time> {
+        if self.failures == 0 {
+            return None;
+        }
+        let first = settings.first_back_off();
+        match role.leadership() {
+            Some(leadership) => Some(leadership.since + first * STEADY_TERM),
+            None => Some(eligible_since?.max(self.last_try) + first * STEADY_LIFE),
+        }
     }
 }

@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use super::tracker::KnownLeader;
-use crate::config::{MemberId, Standing};
+use crate::config::MemberId;
 use crate::timing::Timing;
 use crate::types::Time;
 
@@ -23,14 +23,8 @@ pub(super) struct Departure {
 }
 
 impl Departure {
-    pub(super) fn new(
-        now: Time,
-        has_work: bool,
-        leader: Option<KnownLeader>,
-        timing: &Timing,
-    ) -> Self {
-        let listens = has_work
-            || leader.is_some_and(|leader| leader.priority.standing == Standing::KeepsPlace);
+    /// `listens` is whether a leader of this cluster may have work to stop.
+    pub(super) fn new(now: Time, listens: bool, timing: &Timing) -> Self {
         Self {
             listens_until: listens.then(|| now + timing.quiet.min(MAX_LISTEN)),
             resigns_until: Some(now + timing.lease.min(MAX_LISTEN)),

@@ -1,6 +1,6 @@
 //! What a node tells its operator.
 
-use super::eligibility::Ineligibility;
+use super::conditions::Ineligibility;
 use crate::config::{MemberId, Stamp};
 use crate::election::Aggregate;
 use crate::types::{Round, Term};
@@ -19,7 +19,7 @@ pub enum Event {
     Detected {
         round: Round,
         attempt: u32,
-        cause: Cause,
+        cause: ElectionCause,
     },
     /// This node has gathered one ring or group.
     Gathered {
@@ -33,7 +33,7 @@ pub enum Event {
         attempt: u32,
         aggregate: Aggregate,
     },
-    /// This node has polled everyone in reach, and they cannot elect a leader.
+    /// This node's pre-vote has found that those in reach cannot elect a leader.
     TooFew,
     /// This node is empty no longer.
     Remembers,
@@ -56,14 +56,13 @@ pub enum Event {
 
 /// Why a node starts an election.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum ElectionCause {
     /// The link to this leader or nominee is down.
     Lost(MemberId),
     /// A link that carried the last round is down.
     Interrupted,
     NoLeader,
     Handover,
-    Preemption,
     /// This node leads, and wants a successor.
     Succession,
 }
@@ -72,7 +71,7 @@ pub enum Cause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Motive {
     Ineligible(Ineligibility),
-    /// A higher node is claiming.
+    /// Its successor has a higher ID, and has waited out its hold-down.
     Preempted,
     /// An operator has chosen this member.
     Transfer(MemberId),

@@ -1,73 +1,55 @@
 //! Who leads, and how soon: when a node calls an election, stands, withdraws and hands over.
 //!
-//! Each rule has a file and its own state. [`Policy`] puts their answers together, and acts through
-//! the lease's public methods only. So nothing here can make a second leader.
+//! [`Policy`] goes through the stages of `stage.rs`, by the timers of `timer.rs` and the settings of
+//! `settings.rs`. Each other file is one rule with its own state. Policy acts through the lease's
+//! public methods only, so nothing here can make a second leader.
 
 mod back_off;
-mod candidacy;
 mod change;
+mod conditions;
 mod departure;
 mod election_timer;
-mod eligibility;
 mod event;
 mod order;
 mod pacer;
-mod poll;
-mod preemption;
+mod pre_vote;
 mod probe;
-mod succession;
+mod settings;
+mod stage;
+mod successor;
+mod timer;
 mod tracker;
+mod transfer;
 
 use std::sync::Arc;
-use std::time::Duration;
 
+pub use crate::config::Preempt;
 pub use change::change_patience;
 pub(crate) use change::{Reminder, newcomer_to_greet};
-pub use eligibility::Ineligibility;
-pub use event::{Cause, Ending, Event, Motive, Withdrawal};
+pub use conditions::Ineligibility;
+pub use event::{ElectionCause, Ending, Event, Motive, Withdrawal};
 pub use order::Order;
 pub use pacer::Pacer;
-pub use preemption::Preempt;
 pub(crate) use probe::{Outcome, Probe};
 
-use crate::config::{MemberId, MemberSet, Members, Peer, PeerSet, Phase, Priority, Standing};
+use crate::config::{MemberId, MemberSet, Peer, PeerSet, Phase, Priority, Standing};
 use crate::election::{Aggregate, Occasion};
-use crate::lease::{Lease, LeaseEvent, Role};
+use crate::lease::{Eligibility, Lease, LeaseEvent};
 use crate::storage::DiskFault;
-use crate::timing::Timing;
+use crate::topology::Configuration;
 use crate::types::{Term, Time};
-use crate::wire::{Claim, Claimant, LeaseMessage, Notice, Purpose, Release};
+use crate::wire::{Claim, Claimant, LeaseMessage, Notice, Release};
 use back_off::{BackOff, Failure};
-use candidacy::{CHALLENGE_LEASES, Candidacy};
+use conditions::{Conditions, Findings};
 use departure::Departure;
 use election_timer::ElectionTimer;
-use eligibility::Eligibility;
-use poll::{Answer, Poll, Verdict};
-use preemption::Preemption;
-use succession::Succession;
+use pre_vote::{Answer, Asking, PreVotes, Verdict};
+use settings::Settings;
+use stage::{Candidacy, Next, Stage};
+use successor::SuccessorElection;
+use timer::Timer;
 use tracker::{KnownLeader, LeaderTracker};
-
-/// What the configuration says to one node.
-#[derive(Clone, Debug)]
-pub struct PolicySettings {
-    pub members: Arc<Members>,
-    pub timing: Timing,
-    /// The topology's ID for this node.
-    pub id: u64,
-    pub preempt: Preempt,
-    pub hold_down: Duration,
-    /// How long an election may take.
-    pub round_time: Duration,
-    /// What the configuration holds against the node.
-    pub barred: Option<Ineligibility>,
-}
-
-impl PolicySettings {
-    /// Long enough for another node to be elected meanwhile, even with no hold-down.
-    fn first_back_off(&self) -> Duration {
-        self.hold_down.max(self.timing.lease * 2)
-    }
-}
+use transfer::Transfer;
 
 /// What policy keeps on disk. Losing it costs no safety.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,127 +62,56 @@ pub struct PolicyState {
 /// What a node brings to an election.
 #[derive(Clone, Copy, Debug)]
 pub struct Bid {
-    pub stands: bool,
-    pub standing: Standing,
-    /// Whether it also stands against a sitting leader.
-    pub challenges: bool,
+    /// `None` if it does not stand.
+    pub standing: Option<Standing>,
     /// False for a node that is about to go, which would make a majority that goes with it.
     pub counts: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Next {
-    Successor,
-    /// A higher node, which is claiming already.
-    Challenger,
-    /// Whoever an election names while the work stops.
-    Nominee,
+/// What the current round has made of a link that has gone down.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct LinkInRound {
+    pub is_used: bool,
+    pub is_avoided: bool,
 }
 
-/// After each call, take its `events`, and start a round if one is wanted.
+/// After any `handle_*` call, advance the lease and pass on its events. Then call
+/// [`advance`](Self::advance) and the `poll_*` methods, and begin again until nothing more changes.
+/// Call [`handle_timeout`](Self::handle_timeout) by [`poll_timeout`](Self::poll_timeout).
 pub struct Policy {
     me: MemberId,
-    id: u64,
-    members: Arc<Members>,
-    configured_at: Time,
+    settings: Settings,
+    stage: Stage,
+    conditions: Conditions,
+    tracker: LeaderTracker,
+    election_timer: ElectionTimer,
+    back_off: BackOff,
+    pre_votes: PreVotes,
+    pacer: Pacer,
+    successor_election: SuccessorElection,
+    transfer: Transfer,
+    departure: Option<Departure>,
+    /// Whether the leader's last round for a successor has named this node.
+    is_named_successor: bool,
+    /// Whether it has waited out its hold-down, under a leader that it may preempt.
+    is_preempting: bool,
     /// Whether it has handed over, under this edition, so as to be removed.
     has_made_way: bool,
-    timing: Timing,
-    remembers: bool,
-    drained: bool,
     has_work: bool,
-    tracker: LeaderTracker,
-    timer: ElectionTimer,
-    eligibility: Eligibility,
-    back_off: BackOff,
-    preemption: Preemption,
-    candidacy: Candidacy,
-    poll: Poll,
-    pacer: Pacer,
-    succession: Succession,
-    /// While this node is leaving: who it expects to follow it.
-    next: Next,
-    departure: Option<Departure>,
-    pub round_wanted: Option<Cause>,
-    pub events: Vec<Event>,
+    /// As last given in an [`Event`].
+    remembers: bool,
+    round_wanted: Option<ElectionCause>,
+    pub(crate) events: Vec<Event>,
 }
 
+// What may be asked of it.
 impl Policy {
-    pub fn new(
-        now: Time,
-        me: Claimant,
-        settings: PolicySettings,
-        stored: PolicyState,
-        remembers: bool,
-        healthy: bool,
-    ) -> Self {
-        let first_back_off = settings.first_back_off();
-        let PolicySettings { members, timing, id, preempt, hold_down, round_time, barred } =
-            settings;
-        Self {
-            me: me.member,
-            id,
-            timing,
-            remembers,
-            members: members.clone(),
-            configured_at: now,
-            has_made_way: false,
-            drained: stored.drained,
-            has_work: false,
-            tracker: LeaderTracker::new(now, timing.lease),
-            timer: ElectionTimer::new(now, timing, round_time, me.boot),
-            eligibility: Eligibility::new(now, barred, healthy),
-            back_off: BackOff::new(now, stored.failures, first_back_off),
-            preemption: Preemption::new(now, preempt, hold_down),
-            candidacy: Candidacy::new(now, timing.lease),
-            poll: Poll::new(members, timing, me),
-            pacer: Pacer::new(timing),
-            succession: Succession::new(timing, round_time),
-            next: Next::Successor,
-            departure: None,
-            round_wanted: None,
-            events: Vec::new(),
-        }
-    }
-
-    pub(crate) fn reconfigure(&mut self, now: Time, settings: PolicySettings) {
-        self.back_off.first = settings.first_back_off();
-        let PolicySettings { members, timing, id, preempt, hold_down, round_time, barred } =
-            settings;
-        self.tracker.reconfigure(now, timing.lease);
-        self.timer.reconfigure(now, timing, round_time);
-        self.poll.reconfigure(members.clone(), timing);
-        (self.preemption.rule, self.preemption.hold_down) = (preempt, hold_down);
-        (self.succession.timing, self.succession.round_time) = (timing, round_time);
-        (self.eligibility.barred, self.candidacy.lease) = (barred, timing.lease);
-        (self.id, self.members, self.timing, self.configured_at) = (id, members, timing, now);
-        (self.pacer.timing, self.has_made_way) = (timing, false);
-        self.pacer.hurry(now);
-    }
-
-    /// The phase that this node, as leader, is to take a change to now.
-    pub(crate) fn next_phase(&mut self, now: Time, lease: &mut Lease) -> Option<Phase> {
-        let leadership = lease.leadership(now).filter(|it| !it.leaving)?;
-        let waited = now - leadership.since.max(self.configured_at);
-        let next = change::next_phase(now, waited, &self.members, &self.timing, lease)?;
-        let stays = |it| self.members.index_of(it).is_some_and(|it| self.members.new.contains(it));
-        // It would have to leave at once, and the step would have voided its seal. If the
-        // handover comes to nothing it may be elected again, and then it steps first.
-        let has_heir = self.successor(now, lease).is_some_and(stays);
-        if next == Phase::Joint && !stays(self.me) && has_heir && !self.has_made_way {
-            self.has_made_way = true;
-            self.leave(now, Motive::Ineligible(Ineligibility::Removed), lease);
-            return None;
-        }
-        Some(next)
-    }
-
     pub fn state(&self) -> PolicyState {
-        PolicyState { drained: self.drained, failures: self.back_off.failures }
+        PolicyState { drained: self.conditions.drained, failures: self.back_off.failures }
     }
 
     pub fn ineligibility(&self) -> Option<Ineligibility> {
-        self.eligibility.lacking
+        self.conditions.lacking
     }
 
     pub fn backing_off_until(&self) -> Option<Time> {
@@ -209,12 +120,12 @@ impl Policy {
 
     /// Whether an operator has given this node that term.
     pub fn is_pinned(&self, term: Term) -> bool {
-        self.succession.pinned == Some(term)
+        self.transfer == Transfer::Pinned(term)
     }
 
     /// Rounds since a leader was last heard.
     pub fn attempts(&self) -> u32 {
-        self.timer.attempts
+        self.election_timer.attempts
     }
 
     /// This node if it leads, or else another whose renewal it has heard within the last lease.
@@ -226,18 +137,18 @@ impl Policy {
     /// Who would take over if the leader's daemon died now.
     pub fn successor(&self, now: Time, lease: &Lease) -> Option<MemberId> {
         match lease.leadership(now) {
-            Some(_) => lease.will()?.handover.map(|handover| handover.offer.claimant.member),
+            Some(_) => Some(lease.prepared_handover()?.handover?.offer.claimant.member),
             None => self.other_leader(now)?.successor,
         }
     }
 
-    /// Who answered this node's last poll that found too few, and which of them are empty.
-    pub fn last_poll(&self) -> (&MemberSet, &MemberSet) {
-        (&self.poll.reached, &self.poll.empty)
-    }
-
     pub fn last_leader(&self) -> Option<MemberId> {
         self.tracker.last_leader()
+    }
+
+    /// Who answered this node's last pre-vote that found too few, and which of them are empty.
+    pub fn last_pre_vote(&self) -> (&MemberSet, &MemberSet) {
+        (&self.pre_votes.reached, &self.pre_votes.empty)
     }
 
     pub fn may_exit(&self, now: Time, lease: &Lease) -> bool {
@@ -245,455 +156,30 @@ impl Policy {
         self.departure.as_ref().is_some_and(is_free) && lease.leadership(now).is_none()
     }
 
-    /// When this node will start an election to take over from a lower leader. It waits a little
-    /// past its hold-down, so that nodes that came back together are settled by one round.
-    pub fn challenge_at(&self, lease: &Lease) -> Option<Time> {
-        let ready = self.hold_down_end(lease).filter(|_| lease.role() == Role::Follower)?;
-        let leaving = self.tracker.leader.is_some_and(|leader| leader.leaving);
-        (!leaving).then(|| (ready + self.timing.quiet).max(self.preemption.next_challenge))
-    }
-
-    pub fn bid(&self, now: Time, lease: &Lease) -> Bid {
-        let leadership = lease.leadership(now);
-        Bid {
-            stands: leadership.map_or(self.may_stand(), |it| !it.leaving),
-            standing: self.priority(now).standing,
-            challenges: leadership.is_some() || self.may_challenge(now, lease),
-            counts: !self.eligibility.stopping,
+    /// When this node's hold-down ends, if there is a lower leader that it may then preempt.
+    pub fn preempts_at(&self) -> Option<Time> {
+        let leader = self.tracker.leader.filter(|it| it.claimant.member != self.me)?;
+        let own = (Priority::normal(self.settings.id()), self.me);
+        if (leader.priority, leader.claimant.member) > own
+            || self.settings.preempt() == Preempt::Never
+        {
+            return None;
         }
+        let hold_down = self.settings.hold_down();
+        let in_touch = self.tracker.in_touch_since + hold_down * self.back_off.factor();
+        Some(in_touch.max(self.conditions.eligible_since()? + hold_down))
     }
 
-    pub fn deadline(&self, lease: &Lease) -> Time {
-        let timers = [
-            self.challenge_at(lease),
-            self.steady_at(lease),
-            candidate_term(lease).map(|_| self.candidacy.gives_up_at()),
-            self.stands_at(lease),
-            self.succession.round_at,
-            self.tracker.expiry(),
-            self.eligibility.deadline(),
-            self.back_off.deadline(),
-            self.departure.as_ref().and_then(Departure::deadline),
-        ];
-        let always =
-            self.timer.election_at().min(self.pacer.deadline(lease)).min(self.poll.deadline());
-        timers.into_iter().flatten().fold(always, Time::min)
-    }
-
-    pub(crate) fn obey(&mut self, now: Time, order: Order, lease: &mut Lease) {
-        let is_trying = lease.role() != Role::Follower;
-        match order {
-            Order::Drain(drained) => self.drained = drained,
-            Order::Health(healthy) => self.eligibility.healthy = healthy,
-            Order::HasWork(has_work) => self.has_work = has_work,
-            Order::StopTime(stop_time) => {
-                lease.set_stop_time(stop_time);
-                self.pacer.hurry(now);
+    pub fn bid(&self, now: Time, occasion: Occasion, lease: &Lease) -> Bid {
+        let standing = match (lease.leadership(now), occasion) {
+            (Some(leadership), Occasion::Vacancy) => {
+                (!leadership.leaving).then_some(Standing::Normal)
             }
-            Order::Leftovers(has_any) => self.eligibility.has_leftovers = has_any,
-            Order::DeviceDown(is_down) => self.eligibility.device_down = is_down,
-            Order::WorkBegun(term) | Order::Book(term, _) | Order::StopUnconfirmed(term)
-                if lease.leadership(now).is_none_or(|it| it.term != term) => {}
-            Order::WorkBegun(_) => lease.note_work_begun(),
-            Order::Book(_, time) => {
-                lease.book(time);
-                self.pacer.hurry(now);
-            }
-            Order::StopUnconfirmed(term) => {
-                lease.abandon();
-                self.events.push(Event::SteppedDown(term, Ending::Unconfirmed));
-                self.back_off.begin(now, Failure::Ended);
-            }
-            Order::ResetBackOff => {
-                self.eligibility.stand_aside(now, false);
-                self.back_off.reset(is_trying);
-            }
-            Order::Bootstrap => {
-                lease.bootstrap();
-                self.timer.note_change(now);
-            }
-            Order::Stop => {
-                // A node that is stopped in order is in no crash loop.
-                self.back_off.reset(is_trying);
-                self.eligibility.stopping = true;
-                let departure =
-                    Departure::new(now, self.has_work, self.tracker.leader, &self.timing);
-                self.departure.get_or_insert(departure);
-            }
-            Order::StandAside => self.eligibility.stand_aside(now, true),
-            Order::TakeOver => self
-                .succession
-                .choose(now, lease.leadership(now).filter(|it| !it.leaving).map(|it| it.term)),
-            Order::WorkStopped(term) => self.step_down(now, term, Ending::Failed, lease),
-            Order::LeaseExpiring(term) => self.step_down(now, term, Ending::Expired, lease),
-        }
-    }
-
-    /// Forgets what has run out.
-    pub(crate) fn expire(&mut self, now: Time) {
-        self.tracker.expire(now);
-        if let Some(departure) = &mut self.departure {
-            departure.expire(now);
-        }
-    }
-
-    /// Call it only once the lease has advanced, or a leadership that has expired would pass for a
-    /// steady one.
-    pub(crate) fn review_tries(&mut self, now: Time, lease: &mut Lease) {
-        if let Some(term) = candidate_term(lease).filter(|_| now >= self.candidacy.gives_up_at()) {
-            self.events.push(Event::Withdrew(term, Withdrawal::NoMajority));
-            lease.release();
-            self.back_off.begin(now, Failure::Late);
-            self.timer.call_election(now);
-        }
-        if self.steady_at(lease).is_some_and(|at| now >= at) {
-            self.back_off.failures = 0;
-        }
-    }
-
-    pub(crate) fn elect_if_due(&mut self, now: Time, lease: &Lease) {
-        if self.challenge_at(lease).is_some_and(|at| now >= at) {
-            self.preemption.next_challenge = now + self.timing.lease * (2 * CHALLENGE_LEASES);
-            self.round_wanted = Some(Cause::Preemption);
-        } else if now >= self.timer.election_at() {
-            self.round_wanted = Some(match self.timer.lost {
-                Some((leader, _)) => Cause::Lost(leader),
-                None if lease.leadership(now).is_some() => Cause::Handover,
-                None => Cause::NoLeader,
-            });
-        } else if self.succession.take_round(now) {
-            self.round_wanted = Some(Cause::Succession);
-        }
-    }
-
-    /// Sends a wave if one is due, and says whether it did.
-    pub(crate) fn claim_if_due(&mut self, now: Time, lease: &mut Lease) -> bool {
-        let is_due = self.pacer.take_turn(now, lease);
-        if is_due {
-            let mut priority = self.priority(now);
-            if self.keeps_place(now, lease) {
-                priority.standing = Standing::KeepsPlace;
-            }
-            lease.claim(now, priority, self.candidacy.preempting);
-        }
-        is_due
-    }
-
-    pub(crate) fn set_peers(&mut self, up: PeerSet) {
-        self.poll.broadcast.set_peers(up);
-    }
-
-    pub(crate) fn receive_poll(&mut self, now: Time, from: Peer, message: LeaseMessage) {
-        self.poll.receive(now, from, message, self.poll_answer());
-    }
-
-    pub(crate) fn take_polls(&mut self) -> Vec<(Peer, LeaseMessage)> {
-        std::mem::take(&mut self.poll.broadcast.sends)
-    }
-
-    /// Turns a nominee into a candidate once that is due, and says whether it did.
-    pub(crate) fn stand_if_due(&mut self, now: Time, lease: &mut Lease) -> bool {
-        let verdict = self.poll.advance(now, self.priority(now), self.poll_answer());
-        self.events.extend(matches!(verdict, Some(Verdict::TooFew)).then_some(Event::TooFew));
-        if matches!(verdict, Some(Verdict::CanWin)) {
-            self.candidacy.stands_at = Some(now);
-        }
-        if self.stands_at(lease).is_none_or(|at| now < at) {
-            return false;
-        }
-        self.candidacy.stands_at = None;
-        let stands = lease.role() == Role::Follower && self.may_stand();
-        if stands {
-            self.back_off.note_try(now);
-            (self.candidacy.since, self.candidacy.stop_time) = (now, Duration::ZERO);
-            lease.nominate(now);
-        }
-        stands
-    }
-
-    /// Says whether to pass on a handover for another node, and if so takes it as passed on.
-    pub(crate) fn take_relay(&mut self, ended: Release) -> bool {
-        self.tracker.take_relay(ended)
-    }
-
-    /// A notice that leaves the cluster with no leader is a reason to elect at once.
-    pub(crate) fn receive_notice(&mut self, now: Time, notice: Notice, lease: &mut Lease) {
-        lease.receive_notice(now, notice);
-        let ended = match notice {
-            Notice::Handover(handover) => handover.ended,
-            Notice::Release(release) => release,
+            (Some(_), Occasion::Succession) => None,
+            (None, Occasion::Vacancy) => self.may_stand().then(|| self.priority(now).standing),
+            (None, Occasion::Succession) => self.successor_priority(now).map(|it| it.standing),
         };
-        let is_current = self
-            .tracker
-            .leader
-            .is_some_and(|it| (it.claimant, it.term) == (ended.claimant, ended.term));
-        if is_current && lease.role() == Role::Follower && self.timer.attempts == 0 {
-            self.timer.call_election(now);
-        }
-    }
-
-    pub(crate) fn peer_up(&mut self, now: Time) {
-        self.timer.note_change(now);
-        self.pacer.peer_up(now);
-    }
-
-    /// Bridges close for many reasons. Only that to a leader which has stepped down is news.
-    pub(crate) fn bridge_down(&mut self, now: Time, peer: MemberId) {
-        if self.tracker.leader.is_none() && self.tracker.last_leader() == Some(peer) {
-            self.link_down(now, peer, false, false, false);
-        }
-    }
-
-    /// A lost link is a reason to elect, never a proof of death: a leader that still renews stays.
-    /// The flags say whether the current round has `used` the link, and already `avoids` it.
-    pub(crate) fn link_down(
-        &mut self,
-        now: Time,
-        peer: MemberId,
-        used: bool,
-        avoids: bool,
-        leads: bool,
-    ) {
-        let running = self.timer.is_running();
-        if running && used {
-            self.round_wanted = Some(Cause::Interrupted);
-        } else if self.tracker.watched == Some(peer) && !(leads || (running && avoids)) {
-            match self.tracker.leader {
-                // Its handover is probably on its way, and an election would only slow that down.
-                Some(leader) if leader.claimant.member == peer && leader.successor.is_some() => {
-                    self.timer.lost = Some((peer, now + self.timing.tally_wait * 2));
-                }
-                _ => self.round_wanted = Some(Cause::Lost(peer)),
-            }
-        }
-    }
-
-    pub(crate) fn put_off_election(&mut self, until: Time) {
-        self.timer.put_off(until);
-    }
-
-    pub(crate) fn heard_of_round(&mut self, now: Time) {
-        self.timer.heard_of_round(now);
-    }
-
-    pub(crate) fn round_began(&mut self, now: Time, occasion: Occasion) {
-        if occasion != Occasion::Succession {
-            self.timer.round_began(now);
-        }
-    }
-
-    /// `best` is the best node of this piece of the mesh.
-    pub(crate) fn round_ended(
-        &mut self,
-        now: Time,
-        best: Option<MemberId>,
-        aggregate: Aggregate,
-        lease: &mut Lease,
-    ) {
-        if aggregate.ahead {
-            self.succession.nominated = best == Some(self.me);
-            if lease.leadership(now).is_some() {
-                self.succession.round_ended(now);
-                self.pacer.hurry(now);
-            }
-            // Another node has begun the same round for want of a leader.
-            if self.timer.is_running() {
-                self.timer.round_ended(now, false);
-                self.timer.note_change(now);
-            }
-            return;
-        }
-        let suffices = self.members.are_enough(aggregate.voters as usize, aggregate.empty as usize);
-        let nominee = best.filter(|_| suffices);
-        self.timer.round_ended(now, nominee.is_some());
-        self.tracker.watched = nominee.or(self.tracker.watched);
-        if nominee != Some(self.me) {
-            self.withdraw(Withdrawal::Outvoted, lease);
-        }
-        if best != Some(self.me) {
-            return;
-        }
-        if !self.bid(now, lease).stands {
-            // It has become ineligible since it bid.
-            return self.timer.call_election(now);
-        }
-        self.candidacy.preempting = self.may_challenge(now, lease);
-        if lease.role() == Role::Follower {
-            self.candidacy.since = now;
-            let may_be_outranked =
-                aggregate.bridged && (aggregate.voters as usize) < self.members.count();
-            let stands_at = now + self.timing.courtesy * may_be_outranked.into();
-            match suffices {
-                true => {
-                    self.candidacy.stands_at =
-                        Some(stands_at.min(self.candidacy.stands_at.unwrap_or(stands_at)))
-                }
-                false => self.poll.begin(now),
-            }
-        }
-    }
-
-    pub(crate) fn observe(&mut self, now: Time, event: LeaseEvent, lease: &mut Lease) {
-        self.pacer.observe(now, event, lease);
-        match event {
-            LeaseEvent::Claim(claim) => self.heard_claim(now, &claim, lease),
-            LeaseEvent::Release(release) => {
-                self.tracker.heard_release(release);
-                if let Some((_, at)) =
-                    self.timer.lost.as_mut().filter(|_| self.tracker.leader.is_none())
-                {
-                    *at = now;
-                }
-            }
-            LeaseEvent::Claiming(term) => self.events.push(Event::Claiming(term)),
-            LeaseEvent::Elected(term, from) => {
-                if from.is_some() {
-                    self.poll.end();
-                    self.candidacy.stands_at = None;
-                    self.back_off.note_try(now);
-                }
-                self.back_off.end();
-                self.succession.elected(now, term);
-                self.events.push(Event::Elected(term, from.map(|from| from.member)));
-            }
-            LeaseEvent::HandedOver(will) => self.tracker.heard_release(will.release),
-            LeaseEvent::Renewed(_) => {}
-            LeaseEvent::Expired(term) => self.note_expiry(now, term),
-        }
-    }
-
-    /// Acts on the node's eligibility, and says whether it has changed.
-    pub(crate) fn review(&mut self, now: Time, disk: Option<DiskFault>, lease: &mut Lease) -> bool {
-        if !self.remembers && lease.state().value().remembers {
-            self.remembers = true;
-            self.events.push(Event::Remembers);
-        }
-        self.candidacy.note_obstacle(lease.obstacle());
-        if self.back_off.update(now, self.tracker.term_began) {
-            self.timer.note_change(now);
-        }
-        let backing_off = self.back_off.until().is_some();
-        let cleaning_up = lease.unconfirmed().is_some();
-        let has_changed =
-            self.eligibility.update(now, self.drained, disk, backing_off, cleaning_up);
-        self.review_succession(now, lease);
-        if !has_changed {
-            return false;
-        }
-        self.events.push(Event::Eligibility(self.ineligibility()));
-        match self.ineligibility() {
-            None | Some(Ineligibility::BackingOff) => self.timer.note_change(now),
-            Some(reason) if candidate_term(lease).is_some() => {
-                self.withdraw(Withdrawal::Ineligible, lease);
-                if reason != Ineligibility::Stopping {
-                    self.timer.call_election(now);
-                }
-            }
-            Some(reason) if reason.ends_leadership() => {
-                self.leave(now, Motive::Ineligible(reason), lease)
-            }
-            Some(_) => {}
-        }
-        true
-    }
-
-    fn review_succession(&mut self, now: Time, lease: &mut Lease) {
-        let priority = self.may_stand().then(|| self.priority(now));
-        self.succession.nominated &= priority.is_some();
-        lease.set_ambition(self.succession.ambition(now, priority));
-        if self.succession.review(now, lease) | self.succession.has_news(lease) {
-            self.pacer.hurry(now);
-        }
-        let offer = lease.seal().map(|seal| seal.handover.offer);
-        if let Some(chosen) = offer.filter(|offer| offer.priority.standing == Standing::Chosen) {
-            self.leave(now, Motive::Transfer(chosen.claimant.member), lease);
-        }
-    }
-
-    fn heard_claim(&mut self, now: Time, claim: &Claim, lease: &mut Lease) {
-        let theirs = (claim.priority, claim.wave.claimant.member);
-        let sender = theirs.cmp(&(self.priority(now), self.me));
-        let has_lower_id = theirs < (Priority::normal(self.id), self.me);
-        let is_own = claim.wave.claimant.member == self.me;
-        let known = self.tracker.leader.map(|leader| leader.term);
-        if !self.tracker.heard_claim(now, claim, has_lower_id) {
-            return;
-        }
-        // Each leader holds its own election for a successor.
-        self.succession.nominated &= known == self.tracker.leader.map(|leader| leader.term);
-        if claim.purpose.is_renewal() {
-            self.succession.heard_renewal(now, claim);
-        }
-        self.timer.heard_claim(now, claim.purpose);
-        if is_own {
-            return;
-        }
-        if let Some(reason) = self.candidacy.heard_rival(now, claim.purpose, sender.is_gt()) {
-            self.withdraw(reason, lease);
-        }
-        if claim.purpose == Purpose::Preempt && sender.is_gt() && !self.keeps_place(now, lease) {
-            self.leave(now, Motive::Preempted, lease);
-        }
-    }
-
-    fn withdraw(&mut self, reason: Withdrawal, lease: &mut Lease) {
-        self.poll.end();
-        self.candidacy.stands_at = None;
-        if let Some(term) = candidate_term(lease) {
-            self.events.push(Event::Withdrew(term, reason));
-            lease.release();
-            self.back_off.note_orderly_end();
-        }
-    }
-
-    /// Begins an orderly end, which [`Policy::step_down`] finishes.
-    fn leave(&mut self, now: Time, motive: Motive, lease: &mut Lease) {
-        let Some(leadership) = lease.leadership(now).filter(|it| !it.leaving) else { return };
-        lease.begin_leaving();
-        self.next = match motive {
-            Motive::Preempted => Next::Challenger,
-            _ if self.has_successor(lease) => Next::Successor,
-            _ => Next::Nominee,
-        };
-        self.events.push(Event::Leaving(leadership.term, motive));
-        match self.next {
-            Next::Successor | Next::Challenger => {}
-            // A node with no work to stop is gone before this, and its neighbours elect.
-            Next::Nominee if self.goes() => self.timer.call_election(now + self.timing.overdue),
-            Next::Nominee => self.round_wanted = Some(Cause::Handover),
-        }
-    }
-
-    /// The work has stopped. `unasked` is how the term ends if the node had not begun to leave.
-    fn step_down(&mut self, now: Time, term: Term, unasked: Ending, lease: &mut Lease) {
-        lease.advance(now);
-        let Some(leadership) = lease.leadership(now).filter(|it| it.term == term) else {
-            return lease.confirm_stop(term);
-        };
-        if !leadership.leaving && unasked == Ending::Expired {
-            lease.release();
-            self.note_expiry(now, term);
-            return self.timer.call_election(now);
-        }
-        if leadership.leaving && self.next != Next::Successor {
-            lease.release();
-        } else if self.has_successor(lease) {
-            lease.hand_over();
-        } else {
-            lease.release();
-            self.timer.call_election(now);
-        }
-        if leadership.leaving {
-            self.events.push(Event::SteppedDown(term, Ending::HandedOver));
-            self.back_off.note_orderly_end();
-        } else {
-            self.events.push(Event::SteppedDown(term, Ending::Failed));
-            self.back_off.begin(now, Failure::Ended);
-        }
-    }
-
-    fn has_successor(&self, lease: &Lease) -> bool {
-        lease.seal().is_some_and(|seal| seal.outlives || !self.goes())
+        Bid { standing, counts: !self.conditions.stopping }
     }
 
     /// A node that is backing off stands too, once its pause is over, but after every other.
@@ -705,59 +191,640 @@ impl Policy {
         }
     }
 
+    /// As a candidate.
     fn priority(&self, now: Time) -> Priority {
-        let is_chosen = self.succession.is_chosen(now);
+        let is_chosen = self.transfer.is_chosen(now);
         let standing = if is_chosen { Standing::Chosen } else { self.back_off.standing() };
-        Priority { standing, id: self.id }
+        Priority { standing, id: self.settings.id() }
     }
 
-    /// When this nominee will become a candidate. Its last handover may put that off.
-    fn stands_at(&self, lease: &Lease) -> Option<Time> {
-        self.candidacy.stands_at.map(|at| at.max(lease.silent_until()))
-    }
-
-    fn goes(&self) -> bool {
-        self.ineligibility() == Some(Ineligibility::Stopping)
-    }
-
-    fn note_expiry(&mut self, now: Time, term: Term) {
-        self.events.push(Event::SteppedDown(term, Ending::Expired));
-        self.back_off.begin_if_repeated(now, Failure::Late);
-    }
-
-    fn other_leader(&self, now: Time) -> Option<KnownLeader> {
-        self.tracker.heard(now).filter(|leader| leader.claimant.member != self.me)
-    }
-
-    fn poll_answer(&self) -> Answer {
-        Answer { counts: !self.eligibility.stopping, empty: !self.remembers }
+    /// As a successor, if it stands. One that may preempt comes before a higher ID that may not yet,
+    /// or a node in a crash loop would shield a low leader for ever.
+    fn successor_priority(&self, now: Time) -> Option<Priority> {
+        let mut priority = self.may_stand().then(|| self.priority(now))?;
+        if self.is_preempting {
+            priority.standing = priority.standing.max(Standing::Preempting);
+        }
+        Some(priority)
     }
 
     fn keeps_place(&self, now: Time, lease: &Lease) -> bool {
-        lease.leadership(now).is_some_and(|leadership| {
-            self.preemption.keeps_place(self.has_work) || self.is_pinned(leadership.term)
-        })
+        let is_protected = self.has_work && self.settings.preempt() == Preempt::Auto;
+        lease.leadership(now).is_some_and(|it| is_protected || self.is_pinned(it.term))
     }
 
-    fn eligible_since(&self) -> Option<Time> {
-        self.ineligibility().is_none().then_some(self.eligibility.since)
+    fn has_successor(&self, lease: &Lease) -> bool {
+        lease.seal().is_some_and(|seal| seal.outlives || !self.is_stopping())
     }
 
-    fn hold_down_end(&self, lease: &Lease) -> Option<Time> {
-        let factor = self.back_off.factor(lease.role() != Role::Follower);
-        self.preemption.hold_down_end(&self.tracker, self.eligible_since()?, factor)
+    fn is_stopping(&self) -> bool {
+        self.ineligibility() == Some(Ineligibility::Stopping)
     }
 
-    fn may_challenge(&self, now: Time, lease: &Lease) -> bool {
-        self.hold_down_end(lease).is_some_and(|end| now >= end)
+    fn other_leader(&self, now: Time) -> Option<KnownLeader> {
+        self.tracker.heard(now, &self.settings).filter(|leader| leader.claimant.member != self.me)
     }
 
-    fn steady_at(&self, lease: &Lease) -> Option<Time> {
-        let leading = lease.leadership(Time::default()).map(|leadership| leadership.since);
-        self.back_off.steady_at(leading, self.eligible_since())
+    fn pre_vote_answer(&self) -> Answer {
+        Answer { counts: !self.conditions.stopping, empty: !self.remembers }
     }
 }
 
-fn candidate_term(lease: &Lease) -> Option<Term> {
-    lease.role().term().filter(|_| !matches!(lease.role(), Role::Leader(_)))
+// The timers.
+impl Policy {
+    pub fn poll_timeout(&self, lease: &Lease) -> Time {
+        Timer::ALL.into_iter().filter_map(|it| self.due_at(it, lease)).fold(Time::NEVER, Time::min)
+    }
+
+    /// Handles every timer that is due.
+    /// Advance the lease first, or a leadership that has expired would pass for a steady one.
+    pub(crate) fn handle_timeout(&mut self, now: Time, lease: &mut Lease) {
+        for timer in Timer::ALL {
+            if self.due_at(timer, lease).is_some_and(|at| now >= at) {
+                self.handle_timer(now, timer, lease);
+            }
+        }
+    }
+
+    fn due_at(&self, timer: Timer, lease: &Lease) -> Option<Time> {
+        let settings = &self.settings;
+        match (timer, self.stage) {
+            (Timer::LeaderLost, _) => self.tracker.expiry(settings),
+            (Timer::Departure, _) => self.departure.as_ref()?.deadline(),
+            (Timer::StandAside, _) => self.conditions.aside_until,
+            (Timer::BackOff, _) => self.back_off.deadline(),
+            (Timer::GiveUp, Stage::Candidate(it)) => Some(it.gives_up_at(settings.lease())),
+            (Timer::Steady, _) => {
+                self.back_off.steady_at(lease.role(), self.conditions.eligible_since(), settings)
+            }
+            (Timer::HoldDown, _) => self.preempts_at().filter(|_| !self.is_preempting),
+            (Timer::Election, _) => Some(self.election_timer.election_at(settings)),
+            (Timer::SuccessorElection, Stage::Leading) => self.successor_election.round_at,
+            (Timer::PreVote, Stage::PreVoting(asking)) => {
+                Some(asking.due_at(settings).min(self.pre_votes.broadcast.deadline()))
+            }
+            (Timer::PreVote, _) => Some(self.pre_votes.broadcast.deadline()),
+            // A node that has just handed over must wait for its successor.
+            (Timer::Stand, Stage::Nominated { stands_at }) => {
+                Some(stands_at.max(lease.silent_until()))
+            }
+            (Timer::Wave, _) => Some(self.pacer.next_wave(lease)),
+            (Timer::GiveUp | Timer::SuccessorElection | Timer::Stand, _) => None,
+        }
+    }
+
+    fn handle_timer(&mut self, now: Time, timer: Timer, lease: &mut Lease) {
+        match timer {
+            Timer::LeaderLost => self.tracker.leader = None,
+            Timer::Departure => self.departure.iter_mut().for_each(|it| it.expire(now)),
+            Timer::StandAside => self.conditions.aside_until = None,
+            Timer::GiveUp => {
+                self.withdraw(Withdrawal::NoMajority, lease);
+                self.back_off.begin(now, Failure::Late, &self.settings);
+                self.election_timer.call_election(now);
+            }
+            Timer::Steady => self.back_off.failures = 0,
+            Timer::Election => {
+                self.round_wanted = Some(match self.election_timer.lost {
+                    Some((leader, _)) => ElectionCause::Lost(leader),
+                    None if self.stage.leads() => ElectionCause::Handover,
+                    None => ElectionCause::NoLeader,
+                });
+            }
+            Timer::SuccessorElection => {
+                self.successor_election.begin_round(now, &self.settings);
+                self.round_wanted.get_or_insert(ElectionCause::Succession);
+            }
+            // These must not wait for a tick, so `advance` and `poll_wave` look at them after every call.
+            Timer::BackOff | Timer::HoldDown | Timer::PreVote | Timer::Stand | Timer::Wave => {}
+        }
+    }
+}
+
+// What comes in, and what goes out.
+impl Policy {
+    /// With `healthy` false the node waits for [`Order::Health`] before it is eligible.
+    pub(crate) fn new(
+        now: Time,
+        me: Claimant,
+        configuration: Arc<Configuration>,
+        stored: PolicyState,
+        lease: &Lease,
+        healthy: bool,
+    ) -> Self {
+        let settings = Settings::new(now, configuration, me.member);
+        let mut conditions = Conditions::new(now);
+        conditions.healthy = healthy;
+        conditions.drained = stored.drained;
+        Self {
+            me: me.member,
+            stage: Stage::Following,
+            conditions,
+            tracker: LeaderTracker::new(now),
+            election_timer: ElectionTimer::new(now, me.boot, &settings),
+            back_off: BackOff::new(now, stored.failures, &settings),
+            pre_votes: PreVotes::new(me, &settings),
+            pacer: Pacer::default(),
+            successor_election: SuccessorElection::default(),
+            transfer: Transfer::None,
+            departure: None,
+            is_named_successor: false,
+            is_preempting: false,
+            has_made_way: false,
+            has_work: false,
+            remembers: lease.state().value().remembers,
+            round_wanted: None,
+            events: Vec::new(),
+            settings,
+        }
+    }
+
+    pub(crate) fn handle_configuration(&mut self, now: Time, configuration: Arc<Configuration>) {
+        let old = std::mem::replace(&mut self.settings, Settings::new(now, configuration, self.me));
+        if old.lease() != self.settings.lease() {
+            self.tracker.excuse_silence(now, &old);
+        }
+        if matches!(self.stage, Stage::PreVoting(_)) {
+            self.stage = Stage::Following;
+        }
+        self.pre_votes.broadcast.start_afresh(*self.settings.timing());
+        self.election_timer.start_afresh(now, &self.settings);
+        self.has_made_way = false;
+        self.pacer.hurry(now);
+    }
+
+    pub(crate) fn handle_order(&mut self, now: Time, order: Order, lease: &mut Lease) {
+        let leadership = lease.leadership(now);
+        match order {
+            Order::Drain(drained) => self.conditions.drained = drained,
+            Order::Health(healthy) => self.conditions.healthy = healthy,
+            Order::Leftovers(has_any) => self.conditions.has_leftovers = has_any,
+            Order::DeviceDown(is_down) => self.conditions.device_down = is_down,
+            Order::StandAside => self.conditions.stand_aside(now),
+            Order::HasWork(has_work) => self.has_work = has_work,
+            Order::StopTime(stop_time) => {
+                lease.set_stop_time(stop_time);
+                self.pacer.hurry(now);
+            }
+            Order::WorkBegun(term) | Order::Book(term, _) | Order::StopUnconfirmed(term)
+                if leadership.is_none_or(|it| it.term != term) => {}
+            Order::WorkBegun(_) => lease.note_work_begun(),
+            Order::Book(_, time) => {
+                lease.book(time);
+                self.pacer.hurry(now);
+            }
+            Order::StopUnconfirmed(term) => {
+                lease.abandon();
+                self.end_term(now, term, Ending::Unconfirmed);
+            }
+            Order::ResetBackOff => {
+                self.conditions.aside_until = None;
+                self.back_off.reset(lease.role());
+            }
+            Order::Bootstrap => {
+                lease.bootstrap();
+                self.election_timer.handle_change(now, &self.settings);
+            }
+            Order::Stop => self.begin_stopping(now, lease),
+            Order::TakeOver => {
+                self.transfer = match leadership.filter(|it| !it.leaving) {
+                    Some(leadership) => Transfer::Pinned(leadership.term),
+                    None => Transfer::chosen(now, &self.settings),
+                };
+            }
+            Order::WorkStopped(term) => self.step_down(now, term, Ending::Failed, lease),
+            Order::LeaseExpiring(term) => self.step_down(now, term, Ending::Expired, lease),
+        }
+    }
+
+    pub(crate) fn handle_lease_event(&mut self, now: Time, event: LeaseEvent, lease: &mut Lease) {
+        self.pacer.handle_lease_event(now, event, lease);
+        match event {
+            LeaseEvent::Claim(claim) => self.handle_claim(now, &claim, lease),
+            LeaseEvent::Release(release) => {
+                self.tracker.handle_release(release);
+                // No handover is coming from the leader whose link has gone.
+                if let (Some((_, at)), None) = (&mut self.election_timer.lost, self.tracker.leader)
+                {
+                    *at = now;
+                }
+            }
+            LeaseEvent::Claiming(term) => self.events.push(Event::Claiming(term)),
+            LeaseEvent::Elected(term, from) => self.begin_term(now, term, from),
+            LeaseEvent::HandedOver(prepared) => self.tracker.handle_release(prepared.release),
+            LeaseEvent::Renewed(_) => {}
+            LeaseEvent::Expired(term) => self.end_term(now, term, Ending::Expired),
+        }
+    }
+
+    /// A notice that leaves the cluster with no leader is a reason to elect at once.
+    pub(crate) fn handle_notice(&mut self, now: Time, notice: Notice, lease: &mut Lease) {
+        lease.handle_notice(now, notice);
+        let ended = match notice {
+            Notice::Handover(handover) => handover.ended,
+            Notice::Release(release) => release,
+        };
+        let is_ended = |it: KnownLeader| (it.claimant, it.term) == (ended.claimant, ended.term);
+        let is_current = self.tracker.leader.is_some_and(is_ended);
+        if is_current && lease.role().is_follower() && self.attempts() == 0 {
+            self.election_timer.call_election(now);
+        }
+    }
+
+    /// Says whether to pass on a handover for another node, and if so takes it as passed on.
+    pub(crate) fn take_relay(&mut self, ended: Release) -> bool {
+        self.tracker.take_relay(ended)
+    }
+
+    pub(crate) fn handle_pre_vote(&mut self, now: Time, from: Peer, message: LeaseMessage) {
+        self.pre_votes.handle_message(now, from, message, self.pre_vote_answer(), &self.settings);
+    }
+
+    pub(crate) fn set_peers(&mut self, up: PeerSet) {
+        self.pre_votes.broadcast.set_peers(up);
+    }
+
+    pub(crate) fn handle_peer_up(&mut self, now: Time) {
+        self.election_timer.handle_change(now, &self.settings);
+        self.pacer.handle_peer_up(now);
+    }
+
+    /// Bridges close for many reasons. Only that to a leader which has stepped down is news.
+    pub(crate) fn handle_bridge_down(&mut self, now: Time, peer: MemberId, lease: &Lease) {
+        if self.tracker.leader.is_none() && self.last_leader() == Some(peer) {
+            self.handle_link_down(now, peer, LinkInRound::default(), lease);
+        }
+    }
+
+    /// A lost link is a reason to elect, never a proof of death: a leader that still renews stays.
+    pub(crate) fn handle_link_down(
+        &mut self,
+        now: Time,
+        peer: MemberId,
+        link: LinkInRound,
+        lease: &Lease,
+    ) {
+        let is_electing = self.election_timer.is_running();
+        if is_electing && link.is_used {
+            self.round_wanted = Some(ElectionCause::Interrupted);
+            return;
+        }
+        let is_news = self.tracker.watched == Some(peer) && !(is_electing && link.is_avoided);
+        if !is_news || lease.leadership(now).is_some() {
+            return;
+        }
+        match self.tracker.leader {
+            // Its handover is probably on its way, and an election would only slow that down.
+            Some(leader) if leader.claimant.member == peer && leader.successor.is_some() => {
+                let wait = self.settings.timing().tally_wait * 2;
+                self.election_timer.lost = Some((peer, now + wait));
+            }
+            _ => self.round_wanted = Some(ElectionCause::Lost(peer)),
+        }
+    }
+
+    pub(crate) fn put_off_election(&mut self, until: Time) {
+        self.election_timer.put_off(until, &self.settings);
+    }
+
+    /// A peer is in a higher round.
+    pub(crate) fn handle_higher_round(&mut self, now: Time) {
+        self.election_timer.handle_higher_round(now, &self.settings);
+    }
+
+    /// A round has reached this node, or begins here.
+    pub(crate) fn handle_round(&mut self, now: Time, occasion: Occasion) {
+        if occasion == Occasion::Vacancy {
+            self.election_timer.handle_round(now, &self.settings);
+        }
+    }
+
+    /// A round has ended. `best` is the best node of this piece of the mesh.
+    pub(crate) fn handle_outcome(
+        &mut self,
+        now: Time,
+        best: Option<MemberId>,
+        aggregate: Aggregate,
+        lease: &mut Lease,
+    ) {
+        if aggregate.ahead {
+            return self.handle_successor_outcome(now, best);
+        }
+        let members = self.settings.members();
+        let suffices = members.are_enough(aggregate.voters as usize, aggregate.empty as usize);
+        let may_be_outranked = aggregate.bridged && (aggregate.voters as usize) < members.count();
+        let nominee = best.filter(|_| suffices);
+        if nominee.is_some() {
+            self.election_timer.await_nominee(now, &self.settings);
+            self.tracker.watched = nominee;
+        }
+        self.election_timer.end_round();
+        if nominee != Some(self.me) {
+            self.withdraw(Withdrawal::Outvoted, lease);
+        }
+        if best != Some(self.me) {
+            return;
+        }
+        if self.bid(now, Occasion::Vacancy, lease).standing.is_none() {
+            // It has become ineligible since it bid.
+            return self.election_timer.call_election(now);
+        }
+        self.stage = match self.stage {
+            _ if !lease.role().is_follower() => return,
+            _ if !suffices => Stage::PreVoting(Asking::new(now)),
+            _ if !may_be_outranked => Stage::Nominated { stands_at: now },
+            Stage::Nominated { .. } => return,
+            _ => Stage::Nominated { stands_at: now + self.settings.timing().courtesy },
+        };
+    }
+
+    /// Acts on the node's state as it now is, and says whether the lease must be advanced again.
+    pub(crate) fn advance(
+        &mut self,
+        now: Time,
+        disk: Option<DiskFault>,
+        lease: &mut Lease,
+    ) -> bool {
+        if !self.remembers && lease.state().value().remembers {
+            self.remembers = true;
+            self.events.push(Event::Remembers);
+        }
+        if let Stage::Candidate(candidacy) = &mut self.stage {
+            candidacy.handle_obstacle(lease.obstacle(), self.settings.lease());
+        }
+        let has_changed = self.update_conditions(now, disk, lease);
+        self.offer_to_succeed(now, lease);
+        self.review_successor(now, lease);
+        if has_changed {
+            self.act_on_conditions(now, lease);
+        }
+        self.advance_pre_votes(now);
+        let stands = self.due_at(Timer::Stand, lease).is_some_and(|at| now >= at);
+        if stands {
+            self.stand(now, lease);
+        }
+        has_changed || stands
+    }
+
+    /// Why this node wants to start a round now.
+    pub(crate) fn poll_round(&mut self) -> Option<ElectionCause> {
+        self.round_wanted.take()
+    }
+
+    pub(crate) fn poll_pre_votes(&mut self) -> Vec<(Peer, LeaseMessage)> {
+        std::mem::take(&mut self.pre_votes.broadcast.sends)
+    }
+
+    /// Has the lease send a wave if one is due, and says whether it did.
+    pub(crate) fn poll_wave(&mut self, now: Time, lease: &mut Lease) -> bool {
+        let is_due = self.pacer.take_turn(now, lease);
+        if is_due {
+            let mut priority = self.priority(now);
+            if self.keeps_place(now, lease) {
+                priority.standing = Standing::KeepsPlace;
+            }
+            lease.claim(now, priority);
+        }
+        is_due
+    }
+
+    /// The phase that this node, as leader, is to take a change to now.
+    pub(crate) fn poll_phase(&mut self, now: Time, lease: &mut Lease) -> Option<Phase> {
+        let leadership = lease.leadership(now).filter(|it| !it.leaving)?;
+        let waited = now - leadership.since.max(self.settings.since);
+        let members = self.settings.members();
+        let next = change::next_phase(now, waited, members, self.settings.timing(), lease)?;
+        let stays = |it| members.index_of(it).is_some_and(|it| members.new.contains(it));
+        // It would have to leave at once, and the step would have voided its seal. If the
+        // handover comes to nothing it may be elected again, and then it steps first.
+        let successor_stays = self.successor(now, lease).is_some_and(stays);
+        if next == Phase::Joint && !stays(self.me) && successor_stays && !self.has_made_way {
+            self.has_made_way = true;
+            self.leave(now, Motive::Ineligible(Ineligibility::Removed), lease);
+            return None;
+        }
+        Some(next)
+    }
+}
+
+// Following, and getting ready to lead.
+impl Policy {
+    fn handle_claim(&mut self, now: Time, claim: &Claim, lease: &mut Lease) {
+        let known = self.tracker.leader.map(|leader| leader.term);
+        if !self.tracker.handle_claim(now, claim, &self.settings) {
+            return;
+        }
+        // Each leader holds its own election for a successor.
+        self.is_named_successor &= known == self.tracker.leader.map(|leader| leader.term);
+        if claim.purpose.is_renewal() {
+            self.transfer.handle_renewal(now, claim, &self.settings);
+        }
+        self.election_timer.handle_claim(now, claim.purpose, &self.settings);
+        let sender = claim.wave.claimant.member;
+        let order = (claim.priority, sender).cmp(&(self.priority(now), self.me));
+        if sender != self.me
+            && let Some(reason) = self.stage.handle_rival(now, claim.purpose, order)
+        {
+            self.withdraw(reason, lease);
+        }
+    }
+
+    fn handle_successor_outcome(&mut self, now: Time, best: Option<MemberId>) {
+        self.is_named_successor = best == Some(self.me);
+        if self.stage.leads() {
+            self.successor_election.end_round(now, &self.settings);
+            self.pacer.hurry(now);
+        }
+        // Another node has begun the same round for want of a leader.
+        if self.election_timer.is_running() {
+            self.election_timer.end_round();
+            self.election_timer.handle_change(now, &self.settings);
+        }
+    }
+
+    /// Says whether the node's eligibility has changed.
+    fn update_conditions(&mut self, now: Time, disk: Option<DiskFault>, lease: &Lease) -> bool {
+        if self.back_off.update(now, self.tracker.term_began) {
+            self.election_timer.handle_change(now, &self.settings);
+        }
+        let findings = Findings {
+            barred: self.settings.bar(),
+            disk,
+            cleaning_up: lease.unconfirmed().is_some(),
+            backing_off: self.back_off.until().is_some(),
+        };
+        self.conditions.update(now, findings)
+    }
+
+    fn act_on_conditions(&mut self, now: Time, lease: &mut Lease) {
+        self.events.push(Event::Eligibility(self.ineligibility()));
+        match self.ineligibility() {
+            None | Some(Ineligibility::BackingOff) => {
+                self.election_timer.handle_change(now, &self.settings);
+            }
+            Some(reason) if lease.role().candidacy().is_some() => {
+                self.withdraw(Withdrawal::Ineligible, lease);
+                if reason != Ineligibility::Stopping {
+                    self.election_timer.call_election(now);
+                }
+            }
+            Some(reason) if reason.ends_leadership() => {
+                self.leave(now, Motive::Ineligible(reason), lease);
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Tells the lease what to answer when the leader asks for a successor.
+    fn offer_to_succeed(&mut self, now: Time, lease: &mut Lease) {
+        self.is_preempting = self.preempts_at().is_some_and(|at| now >= at);
+        let Some(mut priority) = self.successor_priority(now) else {
+            self.is_named_successor = false;
+            return lease.set_eligibility(Eligibility::Ineligible);
+        };
+        if self.is_named_successor || self.transfer.is_chosen(now) {
+            return lease.set_eligibility(Eligibility::Nominated(priority));
+        }
+        // It asks for no round against a higher successor yet. If that came back together with this
+        // node, its own hold-down is about to end.
+        let asks_at = self.preempts_at().map(|at| at + self.settings.timing().quiet);
+        if asks_at.is_some_and(|at| now < at) {
+            priority = self.priority(now);
+        }
+        lease.set_eligibility(Eligibility::Eligible(priority));
+    }
+
+    fn advance_pre_votes(&mut self, now: Time) {
+        if let Stage::PreVoting(mut asking) = self.stage {
+            let priority = self.priority(now);
+            let own = self.pre_vote_answer();
+            self.stage = match self.pre_votes.ask(now, &mut asking, priority, own, &self.settings) {
+                None => Stage::PreVoting(asking),
+                Some(Verdict::CanWin) => Stage::Nominated { stands_at: now },
+                Some(Verdict::Outranked) => Stage::Following,
+                Some(Verdict::TooFew) => {
+                    self.events.push(Event::TooFew);
+                    Stage::Following
+                }
+            };
+        }
+        self.pre_votes.broadcast.advance(now);
+    }
+
+    fn begin_stopping(&mut self, now: Time, lease: &Lease) {
+        // A node that is stopped in order is in no crash loop.
+        self.back_off.reset(lease.role());
+        self.conditions.stopping = true;
+        let keeps_place = |leader: KnownLeader| leader.priority.standing == Standing::KeepsPlace;
+        let listens = self.has_work || self.tracker.leader.is_some_and(keeps_place);
+        self.departure.get_or_insert(Departure::new(now, listens, self.settings.timing()));
+    }
+}
+
+// Standing, leading and leaving.
+impl Policy {
+    fn stand(&mut self, now: Time, lease: &mut Lease) {
+        self.stage = Stage::Following;
+        if lease.role().is_follower() && self.may_stand() {
+            lease.nominate(now);
+            self.back_off.note_try(now);
+            self.stage = Stage::Candidate(Candidacy::new(now));
+        }
+    }
+
+    /// Ends a pre-vote, a nomination or a candidacy. A leader stays.
+    fn withdraw(&mut self, reason: Withdrawal, lease: &mut Lease) {
+        if let Some(term) = lease.role().candidacy() {
+            self.events.push(Event::Withdrew(term, reason));
+            lease.release();
+            if reason != Withdrawal::NoMajority {
+                self.back_off.note_orderly_end();
+            }
+        }
+        if !self.stage.leads() {
+            self.stage = Stage::Following;
+        }
+    }
+
+    fn begin_term(&mut self, now: Time, term: Term, from: Option<Claimant>) {
+        self.stage = Stage::Leading;
+        if from.is_some() {
+            self.back_off.note_try(now);
+        }
+        self.back_off.end();
+        self.transfer.handle_elected(now, term);
+        self.is_named_successor = false;
+        self.successor_election = SuccessorElection::new(now, &self.settings);
+        self.events.push(Event::Elected(term, from.map(|from| from.member)));
+    }
+
+    /// The leader keeps a successor ready, and leaves if that one is to take over now.
+    fn review_successor(&mut self, now: Time, lease: &mut Lease) {
+        if self.successor_election.review(now, lease, &self.settings) {
+            self.pacer.hurry(now);
+        }
+        let Some(offer) = lease.seal().map(|seal| seal.handover.offer) else { return };
+        let successor = offer.claimant.member;
+        // The offer may have been meant for the last leader.
+        let is_higher = (offer.priority.id, successor) > (self.settings.id(), self.me);
+        match offer.priority.standing {
+            Standing::Chosen => self.leave(now, Motive::Transfer(successor), lease),
+            Standing::Preempting if is_higher && !self.keeps_place(now, lease) => {
+                self.leave(now, Motive::Preempted, lease);
+            }
+            _ => {}
+        }
+    }
+
+    /// Begins an orderly end, which [`Policy::step_down`] finishes.
+    fn leave(&mut self, now: Time, motive: Motive, lease: &mut Lease) {
+        let Some(leadership) = lease.leadership(now).filter(|it| !it.leaving) else { return };
+        lease.begin_leaving();
+        self.events.push(Event::Leaving(leadership.term, motive));
+        if self.has_successor(lease) {
+            self.stage = Stage::Leaving(Next::Successor);
+            return;
+        }
+        self.stage = Stage::Leaving(Next::Nominee);
+        if self.is_stopping() {
+            // A node with no work to stop is gone before this, and its neighbours elect.
+            self.election_timer.call_election(now + self.settings.timing().overdue);
+        } else {
+            self.round_wanted = Some(ElectionCause::Handover);
+        }
+    }
+
+    /// The work has stopped. `unasked` is how the term ends if the node had not begun to leave.
+    fn step_down(&mut self, now: Time, term: Term, unasked: Ending, lease: &mut Lease) {
+        lease.advance(now);
+        let Some(leadership) = lease.leadership(now).filter(|it| it.term == term) else {
+            return lease.confirm_stop(term);
+        };
+        let ending = if leadership.leaving { Ending::HandedOver } else { unasked };
+        if self.stage == Stage::Leaving(Next::Nominee) {
+            // The nominee is claiming already.
+            lease.release();
+        } else if ending != Ending::Expired && self.has_successor(lease) {
+            lease.hand_over();
+        } else {
+            lease.release();
+            self.election_timer.call_election(now);
+        }
+        self.end_term(now, term, ending);
+    }
+
+    fn end_term(&mut self, now: Time, term: Term, ending: Ending) {
+        // An election may have named this node again since its lease expired.
+        if self.stage.leads() {
+            self.stage = Stage::Following;
+        }
+        self.events.push(Event::SteppedDown(term, ending));
+        match ending {
+            Ending::HandedOver => self.back_off.note_orderly_end(),
+            Ending::Expired => self.back_off.begin_if_repeated(now, Failure::Late, &self.settings),
+            Ending::Failed | Ending::Unconfirmed => {
+                self.back_off.begin(now, Failure::Ended, &self.settings);
+            }
+        }
+    }
 }

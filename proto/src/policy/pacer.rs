@@ -8,42 +8,39 @@ use crate::types::Time;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pacer {
-    pub(super) timing: Timing,
     last_wave: Time,
     next_wave: Time,
     /// Whether the last wave has yet to win its quorum.
     unanswered: bool,
-    /// How long this node's renewals have lately taken to gather their quorum.
-    usual: Duration,
+    /// How long this node's renewals have lately taken to gather their quorum, once one has.
+    usual: Option<Duration>,
+}
+
+impl Default for Pacer {
+    fn default() -> Self {
+        Self { last_wave: Time::NEVER, next_wave: Time::NEVER, unanswered: false, usual: None }
+    }
 }
 
 impl Pacer {
-    pub fn new(timing: Timing) -> Self {
-        Self {
-            timing,
-            last_wave: Time::NEVER,
-            next_wave: Time::NEVER,
-            unanswered: false,
-            usual: timing.overdue,
-        }
-    }
-
-    pub fn observe(&mut self, now: Time, event: LeaseEvent, lease: &Lease) {
+    pub fn handle_lease_event(&mut self, now: Time, event: LeaseEvent, lease: &Lease) {
+        let Timing { renew, overdue, .. } = *lease.timing();
         match event {
             LeaseEvent::Claiming(_) | LeaseEvent::Elected(..) => {
-                (self.last_wave, self.next_wave) = (Time::NEVER, now);
+                self.last_wave = Time::NEVER;
+                self.next_wave = now;
             }
             // Another claimant's promises are free, so a candidate's wave follows the release out.
             LeaseEvent::Release(_) if matches!(lease.role(), Role::Candidate(_)) => {
                 self.next_wave = now;
             }
             LeaseEvent::Renewed(sent) => {
-                self.usual = (self.usual * 3 + (now - sent)) / 4;
+                self.usual = Some((self.usual.unwrap_or(overdue) * 3 + (now - sent)) / 4);
                 if sent == self.last_wave {
                     // One wave has something written, and a later one finds it on the disks.
-                    let Timing { renew, overdue, .. } = self.timing;
                     let pause = if lease.awaits_disks() { overdue } else { renew };
-                    (self.next_wave, self.unanswered) = (sent + pause, false);
+                    self.next_wave = sent + pause;
+                    self.unanswered = false;
                 }
             }
             _ => {}
@@ -51,7 +48,7 @@ impl Pacer {
     }
 
     /// A new connection may be what the leader's last wave lacked, and its lease may be nearly over.
-    pub fn peer_up(&mut self, now: Time) {
+    pub fn handle_peer_up(&mut self, now: Time) {
         if self.unanswered {
             self.next_wave = now;
         }
@@ -64,20 +61,22 @@ impl Pacer {
 
     /// Says whether a wave is due, and if so takes it as sent.
     pub fn take_turn(&mut self, now: Time, lease: &Lease) -> bool {
-        if now < self.deadline(lease) {
+        if now < self.next_wave(lease) {
             return false;
         }
         // For a leader this is the retry. A quorum in good time moves it to the next renewal.
-        let Timing { renew, overdue, .. } = self.timing;
+        let Timing { renew, overdue, .. } = *lease.timing();
         let leads = matches!(lease.role(), Role::Leader(_));
-        let pause = if leads { renew.min(self.usual + overdue) } else { renew };
-        (self.last_wave, self.next_wave, self.unanswered) = (now, now + pause, leads);
+        let pause = if leads { renew.min(self.usual.unwrap_or(overdue) + overdue) } else { renew };
+        self.last_wave = now;
+        self.next_wave = now + pause;
+        self.unanswered = leads;
         true
     }
 
     /// A wave whose grants are still coming in is slow, not lost. Another would only slow it more.
-    pub fn deadline(&self, lease: &Lease) -> Time {
-        let Timing { overdue, quiet, .. } = self.timing;
+    pub fn next_wave(&self, lease: &Lease) -> Time {
+        let Timing { overdue, quiet, .. } = *lease.timing();
         let slow = lease
             .gathering()
             .filter(|votes| votes.heard == self.last_wave && votes.grew > votes.heard);
@@ -93,13 +92,13 @@ impl Pacer {
                 // No node heard the last renewal later than it would hear a wave sent when this
                 // node's own promise ends. A wave shortly before that one would only be in its way.
                 Some(Obstacle { sent, own_promise: Some(ends), .. })
-                    if ends <= sent + self.timing.renew * 2 =>
+                    if ends <= sent + lease.timing().renew * 2 =>
                 {
                     ends
                 }
                 // The next wave takes as long to arrive as this one did, so it is just in time.
                 Some(Obstacle { sent, own_promise: None, wait: Some(wait) }) => {
-                    self.next_wave.min(sent + wait.max(self.timing.tally_wait))
+                    self.next_wave.min(sent + wait.max(lease.timing().tally_wait))
                 }
                 _ => self.next_wave,
             },

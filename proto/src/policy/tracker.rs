@@ -1,10 +1,9 @@
 //! Whom a node takes for the leader.
 
-use std::time::Duration;
-
+use super::settings::Settings;
 use crate::config::{MemberId, Priority};
 use crate::types::{Term, Time};
-use crate::wire::{Claim, Claimant, Purpose, Release};
+use crate::wire::{Claim, Claimant, Purpose, Release, WaveId};
 
 /// What the last renewal said.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,14 +11,11 @@ pub(super) struct KnownLeader {
     pub claimant: Claimant,
     pub term: Term,
     pub priority: Priority,
-    /// Whether this node outranks it.
-    pub is_lower: bool,
     pub leaving: bool,
     pub successor: Option<MemberId>,
 }
 
 pub(super) struct LeaderTracker {
-    lease: Duration,
     pub leader: Option<KnownLeader>,
     last_renewal: Option<Time>,
     /// Since when renewals have come with no gap longer than a lease.
@@ -35,9 +31,8 @@ pub(super) struct LeaderTracker {
 }
 
 impl LeaderTracker {
-    pub(super) fn new(now: Time, lease: Duration) -> Self {
+    pub(super) fn new(now: Time) -> Self {
         Self {
-            lease,
             leader: None,
             last_renewal: None,
             in_touch_since: now,
@@ -59,29 +54,27 @@ impl LeaderTracker {
         is_due
     }
 
-    /// The leader's next wave is on its way, however much shorter the lease is.
-    pub(super) fn reconfigure(&mut self, now: Time, lease: Duration) {
-        if lease != self.lease && self.heard(now).is_some() {
+    /// The lease has changed. The leader's next wave is on its way, however much shorter that is now.
+    pub(super) fn excuse_silence(&mut self, now: Time, old: &Settings) {
+        if self.heard(now, old).is_some() {
             self.last_renewal = Some(now);
         }
-        self.lease = lease;
     }
 
     /// Notes a claim, and says whether it is current rather than a straggler from an older term.
-    pub(super) fn heard_claim(&mut self, now: Time, claim: &Claim, is_lower: bool) -> bool {
-        let (claimant, term, priority) = (claim.wave.claimant, claim.wave.term, claim.priority);
+    pub(super) fn handle_claim(&mut self, now: Time, claim: &Claim, settings: &Settings) -> bool {
+        let Claim { wave: WaveId { claimant, term, .. }, priority, .. } = *claim;
         if self.leader.is_some_and(|leader| term < leader.term) {
             return false;
         }
         self.watched = Some(claimant.member);
         if claim.purpose.is_renewal() {
-            if self.last_renewal.is_none_or(|last| now >= last + self.lease) {
+            if self.last_renewal.is_none_or(|last| now >= last + settings.lease()) {
                 self.in_touch_since = now;
             }
             let leaving = claim.purpose == Purpose::Leaving;
             let successor = claim.succession.successor;
-            self.leader =
-                Some(KnownLeader { claimant, term, priority, is_lower, leaving, successor });
+            self.leader = Some(KnownLeader { claimant, term, priority, leaving, successor });
             self.last_renewal = Some(now);
             if self.last_term.replace((claimant, term)) != Some((claimant, term)) {
                 self.term_began = now;
@@ -91,7 +84,7 @@ impl LeaderTracker {
         true
     }
 
-    pub(super) fn heard_release(&mut self, release: Release) {
+    pub(super) fn handle_release(&mut self, release: Release) {
         self.leader.take_if(|leader| release.covers(leader.claimant, leader.term));
         if let Some(leader) = self.leader
             && self.watched == Some(release.claimant.member)
@@ -101,15 +94,11 @@ impl LeaderTracker {
     }
 
     /// The leader, if it has been heard within the last lease.
-    pub(super) fn heard(&self, now: Time) -> Option<KnownLeader> {
-        self.leader.filter(|_| Some(now) < self.expiry())
+    pub(super) fn heard(&self, now: Time, settings: &Settings) -> Option<KnownLeader> {
+        self.leader.filter(|_| Some(now) < self.expiry(settings))
     }
 
-    pub(super) fn expire(&mut self, now: Time) {
-        self.leader = self.heard(now);
-    }
-
-    pub(super) fn expiry(&self) -> Option<Time> {
-        self.leader.and(self.last_renewal).map(|last| last + self.lease)
+    pub(super) fn expiry(&self, settings: &Settings) -> Option<Time> {
+        self.leader.and(self.last_renewal).map(|last| last + settings.lease())
     }
 }

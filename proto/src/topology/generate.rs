@@ -7,10 +7,9 @@ use toml::Value;
 
 use super::address::Address;
 use super::model::{FORMAT, NodeEntry, Settings, Topology};
-use crate::config::Algorithm;
+use crate::config::{Algorithm, Preempt};
 use crate::election::Rank;
 use crate::mesh::{Mesh, Position};
-use crate::policy::Preempt;
 use crate::random::Random;
 
 /// How IDs are dealt out. Leaders die in order of ID, so rows leave the survivors no need of bridges.

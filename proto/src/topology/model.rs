@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::address::Address;
-use crate::config::{Algorithm, Grouping, MemberId};
+use crate::config::{Algorithm, Grouping, MemberId, Preempt};
 use crate::election::{Plan, Rank};
 use crate::mesh::{Mesh, Position};
-use crate::policy::Preempt;
 use crate::timing::DEFAULT_HOLD_DOWN;
 
 /// The file's format. Format 1 has neither `version` nor `last_number`.

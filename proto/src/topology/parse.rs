@@ -16,8 +16,8 @@ use super::model::{
 };
 use super::size;
 use super::text::{FileError, without_bom};
+use crate::config::Preempt;
 use crate::mesh::{MAX_NODES, MAX_SIZE, Mesh, Position};
-use crate::policy::Preempt;
 use crate::timing::MAX_SPAN;
 use crate::types::MAX_COUNTER;
 

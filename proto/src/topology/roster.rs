@@ -7,9 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::address::Address;
 use super::model::{NodeEntry, Settings, Topology, least_lease};
-use crate::config::{Algorithm, Grouping, MemberId, Parameters};
+use crate::config::{Algorithm, Grouping, MemberId, Parameters, Preempt};
 use crate::mesh::{MAX_SIZE, Mesh, Position};
-use crate::policy::Preempt;
 use crate::timing::MAX_SPAN;
 use crate::types::{Invalid, MAX_COUNTER};
 use crate::wire::codec;

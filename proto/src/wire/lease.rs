@@ -29,8 +29,6 @@ pub struct WaveId {
 pub enum Purpose {
     /// The sender does not lead yet.
     First,
-    /// A first claim that also asks a lower leader to step down.
-    Preempt,
     Renew,
     /// A renewal from a leader that is stopping its job, and will release.
     Leaving,

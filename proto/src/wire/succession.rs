@@ -25,7 +25,8 @@ pub struct Succession {
 pub struct Offer {
     pub priority: Priority,
     pub claimant: Claimant,
-    /// Its own clock, as it made the offer.
+    /// Its own clock, as it made the offer. In a handover: the least that its clock can have shown
+    /// when the sealing wave was sent.
     pub reading: Time,
 }
 

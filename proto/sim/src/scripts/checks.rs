@@ -65,8 +65,7 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
         (WaveId { claimant, term, seq: random.below(3) as u64 }, Rank { id: 12, position });
     let message = match random.below(5) {
         0 => {
-            let purpose =
-                random.pick(&[Purpose::First, Purpose::Preempt, Purpose::Renew, Purpose::Leaving]);
+            let purpose = random.pick(&[Purpose::First, Purpose::Renew, Purpose::Leaving]);
             let succession = Succession {
                 predecessor: random.chance(30).then_some(claimant),
                 reserved: random.chance(50).then_some(Term(4)),
@@ -107,8 +106,7 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
         2 => Message::Lease(LeaseMessage::Release(Release { claimant, term })),
         _ => {
             let own = Aggregate { best: Some(rank), voters: 11, ..Aggregate::default() };
-            let input =
-                LocalInput { up: mesh.links(position), own, may_challenge: true, leads: false };
+            let input = LocalInput { up: mesh.links(position), own };
             let mut elector = Elector::new(mesh, seed.plan.clone(), rank);
             let mut sends = elector.detect(Time::default(), input, None, Occasion::Vacancy).sends;
             Message::Election(sends.remove(random.below(sends.len())).1)
@@ -117,11 +115,9 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
     let message = match message {
         Message::Lease(message) if random.chance(25) => Message::Poll(message),
         Message::Lease(message) if random.chance(10) => Message::Probe(message, vec![0; 3]),
-        _ if random.chance(5) => Message::Summon(random.pick(&[
-            Occasion::Vacancy,
-            Occasion::Challenge,
-            Occasion::Succession,
-        ])),
+        _ if random.chance(5) => {
+            Message::Summon(random.pick(&[Occasion::Vacancy, Occasion::Succession]))
+        }
         message => message,
     };
     Frame {

@@ -6,10 +6,15 @@ use hm_proto::mesh::Mesh;
 
 use super::helpers::*;
 use crate::{Setup, Violation, World};
-use hm_proto::config::Algorithm;
+use hm_proto::config::{Algorithm, Grouping};
 use hm_proto::mesh::Seat;
 use hm_proto::policy::Order;
+use hm_proto::timing::DEFAULT_HOLD_DOWN;
 use hm_proto::topology::IdOrder;
+
+/// The highest node of a mesh of size 2, and the next.
+const TOP: usize = 23;
+const NEXT: usize = 22;
 
 /// Ends one leader after another while a majority is left, and returns how many it ended.
 fn depose_all(world: &mut World, depose: fn(&mut World, usize)) -> Result<usize, Violation> {
@@ -117,4 +122,52 @@ fn a_minority_uses_no_terms_and_no_disk() -> Outcome {
     assert_eq!((world.leader(), world.counts.writes), (None, writes));
     world.partition(|node| node < 12, false);
     expect_leader(&mut world, 23, LEASE * 2)
+}
+
+#[test]
+fn a_slow_ring_election_is_not_replaced_while_its_outcome_is_on_the_way_to_the_nominee() -> Outcome
+{
+    for seed in 0..3 {
+        let mut setup = Setup::new(Mesh::whole(4), seed);
+        setup.settings.algorithm = Algorithm::ClusteredRing;
+        // A random group is spread over the whole mesh, so telling it takes longer than a lease.
+        setup.settings.grouping = Grouping::Random;
+        setup.hop = setup.settings.lease / 60;
+        let lease = setup.settings.lease;
+        let mut world = World::new(setup);
+        world.start_all();
+        expect_leader(&mut world, 95, lease * 40)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn preemption_is_one_handover_to_the_highest_of_those_that_came_back_together() -> Outcome {
+    let mut world = cluster(2)?;
+    (TOP - 3..=TOP).for_each(|node| world.cut_power(node));
+    expect_leader(&mut world, TOP - 4, LEASE * 2)?;
+    let before = (world.terms().len(), world.counts.handovers);
+    for node in TOP - 3..=TOP {
+        world.start(node);
+        world.run(LEASE / 20)?;
+    }
+    world.run(DEFAULT_HOLD_DOWN * 2)?;
+    assert_eq!(world.promises().agreed_leader(), Some(TOP));
+    assert_eq!((world.terms().len(), world.counts.handovers), (before.0 + 1, before.1 + 1));
+    Ok(())
+}
+
+#[test]
+fn a_top_node_in_a_crash_loop_does_not_shield_a_low_leader_from_the_next() -> Outcome {
+    let mut world = cluster(2)?;
+    [TOP, NEXT].into_iter().for_each(|node| world.cut_power(node));
+    expect_leader(&mut world, NEXT - 1, LEASE * 2)?;
+    world.start(NEXT);
+    for _ in 0..2 {
+        world.kill(TOP);
+        world.start(TOP);
+        world.run(DEFAULT_HOLD_DOWN * 4 / 5)?;
+    }
+    assert_eq!(world.promises().agreed_leader(), Some(NEXT));
+    Ok(())
 }

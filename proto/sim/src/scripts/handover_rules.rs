@@ -64,9 +64,9 @@ fn nobody_claims_or_releases_the_promises_that_a_successor_leads_on() -> Outcome
 #[test]
 fn a_will_does_not_outlive_a_release() -> Outcome {
     let mut harness = sealed()?;
-    let stale = harness.nodes[A].lease.will().and_then(|will| will.handover).unwrap();
+    let stale = harness.nodes[A].lease.prepared_handover().and_then(|will| will.handover).unwrap();
     harness.release(A)?;
-    assert_eq!(harness.nodes[A].lease.will(), None);
+    assert_eq!(harness.nodes[A].lease.prepared_handover(), None);
     harness.in_flight.retain(|packet| packet.to != B);
     harness.exchange_now(&[A, C], None, |_| true)?;
     pair(&mut harness, A, C);
@@ -296,5 +296,31 @@ fn no_grant_is_provisional_without_the_successors_term_on_disk() -> Outcome {
     post(&mut harness)?;
     (0..12).try_for_each(|_| harness.exchange(&[B, C], Some(C), |_| true))?;
     assert_eq!((harness.terms().len(), harness.leader()), (2, None));
+    Ok(())
+}
+
+#[test]
+fn a_successor_has_nearly_all_that_is_left_of_the_sealing_wave_and_no_more() -> Outcome {
+    // Its offer came with the wave before. If it counted from then, on slow links one lost renewal
+    // would cost it the lease.
+    let mut harness = sealed()?;
+    let sent = harness.nodes[A].lease.newest_wave().expect("A has renewed").heard;
+    harness.hand_over(A)?;
+    post(&mut harness)?;
+    let span = harness.leader().expect("B has taken over").until - sent;
+    assert!(LEASE * 95 / 100 < span && span <= LEASE * 98 / 100, "{span:?}");
+    Ok(())
+}
+
+#[test]
+fn a_successor_declines_when_it_has_no_time_to_repeat_a_renewal() -> Outcome {
+    let mut harness = sealed()?;
+    harness.now =
+        harness.nodes[A].lease.newest_wave().expect("A has renewed").heard + LEASE * 2 / 5;
+    harness.hand_over(A)?;
+    post(&mut harness)?;
+    assert_eq!((harness.terms().len(), harness.leader()), (1, None));
+    vote_without_b(&mut harness)?;
+    assert!(harness.leader().is_some(), "B has released the promises");
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! A follower's side of a handover: offering to take over, and answering a handover once.
 
-use super::role::Leadership;
+use super::leadership::Leadership;
 use crate::config::Priority;
 use crate::timing::Timing;
 use crate::types::{Term, Time};
@@ -8,9 +8,9 @@ use crate::wire::{Claimant, Handover, Offer, Succession};
 
 /// Whether a node would take over, and with what priority. Policy sets it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Ambition {
+pub enum Eligibility {
     #[default]
-    None,
+    Ineligible,
     /// It would, but no election has named it.
     Eligible(Priority),
     Nominated(Priority),
@@ -24,22 +24,22 @@ pub(super) enum Answer {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Heir {
-    pub ambition: Ambition,
+pub(super) struct IncomingHandover {
+    pub eligibility: Eligibility,
     /// The highest term that this life has claimed, led with or reserved.
     pub used: Term,
     /// The highest reserved term of a handover that it has answered.
     answered: Term,
 }
 
-impl Heir {
+impl IncomingHandover {
     pub(super) fn offer(&self, now: Time, me: Claimant, asked: &Succession) -> Option<Offer> {
-        let Ambition::Nominated(priority) = self.ambition else { return None };
+        let Eligibility::Nominated(priority) = self.eligibility else { return None };
         (asked.reserved > Some(self.used)).then_some(Offer { priority, claimant: me, reading: now })
     }
 
     pub(super) fn contests(&self, asked: &Succession) -> bool {
-        matches!(self.ambition, Ambition::Eligible(priority) if Some(priority) > asked.offered)
+        matches!(self.eligibility, Eligibility::Eligible(priority) if Some(priority) > asked.offered)
     }
 
     pub(super) fn answer(
@@ -56,9 +56,10 @@ impl Heir {
         }
         self.answered = term;
         let leadership = Leadership::new(term, now, offer.reading, timing);
-        // With less time left than this, its first renewal might come too late for the job.
-        let is_in_time = now + timing.renew * 2 < leadership.until;
-        if is_free && term > self.used && self.ambition != Ambition::None && is_in_time {
+        // Its first renewal must win before the job is killed, even if it has to be repeated.
+        let is_in_time = now + timing.renew * 3 < leadership.until;
+        if is_free && term > self.used && self.eligibility != Eligibility::Ineligible && is_in_time
+        {
             self.used = term;
             return Answer::Lead(leadership);
         }

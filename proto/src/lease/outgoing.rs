@@ -1,5 +1,7 @@
 //! A leader's side of a handover: reserving a term, and sealing what is left of its promises.
 
+use std::time::Duration;
+
 use crate::broadcast::Votes;
 use crate::config::{Edition, Members};
 use crate::timing::Timing;
@@ -33,11 +35,11 @@ impl Seal {
 
 /// It lasts for one leadership.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Estate {
+pub(super) struct OutgoingHandover {
     /// Whom this leadership was taken over from, and until when promises to that one may run.
     predecessor: Option<(Claimant, Time)>,
     reserved: Option<Term>,
-    /// The offer that had arrived before the newest wave was sent.
+    /// The offer that had arrived before the newest wave was sent, with its reading as of the sending.
     pending: Option<Offer>,
     pub seal: Option<Seal>,
     /// Until then waves may lack the sealed offer, or a grant to spare. One late tally changes nothing.
@@ -45,7 +47,7 @@ pub(super) struct Estate {
     spare_lasts: Time,
 }
 
-impl Estate {
+impl OutgoingHandover {
     pub(super) fn inherited(from: Claimant, until: Time) -> Self {
         Self { predecessor: Some((from, until)), ..Self::default() }
     }
@@ -59,9 +61,11 @@ impl Estate {
         members: &Members,
         waves: impl Iterator<Item = &'a Votes>,
     ) -> Succession {
-        let (mut taken, mut offer) = (None, None);
+        let mut taken = None;
+        let mut offer = None;
         for votes in waves {
-            (taken, offer) = (taken.max(votes.answers.taken), offer.max(votes.answers.offer));
+            taken = taken.max(votes.answers.taken);
+            offer = offer.max(votes.answers.offer.map(|it| aged(it, now - votes.offered)));
             if votes.settled {
                 break;
             }
@@ -83,7 +87,9 @@ impl Estate {
 
     /// A seal rests on one configuration's quorum.
     pub(super) fn void(&mut self) {
-        (self.pending, self.seal, self.spare_lasts) = Default::default();
+        self.pending = None;
+        self.seal = None;
+        self.spare_lasts = Time::default();
     }
 
     pub(super) fn forget_offer(&mut self) {
@@ -125,4 +131,10 @@ impl Estate {
     fn lasting(&self) -> Option<Handover> {
         self.seal.filter(|seal| seal.outlives).map(|seal| seal.handover)
     }
+}
+
+/// The offer, once it has lain here for `span`. Its maker's clock has run on meanwhile, by at least
+/// that less the drift margin.
+fn aged(offer: Offer, span: Duration) -> Offer {
+    Offer { reading: offer.reading + span * 98 / 100, ..offer }
 }

@@ -64,59 +64,68 @@ impl fmt::Display for Ineligibility {
     }
 }
 
-pub(super) struct Eligibility {
+/// What the node has been told of itself. Any of it may keep it from leading.
+pub(super) struct Conditions {
     pub healthy: bool,
+    pub drained: bool,
     pub stopping: bool,
     pub has_leftovers: bool,
     pub device_down: bool,
-    /// What the configuration holds against the node.
-    pub barred: Option<Ineligibility>,
-    aside_until: Option<Time>,
-    /// Both as of the last [`Eligibility::update`].
+    pub aside_until: Option<Time>,
+    /// Both as of the last [`Conditions::update`]: why it is ineligible, or since when it is not.
     pub lacking: Option<Ineligibility>,
-    pub since: Time,
+    since: Time,
 }
 
-impl Eligibility {
-    pub(super) fn new(now: Time, barred: Option<Ineligibility>, healthy: bool) -> Self {
-        let (stopping, has_leftovers, device_down, aside_until, lacking) = Default::default();
-        let since = now;
-        Self { healthy, stopping, has_leftovers, device_down, barred, aside_until, lacking, since }
+/// What the node's other parts hold against it.
+pub(super) struct Findings {
+    pub barred: Option<Ineligibility>,
+    pub disk: Option<DiskFault>,
+    pub cleaning_up: bool,
+    pub backing_off: bool,
+}
+
+impl Conditions {
+    /// Those of a node that is fit to lead.
+    pub fn new(now: Time) -> Self {
+        Self {
+            healthy: true,
+            drained: false,
+            stopping: false,
+            has_leftovers: false,
+            device_down: false,
+            aside_until: None,
+            lacking: None,
+            since: now,
+        }
     }
 
-    pub(super) fn stand_aside(&mut self, now: Time, aside: bool) {
-        self.aside_until = aside.then(|| now + STAND_ASIDE);
+    pub fn stand_aside(&mut self, now: Time) {
+        self.aside_until = Some(now + STAND_ASIDE);
     }
 
-    /// Works it out again, and says whether it has changed.
-    pub(super) fn update(
-        &mut self,
-        now: Time,
-        drained: bool,
-        disk: Option<DiskFault>,
-        backing_off: bool,
-        cleaning_up: bool,
-    ) -> bool {
-        self.aside_until.take_if(|until| now >= *until);
+    pub fn eligible_since(&self) -> Option<Time> {
+        self.lacking.is_none().then_some(self.since)
+    }
+
+    /// Works out whether the node is eligible, and says whether that has changed.
+    pub fn update(&mut self, now: Time, findings: Findings) -> bool {
+        let Findings { barred, disk, cleaning_up, backing_off } = findings;
         let reasons = [
-            (self.stopping || self.aside_until.is_some(), Ineligibility::Stopping),
-            (self.barred.is_some(), self.barred.unwrap_or(Ineligibility::ZeroId)),
-            (drained, Ineligibility::Drained),
-            (cleaning_up || self.has_leftovers, Ineligibility::CleaningUp),
-            (self.device_down, Ineligibility::DeviceDown),
-            (!self.healthy, Ineligibility::Unhealthy),
-            (disk == Some(DiskFault::Failed), Ineligibility::DiskFailed),
-            (disk == Some(DiskFault::Slow), Ineligibility::DiskSlow),
-            (backing_off, Ineligibility::BackingOff),
+            (self.stopping || self.aside_until.is_some()).then_some(Ineligibility::Stopping),
+            barred,
+            self.drained.then_some(Ineligibility::Drained),
+            (cleaning_up || self.has_leftovers).then_some(Ineligibility::CleaningUp),
+            self.device_down.then_some(Ineligibility::DeviceDown),
+            (!self.healthy).then_some(Ineligibility::Unhealthy),
+            (disk == Some(DiskFault::Failed)).then_some(Ineligibility::DiskFailed),
+            (disk == Some(DiskFault::Slow)).then_some(Ineligibility::DiskSlow),
+            backing_off.then_some(Ineligibility::BackingOff),
         ];
-        let lacking = reasons.into_iter().find_map(|(applies, reason)| applies.then_some(reason));
+        let lacking = reasons.into_iter().flatten().next();
         if self.lacking.is_some() {
             self.since = now;
         }
         std::mem::replace(&mut self.lacking, lacking) != lacking
-    }
-
-    pub(super) fn deadline(&self) -> Option<Time> {
-        self.aside_until
     }
 }
