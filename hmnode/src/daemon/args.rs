@@ -1,8 +1,11 @@
 //! The daemon's command line.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::builder::BoolishValueParser;
 use clap::{Command, CommandFactory, Parser};
@@ -19,7 +22,7 @@ use super::logging::Format;
 use super::supervise::check::Check;
 use crate::error::Error;
 use crate::node::Config;
-use hm_client::files::{KEY_FILE, read_topology};
+use hm_client::files::{KEY_FILE, PARSED_VARIABLE, read_topology};
 
 /// Run one node of a leader-election cluster, in the foreground
 ///
@@ -179,4 +182,13 @@ fn own_folder(config: &Config) -> Result<PathBuf, Error> {
         None => false,
     };
     Ok(if is_taken || inner.exists() { inner } else { config.state_dir.clone() })
+}
+
+/// The topology that `hmctl` has parsed for this node, and the file that it came in.
+pub fn parsed_topology() -> Option<(Arc<Roster>, File)> {
+    std::env::var_os(PARSED_VARIABLE).filter(|version| version == env!("CARGO_PKG_VERSION"))?;
+    let mut file = File::open("/proc/self/fd/0").ok()?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).ok()?;
+    Some((Roster::unpack(bytes).ok()?, file))
 }

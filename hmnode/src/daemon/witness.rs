@@ -18,8 +18,7 @@ use hm_proto::config::MemberId;
 use hm_proto::topology::{Configuration, Roster};
 use tracing::{info, warn};
 
-use super::args::Args;
-use super::parsed_topology;
+use super::args::{Args, parsed_topology};
 use super::supervise::PendingReleaseFile;
 use crate::error::Error;
 use crate::node::{Config, Node};

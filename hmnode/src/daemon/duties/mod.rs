@@ -13,4 +13,4 @@ mod watchdog_slot;
 
 pub use driver::DutyDriver;
 pub use sessions::Sessions;
-pub use setup::Setup;
+pub use setup::{Setup, find_programs};
