@@ -13,6 +13,7 @@ pub mod lease;
 pub mod mesh;
 pub mod node;
 pub mod policy;
+pub mod proposal;
 pub mod random;
 pub mod storage;
 pub mod timing;

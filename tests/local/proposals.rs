@@ -138,3 +138,15 @@ fn an_embedded_node_is_added_leads_and_is_removed() {
     lines.find("its end", |line| line.contains("Handover"));
     assert!(embedded.wait().success());
 }
+
+#[test]
+fn a_node_does_not_propose_a_file_that_has_a_member_twice() {
+    let (cluster, nodes) = three();
+    let port = cluster.ports.base;
+    cluster.edit(&format!("127.0.0.1:{}", port + 2), &format!("localhost.:{}", port + 1));
+    cluster.edit("version = 1", "version = 2");
+    copy_file(&cluster, "n1");
+    signal(nodes[0].pid(), Signal::HUP);
+    cluster.wait_log("n1", "would count twice");
+    assert_eq!(cluster.status()["config_version"], 1);
+}

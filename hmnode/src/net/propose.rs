@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hm_client::{Client, NetError};
-use hm_proto::config::{MemberId, Phase};
+use hm_proto::config::MemberId;
 use hm_proto::node::Rejection;
+use hm_proto::proposal::{Observation, Proposal, ProposalError, ProposalStep};
 use hm_proto::random::Random;
 use hm_proto::topology::Roster;
 use hm_proto::wire::Intent;
@@ -75,43 +76,54 @@ pub(crate) async fn keep_proposing(host: Arc<Host>) {
     }
 }
 
-/// Returns once the cluster has that version, or has tried and given it up.
+/// Returns once the cluster has that version, or cannot have it.
 async fn see_through(host: &Host, filed: &Arc<Roster>) {
-    let (version, mut has_begun) = (filed.settings.version, false);
+    let version = filed.settings.version;
+    let mut proposal = Proposal::new(filed.clone());
     let mut random = Random::new(host.engine.view().greeting.life.boot.0);
     let mut pause = host.timing().lease / 10;
+    // The first version is where every cluster begins, so there is nothing to propose.
+    if version == 1 {
+        return;
+    }
     loop {
-        let view = host.engine.view();
-        let (held, is_seed) = (&view.configuration, view.greeting.stamp.is_seed());
-        // A step that no leader is heard to have may have been lost with the one that took it.
-        let has_leader = host.engine.status().await.is_some_and(|it| it.leader.is_some());
-        let is_ours = !is_seed && held.new.bytes() == filed.bytes();
-        if version == 1 || (!is_seed && held.version() >= version) {
-            return;
-        } else if is_ours && has_leader && held.phase() != Phase::Abandoned {
-            has_begun = true;
-        } else if is_ours && has_begun && held.phase() == Phase::Abandoned {
-            return warn!("version {version} was given up: too few of its nodes came");
-        } else {
-            let mut answer = propose(host, filed, true).await;
-            if answer == Err(Rejection::NotNow) {
-                // Any member may know the leader, and this node may not be one yet.
-                let known = [filed, held.current()][random.below(2)].members();
-                answer = ask(host, random.pick(known), filed, true).await.unwrap_or(answer);
-            }
-            match &answer {
-                Ok(()) if !has_begun => info!("proposed version {version} of the topology"),
-                Err(
-                    why
-                    @ (Rejection::Stale(_) | Rejection::Foreign | Rejection::Undelivered { .. }),
-                ) => {
-                    return warn!("version {version} of the topology was not taken: {why}");
-                }
-                Ok(()) | Err(Rejection::NotNow | Rejection::Probing | Rejection::Busy(_)) => {}
-            }
-            has_begun |= answer.is_ok();
+        match take_step(host, filed, &mut proposal, &mut random).await {
+            Ok(ProposalStep::Send | ProposalStep::Wait) => {}
+            // Nobody is there to try again, so a node does, in case the other change is given up.
+            Err(ProposalError::Rejected(Rejection::Busy(_))) => {}
+            // The log and the status already say how a file differs from what is in force.
+            Ok(ProposalStep::Done) | Err(ProposalError::Rejected(Rejection::Stale(_))) => return,
+            Err(why) => return warn!("version {version} of the topology was not taken: {why}"),
         }
         sleep(pause).await;
         pause = (pause * 3 / 2).min(host.timing().lease * LONGEST_PAUSE_LEASES);
     }
+}
+
+async fn take_step(
+    host: &Host,
+    filed: &Arc<Roster>,
+    proposal: &mut Proposal,
+    random: &mut Random,
+) -> Result<ProposalStep, ProposalError> {
+    let view = host.engine.view();
+    let step = proposal.handle_observation(Observation {
+        stamp: view.greeting.stamp,
+        configuration: &view.configuration,
+        hears_leader: host.engine.status().await.is_some_and(|status| status.leader.is_some()),
+    })?;
+    if step != ProposalStep::Send {
+        return Ok(step);
+    }
+    let mut answer = propose(host, filed, true).await;
+    if answer == Err(Rejection::NotNow) {
+        // Any member may know the leader, and this node may not be one yet.
+        let known = [filed, view.configuration.current()][random.below(2)].members();
+        answer = ask(host, random.pick(known), filed, true).await.unwrap_or(answer);
+    }
+    if answer.is_ok() && !proposal.has_begun() {
+        info!("proposed version {} of the topology", filed.settings.version);
+    }
+    proposal.handle_answer(answer)?;
+    Ok(step)
 }

@@ -76,9 +76,14 @@ impl Configuration {
         self.phase().choose(&self.old, &self.new).0
     }
 
-    /// The version of the last topology whose change is complete.
+    /// The last topology whose change is complete.
+    pub fn in_force(&self) -> &Arc<Roster> {
+        if self.phase() == Phase::Done { &self.new } else { &self.old }
+    }
+
+    /// The version of that topology.
     pub fn version(&self) -> u64 {
-        if self.phase() == Phase::Done { &self.new } else { &self.old }.settings.version
+        self.in_force().settings.version
     }
 
     /// The topologies that are in use, the current one first.

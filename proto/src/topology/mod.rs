@@ -11,6 +11,7 @@ mod size;
 #[cfg(test)]
 mod tests;
 mod text;
+mod twins;
 
 pub use address::{Address, parse_hosts};
 pub use configuration::Configuration;
@@ -21,3 +22,4 @@ pub use model::{
 pub use parse::{check_lease, parse_duration};
 pub use roster::{Roster, Row};
 pub use text::{FileError, without_bom};
+pub use twins::Twins;
