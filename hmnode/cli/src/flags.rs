@@ -6,9 +6,11 @@ use std::time::Duration;
 use hm_proto::topology::parse_duration;
 
 pub fn positive(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?)
-        .filter(|span| !span.is_zero())
-        .ok_or("it must be longer than zero".into())
+    let span = parse_duration(text)?;
+    if span.is_zero() {
+        return Err("it must be longer than zero".into());
+    }
+    Ok(span)
 }
 
 pub fn ip_and_port(text: &str) -> Result<SocketAddr, &'static str> {

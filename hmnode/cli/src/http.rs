@@ -29,8 +29,8 @@ fn is_local(stream: &TcpStream) -> bool {
 
 /// Serves `router`, with one request a connection and every client bounded and timed.
 pub async fn serve(listener: TcpListener, router: Router) {
-    let (connections, mut http) =
-        (Pool::new(MAX_CONNECTIONS), hyper::server::conn::http1::Builder::new());
+    let connections = Pool::new(MAX_CONNECTIONS);
+    let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(CLIENT_LIMIT)
         .max_buf_size(MAX_REQUEST_BYTES)

@@ -27,7 +27,8 @@ impl Manual {
         match self {
             Self::Completions { shell } => {
                 // The generator panics on a closed pipe, so it writes to memory.
-                let (name, mut script) = (program.get_name().to_owned(), Vec::new());
+                let name = program.get_name().to_owned();
+                let mut script = Vec::new();
                 clap_complete::generate(*shell, &mut program, name, &mut script);
                 match io::stdout().write_all(&script) {
                     Err(error) if error.kind() != ErrorKind::BrokenPipe => {

@@ -16,7 +16,8 @@ pub struct BadFile {
 
 impl BadFile {
     pub fn new(path: &Path, problem: impl Display, remedy: impl Display) -> Self {
-        let (problem, remedy) = (problem.to_string(), remedy.to_string());
+        let problem = problem.to_string();
+        let remedy = remedy.to_string();
         Self { path: path.into(), line: None, problem, remedy }
     }
 

@@ -76,7 +76,7 @@ impl Keys {
 
     /// The contents of their file.
     pub fn to_text(&self) -> String {
-        let prefix = PREFIXES[usize::from(self.all().count() > 1)];
+        let prefix = if self.all().count() == 1 { PREFIXES[0] } else { PREFIXES[1] };
         let lines = self.all().map(|key| {
             let mark = if Some(key) == self.next.as_ref() { NEXT } else { "" };
             format!("{prefix}:{} {mark}", hex::encode(key.0)).trim_end().to_owned() + "\n"

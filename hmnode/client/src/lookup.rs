@@ -17,7 +17,8 @@ pub async fn look_up(address: &Address) -> Result<Vec<SocketAddr>, NetError> {
         let cause = cause.to_string().replace("failed to lookup address information: ", "");
         NetError::Lookup { host: address.host.clone(), cause }
     };
-    let (name, (reply, answer)) = ((address.host.clone(), address.port), oneshot::channel());
+    let name = (address.host.clone(), address.port);
+    let (reply, answer) = oneshot::channel();
     let resolve = move || reply.send(name.to_socket_addrs());
     std::thread::Builder::new().name("lookup".into()).spawn(resolve).map_err(failure)?;
     Ok(answer.await.expect("the thread always answers").map_err(failure)?.collect())

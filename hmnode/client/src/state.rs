@@ -160,7 +160,8 @@ impl Stored {
 
 /// `None` if nothing is stored in the folder yet.
 pub fn read(folder: &Path) -> Result<Option<Stored>, BadFile> {
-    let (path, mut bytes) = (folder.join(STATE_FILE), Vec::new());
+    let path = folder.join(STATE_FILE);
+    let mut bytes = Vec::new();
     match File::open(&path).and_then(|it| it.take(4 * SLOT_BYTES as u64).read_to_end(&mut bytes)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(error) => return Err(BadFile::new(&path, error, "let this user read it")),
