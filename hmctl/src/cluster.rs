@@ -18,10 +18,11 @@ use hm_proto::topology::{Address, Configuration, NodeEntry, Roster, Topology};
 use tokio::sync::Semaphore;
 
 use crate::folder::Folder;
-use crate::local::process::{Life, Process};
-use crate::local::stored::newest_configuration;
+use crate::process::{Process, ProcessState};
 use crate::resolver::Resolver;
-use crate::survey::{FileDifference, NOT_RUNNING, Reply, Survey};
+use crate::stored::newest_configuration;
+use crate::survey::{FileDifference, NoAnswer, Reply, Survey};
+use crate::wait::Wait;
 
 /// A node that takes longer than this over a step is reported as not answering.
 pub const ANSWER_LIMIT: Duration = Duration::from_secs(1);
@@ -34,19 +35,21 @@ const AT_ONCE: usize = 32;
 const SLOW: Duration = Duration::from_millis(100);
 
 /// A glance asks this many nodes, this far apart, and has this long in all.
-const GLANCE: (usize, Duration, Duration) =
-    (8, Duration::from_millis(3), Duration::from_millis(100));
+const GLANCE_NODES: usize = 8;
+const GLANCE_PAUSE: Duration = Duration::from_millis(3);
+const GLANCE_LIMIT: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub struct Cluster {
     pub folder: Folder,
     /// What the nodes go by, as far as is known. At first that is the file.
     pub topology: Arc<Topology>,
+    /// The folder's topology file, and the same in the form that nodes exchange.
     pub file: Arc<Topology>,
     pub filed: Arc<Roster>,
-    /// Set if the two differ.
+    /// Set if `file` is not `topology`.
     pub difference: Option<FileDifference>,
-    /// Of the configuration that `topology` was taken from.
+    /// The stamp of the configuration that `topology` was taken from, and that topology's digest.
     pub stamp: Stamp,
     pub digest: u64,
     /// Where the file says that nodes are, if the cluster does not.
@@ -66,7 +69,8 @@ impl Cluster {
     }
 
     pub fn new(folder: &Folder, topology: Topology, keys: Keys) -> Self {
-        let (filed, topology) = (Roster::new(&topology), Arc::new(topology));
+        let filed = Roster::new(&topology);
+        let topology = Arc::new(topology);
         Self {
             folder: folder.clone(),
             file: topology.clone(),
@@ -95,8 +99,10 @@ impl Cluster {
         }
     }
 
+    /// The same cluster, going by `roster`. Only the file knows the nodes' control addresses.
     pub fn under(&self, stamp: Stamp, roster: &Roster) -> Self {
-        let (mut topology, mut elsewhere) = (roster.topology(), HashMap::new());
+        let mut topology = roster.topology();
+        let mut elsewhere = HashMap::new();
         let filed: HashMap<&str, &NodeEntry> =
             self.file.nodes.iter().map(|node| (node.name.as_str(), node)).collect();
         for node in &mut topology.nodes {
@@ -110,8 +116,18 @@ impl Cluster {
             version: self.file.settings.version,
             lines: topology.differences(&self.file),
         });
-        let (topology, digest) = (Arc::new(topology), roster.digest());
-        Self { topology, difference, stamp, digest, elsewhere, ..self.clone() }
+        let topology = Arc::new(topology);
+        Self { topology, difference, stamp, digest: roster.digest(), elsewhere, ..self.clone() }
+    }
+
+    /// Whether the nodes go by a later version than the file has.
+    pub fn has_stale_file(&self) -> bool {
+        self.file.settings.version < self.topology.settings.version
+    }
+
+    /// Whether the file puts every node on this machine.
+    pub fn is_on_loopback(&self) -> bool {
+        self.file.nodes.iter().all(|node| node.address.is_loopback())
     }
 
     /// Whether the node goes by a later topology than this.
@@ -133,17 +149,17 @@ impl Cluster {
 
     /// A node that hears a leader, if one is quickly found.
     pub async fn glance(&self) -> Option<(&NodeEntry, Status)> {
-        let ((count, pause, limit), nodes) = (GLANCE, &self.topology.nodes);
-        let spread = (0..).zip(nodes.iter().rev().step_by(nodes.len().div_ceil(count)));
+        let nodes = &self.topology.nodes;
+        let spread = (0..).zip(nodes.iter().rev().step_by(nodes.len().div_ceil(GLANCE_NODES)));
         let asks = spread.map(|(nth, node)| async move {
             if nth > 0 {
-                tokio::time::sleep(pause * nth).await;
+                tokio::time::sleep(GLANCE_PAUSE * nth).await;
             }
             let status = self.ask(node, Request::Status).await.ok()?;
             status.leader.is_some().then_some((node, status))
         });
         let mut found = asks.collect::<FuturesUnordered<_>>().filter_map(std::future::ready);
-        tokio::time::timeout(limit, found.next()).await.ok()?
+        tokio::time::timeout(GLANCE_LIMIT, found.next()).await.ok()?
     }
 
     pub async fn configuration(
@@ -156,10 +172,10 @@ impl Cluster {
     /// This, unless only the file has all of these nodes: they may be about to be added.
     pub fn naming(self, queries: &[String]) -> Self {
         let lists = |it: &Topology| queries.iter().all(|query| it.find(query).is_ok());
-        match lists(&self.topology) || !lists(&self.file) {
-            true => self,
-            false => Self::new(&self.folder, Topology::clone(&self.file), self.keys),
+        if lists(&self.topology) || !lists(&self.file) {
+            return self;
         }
+        Self::new(&self.folder, Topology::clone(&self.file), self.keys)
     }
 
     pub fn lease(&self) -> Duration {
@@ -219,21 +235,19 @@ impl Cluster {
         Survey::new(&self.topology, self.difference.as_ref(), replies)
     }
 
-    /// Surveys until `done` says so. The pause leaves a large cluster most of the machine.
+    /// Surveys until `is_done` says so, or for `limit` at most, and returns the last survey either way.
     pub async fn survey_until(
         &self,
         clients: &mut Clients,
-        mut done: impl FnMut(&Survey) -> Result<bool>,
+        limit: Duration,
+        mut is_done: impl FnMut(&Survey) -> Result<bool>,
     ) -> Result<Survey<'_>> {
+        let mut wait = Wait::at_most(limit);
         loop {
-            let began = std::time::Instant::now();
             let survey = self.survey(clients).await;
-            if done(&survey)? {
+            if is_done(&survey)? || wait.pause().await.is_err() {
                 return Ok(survey);
             }
-            let pause = (began.elapsed() * 2)
-                .clamp(Duration::from_millis(10), self.lease().max(ANSWER_LIMIT));
-            tokio::time::sleep(pause).await;
         }
     }
 
@@ -244,14 +258,11 @@ impl Cluster {
         survey: Survey<'a>,
         limit: Duration,
     ) -> Result<Survey<'a>> {
-        let began = std::time::Instant::now();
         if !survey.awaits_successor() {
             return Ok(survey);
         }
-        self.survey_until(clients, |it| {
-            Ok((it.leader.is_some() && !it.awaits_successor()) || began.elapsed() > limit)
-        })
-        .await
+        let has_one = |survey: &Survey| Ok(survey.leader.is_some() && !survey.awaits_successor());
+        self.survey_until(clients, limit, has_one).await
     }
 
     /// What an answer, or the lack of one, says of a node.
@@ -261,35 +272,45 @@ impl Cluster {
         answer: Result<Status, NetError>,
         client: Option<&Client>,
     ) -> Reply {
-        let process = Process::find(&self.folder.node(&node.name));
-        let status = answer.map_err(|error| match error {
-            _ if process.is_some_and(|process| process.life() == Life::Frozen) => "frozen".into(),
-            NetError::Io(error) if error.kind() == ErrorKind::ConnectionRefused => match process {
-                Some(_) => {
-                    "it runs, but not at this address; if that has changed, restart it".into()
-                }
-                None => NOT_RUNNING.into(),
-            },
-            error => error.to_string(),
+        let process = self.process(node);
+        let status = answer.map_err(|error| {
+            let is_port_closed =
+                matches!(&error, NetError::Io(it) if it.kind() == ErrorKind::ConnectionRefused);
+            match process.map(Process::state) {
+                Some(ProcessState::Frozen) => NoAnswer::Frozen,
+                Some(_) if is_port_closed => NoAnswer::NotListening,
+                None if is_port_closed => NoAnswer::NotRunning,
+                _ => NoAnswer::Failed(error),
+            }
         });
         let difference = client.and_then(|client| client.difference.clone());
         Reply { status, pid: process.map(Process::pid), difference }
     }
 
     async fn visit(&self, node: &NodeEntry, request: Request, kept: &mut Option<Client>) -> Reply {
-        let life = Process::find(&self.folder.node(&node.name)).map(Process::life);
-        let limit = if life == Some(Life::Running) { LOCAL_ANSWER_LIMIT } else { ANSWER_LIMIT };
+        let state = self.process(node).map(Process::state);
+        let is_running_here = state == Some(ProcessState::Running);
+        let limit = if is_running_here { LOCAL_ANSWER_LIMIT } else { ANSWER_LIMIT };
         let mut answer = match kept {
-            _ if life == Some(Life::Frozen) => Err(NetError::Timeout),
+            _ if state == Some(ProcessState::Frozen) => Err(NetError::Timeout),
             Some(client) => client.ask(request, limit).await,
             None => Err(NetError::Closed),
         };
         // There is no connection yet, or the node has restarted since the last survey.
         if let Err(NetError::Closed | NetError::Io(_)) = answer {
-            let connected = self.connect_within(node, limit);
-            answer = async { kept.insert(connected.await?).ask(request, limit).await }.await;
+            answer = match self.connect_within(node, limit).await {
+                Ok(client) => kept.insert(client).ask(request, limit).await,
+                Err(error) => Err(error),
+            };
         }
-        kept.take_if(|_| answer.is_err());
+        if answer.is_err() {
+            *kept = None;
+        }
         self.reply(node, answer, kept.as_ref())
+    }
+
+    /// A local node's process explains why that node is silent, and how long it is worth waiting for.
+    fn process(&self, node: &NodeEntry) -> Option<Process> {
+        Process::find(&self.folder.node(&node.name))
     }
 }

@@ -2,9 +2,15 @@
 
 use std::process::ExitCode;
 
-use hm_proto::topology::UnknownNode;
+use hm_client::BadFile;
+use hm_proto::topology::{Twins, UnknownNode};
 
 use crate::view::style::BAD;
+
+/// `hmnode` has the same.
+pub const USAGE_EXIT_CODE: u8 = 2;
+/// A node's error is among this many of its log's last lines.
+const ERROR_LINES: usize = 10;
 
 /// Wrong usage, or a bad file. Make one with [`refuse`].
 #[derive(Debug, thiserror::Error)]
@@ -19,8 +25,24 @@ macro_rules! refuse {
 }
 pub(crate) use refuse;
 
+#[derive(Debug, thiserror::Error)]
+#[error("a release has not succeeded on {node}, so what it started may still run ({detail})")]
+pub struct PendingRelease {
+    pub node: String,
+    /// Why not, or where to find that out.
+    pub detail: String,
+}
+
+/// The error with which a node has exited.
+pub fn error_in_log(log: &str) -> Option<&str> {
+    log.lines().rev().take(ERROR_LINES).find_map(|line| line.strip_prefix("error: "))
+}
+
 pub fn report(error: &anyhow::Error) -> ExitCode {
     anstream::eprintln!("{BAD}error:{BAD:#} {error:#}");
-    let bad_file = error.is::<hm_client::BadFile>();
-    ExitCode::from(if bad_file || error.is::<Usage>() || error.is::<UnknownNode>() { 2 } else { 1 })
+    let is_usage = error.is::<Usage>()
+        || error.is::<BadFile>()
+        || error.is::<UnknownNode>()
+        || error.is::<Twins>();
+    if is_usage { ExitCode::from(USAGE_EXIT_CODE) } else { ExitCode::FAILURE }
 }

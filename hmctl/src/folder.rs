@@ -19,35 +19,42 @@ use crate::lock::FolderLock;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 #[derive(Clone, Debug)]
-pub struct Folder(pub PathBuf, Option<Arc<FolderLock>>);
+pub struct Folder {
+    path: PathBuf,
+    lock: Option<Arc<FolderLock>>,
+}
 
 impl Folder {
     /// For a command that changes nothing in it.
     pub fn new(path: PathBuf) -> Self {
-        Self(path, None)
+        Self { path, lock: None }
     }
 
     /// Waits until no other command is changing the folder, and keeps any from doing so.
     pub async fn locked(path: PathBuf) -> Result<Self> {
         let lock = FolderLock::take(&path).await?;
-        Ok(Self(path, Some(Arc::new(lock))))
+        Ok(Self { path, lock: Some(Arc::new(lock)) })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     pub fn lock(&self) -> Option<&FolderLock> {
-        self.1.as_deref()
+        self.lock.as_deref()
     }
 
     pub fn topology(&self) -> PathBuf {
-        self.0.join("topology.toml")
+        self.path.join("topology.toml")
     }
 
     pub fn key(&self) -> PathBuf {
-        self.0.join(KEY_FILE)
+        self.path.join(KEY_FILE)
     }
 
     /// Holds one folder for each local node, with its state, log and pid.
     pub fn nodes(&self) -> PathBuf {
-        self.0.join("nodes")
+        self.path.join("nodes")
     }
 
     pub fn node(&self, name: &str) -> PathBuf {
@@ -68,7 +75,7 @@ impl Folder {
     }
 
     pub fn places(&self) -> PathBuf {
-        self.0.join("places.json")
+        self.path.join("places.json")
     }
 
     /// Copies the topology file to a name that is free, and returns that.
@@ -81,7 +88,7 @@ impl Folder {
 
     /// A free name under which to keep state that is no longer in use.
     pub fn next_archive(&self) -> PathBuf {
-        let mut names = (1..).map(|nth| self.0.join(format!("nodes.old{nth}")));
+        let mut names = (1..).map(|nth| self.path.join(format!("nodes.old{nth}")));
         names.find(|name| !name.exists()).expect("some name is free")
     }
 

@@ -1,22 +1,25 @@
 //! Generate, start, inspect, break and simulate `hmnode` clusters.
 
-mod agreement;
 mod args;
+mod backend;
 mod cluster;
 mod commands;
 mod compose;
-mod duties;
+mod dispatch;
+mod duty_args;
 mod failure;
 mod feed;
 mod folder;
 mod local;
 mod lock;
+mod names;
 mod places;
+mod process;
 mod resilience;
 mod resize;
 mod resolver;
 mod shape;
-mod started;
+mod stored;
 mod survey;
 mod twins;
 mod view;
@@ -26,5 +29,5 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     hm_cli::inherited::reset_process();
-    commands::run(args::parse()).unwrap_or_else(|error| failure::report(&error))
+    dispatch::run(args::parse()).unwrap_or_else(|error| failure::report(&error))
 }

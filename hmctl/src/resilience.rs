@@ -10,9 +10,13 @@ use hm_proto::topology::{NodeEntry, Topology};
 pub fn fatal_hosts(topology: &Topology, alive: impl Fn(usize) -> bool) -> Vec<&str> {
     let mut hosts: BTreeMap<&str, usize> = BTreeMap::new();
     for (index, node) in topology.nodes.iter().enumerate() {
-        *hosts.entry(host(node)).or_default() += usize::from(alive(index));
+        let living_here = hosts.entry(host(node)).or_default();
+        if alive(index) {
+            *living_here += 1;
+        }
     }
-    let (living, quorum) = (hosts.values().sum::<usize>(), topology.settings.mesh.quorum());
+    let living: usize = hosts.values().sum();
+    let quorum = topology.settings.mesh.quorum();
     let is_telling = hosts.len() > 1 && living >= quorum;
     let fatal = hosts.into_iter().filter(|&(_, nodes)| is_telling && living - nodes < quorum);
     fatal.map(|(host, _)| host).collect()

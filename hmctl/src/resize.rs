@@ -39,7 +39,8 @@ pub fn hosts(old: &Topology, listed: &[Address]) -> Option<Topology> {
     if is_in_place || !listed.iter().any(|it| had.contains(it)) {
         return None;
     }
-    let (mut new, wanted) = (old.clone(), listed.iter().collect::<BTreeSet<&Address>>());
+    let mut new = old.clone();
+    let wanted: BTreeSet<&Address> = listed.iter().collect();
     if !had.is_subset(&wanted) {
         new.remove(|node| !wanted.contains(&node.address));
     }

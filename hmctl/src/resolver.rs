@@ -36,7 +36,8 @@ impl Resolver {
         let answer = match fresh {
             Some((_, answer)) => answer,
             None => {
-                let (_turn, began) = (self.turns.acquire().await, Instant::now());
+                let _turn = self.turns.acquire().await;
+                let began = Instant::now();
                 let answer = match tokio::time::timeout(LOOKUP_LIMIT, look_up(address)).await {
                     Ok(Ok(found)) => Ok(found),
                     Ok(Err(NetError::Lookup { cause, .. })) => Err(cause),

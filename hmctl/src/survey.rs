@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use hm_client::NetError;
 use hm_client::control::{ConfigurationStatus, Member, Status};
 use hm_proto::config::Members;
 use hm_proto::election::RoundSummary;
@@ -13,15 +14,26 @@ use hm_proto::topology::{NodeEntry, Topology};
 use hm_proto::types::{Round, Term};
 use petgraph::unionfind::UnionFind;
 
+use crate::names::names;
 use crate::resilience::fatal_hosts;
-use crate::view::names;
 
-/// Why a node whose port is closed gives no answer.
-pub const NOT_RUNNING: &str = "not running";
+/// Why a node has given no status.
+#[derive(Debug, thiserror::Error)]
+pub enum NoAnswer {
+    /// Its port is closed, and it has no process here.
+    #[error("not running")]
+    NotRunning,
+    #[error("frozen")]
+    Frozen,
+    #[error("it runs, but not at this address; if that has changed, restart it")]
+    NotListening,
+    #[error(transparent)]
+    Failed(NetError),
+}
 
 /// One node's answer, or why there is none.
 pub struct Reply {
-    pub status: Result<Status, String>,
+    pub status: Result<Status, NoAnswer>,
     /// Its local process, if `up` started one.
     pub pid: Option<i32>,
     /// How its file differs from this folder's, if no leader has chosen between them.
@@ -36,11 +48,11 @@ pub struct FileDifference {
     pub lines: Vec<String>,
 }
 
-/// Nodes are given by their place in the topology.
+/// Nodes are given by their index in the topology.
 pub struct Survey<'a> {
     pub topology: &'a Topology,
     pub file: Option<&'a FileDifference>,
-    places: HashMap<&'a str, usize>,
+    indices: HashMap<&'a str, usize>,
     pub replies: Vec<Reply>,
     /// The node that says it leads, and how many name it and its term.
     pub leader: Option<usize>,
@@ -49,6 +61,7 @@ pub struct Survey<'a> {
     pub term: Term,
     /// The largest group of nodes that answer and are joined by links and bridges, in order.
     group: Vec<usize>,
+    /// How many nodes have duties.
     with_job: usize,
 }
 
@@ -69,7 +82,7 @@ impl<'a> Survey<'a> {
         let mut survey = Self {
             topology,
             file,
-            places: topology.nodes.iter().map(|node| node.name.as_str()).zip(0..).collect(),
+            indices: topology.nodes.iter().map(|node| node.name.as_str()).zip(0..).collect(),
             replies,
             leader: None,
             agreeing: 0,
@@ -79,10 +92,11 @@ impl<'a> Survey<'a> {
         };
         // The answers are not of one instant, so two may say that they lead. The later term is the truth.
         let leaders = survey.statuses().filter(|(_, status)| status.state == State::Leader);
-        let leader =
-            leaders.max_by_key(|(_, status)| status.term).map(|(index, s)| (index, s.term));
+        let leader = leaders.max_by_key(|(_, status)| status.term);
         let highest = survey.statuses().map(|(_, status)| status.term).max().unwrap_or_default();
-        (survey.leader, survey.term) = (leader.map(|l| l.0), leader.map_or(highest, |l| l.1));
+        let term = leader.map_or(highest, |(_, status)| status.term);
+        survey.leader = leader.map(|(index, _)| index);
+        survey.term = term;
         survey.agreeing = survey.statuses().filter(|(_, status)| survey.agrees(status)).count();
         survey.with_job = survey.statuses().filter(|(_, status)| status.has_duties()).count();
         survey.group = survey.largest_group();
@@ -117,7 +131,7 @@ impl<'a> Survey<'a> {
 
     /// Whom the leader says that it has sealed a handover for.
     pub fn successor(&self) -> Option<usize> {
-        self.place(self.status(self.leader?)?.successor.as_ref()?)
+        self.index_of(self.status(self.leader?)?.successor.as_ref()?)
     }
 
     /// Whether the leader has yet to seal a handover for the best of the others, though a majority
@@ -143,7 +157,19 @@ impl<'a> Survey<'a> {
 
     /// Whether every node's port is closed. One that is silent, or has another key, may well run.
     pub fn is_stopped(&self) -> bool {
-        self.replies.iter().all(|reply| reply.status.as_ref().is_err_and(|why| why == NOT_RUNNING))
+        self.replies.iter().all(|reply| matches!(reply.status, Err(NoAnswer::NotRunning)))
+    }
+
+    /// Whether any node runs with a key that this folder lacks.
+    pub fn has_foreign_key(&self) -> bool {
+        self.replies
+            .iter()
+            .any(|it| matches!(it.status, Err(NoAnswer::Failed(NetError::Handshake))))
+    }
+
+    /// Whether a change of the topology is under way.
+    pub fn is_changing(&self) -> bool {
+        self.configuration().is_some_and(|newest| newest.next_version.is_some())
     }
 
     pub fn empty(&self) -> Vec<usize> {
@@ -169,18 +195,20 @@ impl<'a> Survey<'a> {
         if let Some(next) = self.configuration().and_then(|it| it.next_version) {
             return Some(format!("a change to version {next} of the topology is under way"));
         }
-        let (FileDifference { version, lines }, held) =
-            (self.file?, self.topology.settings.version);
-        let would = match lines.is_empty() {
-            true => String::new(),
-            false => format!(" (it would {})", lines.join("; ")),
+        let FileDifference { version, lines } = self.file?;
+        let held = self.topology.settings.version;
+        let would = if lines.is_empty() {
+            String::new()
+        } else {
+            format!(" (it would {})", lines.join("; "))
         };
-        Some(match *version < held {
-            true => format!(
+        Some(if *version < held {
+            format!(
                 "topology.toml is stale: it has version {version}, and the cluster {held}{would}; run \
                  `hmctl pull`"
-            ),
-            false => format!("topology.toml is not in force{would}; run `hmctl apply`, or `pull`"),
+            )
+        } else {
+            format!("topology.toml is not in force{would}; run `hmctl apply`, or `pull`")
         })
     }
 
@@ -195,7 +223,8 @@ impl<'a> Survey<'a> {
     /// Names a node that was started with another file before the first leader, with the remedy.
     pub fn outdated(&self) -> Option<String> {
         self.replies.iter().zip(&self.topology.nodes).find_map(|(reply, node)| {
-            let (name, difference) = (&node.name, reply.difference.as_ref()?);
+            let name = &node.name;
+            let difference = reply.difference.as_ref()?;
             Some(format!(
                 "{name} runs with another topology ({difference}); run `hmctl down`, then `up`"
             ))
@@ -210,7 +239,8 @@ impl<'a> Survey<'a> {
 
     /// Names a leader that has no job to run though other nodes have, with the remedy.
     pub fn idle_leader(&self) -> Option<String> {
-        let (name, others) = (&self.node(self.leader?).name, self.lacks_job(self.leader?)?);
+        let name = &self.node(self.leader?).name;
+        let others = self.lacks_job(self.leader?)?;
         Some(format!(
             "the leader, {name}, was started without the job that {others} other nodes have, so it \
              runs nowhere; drain {name}, or restart it with the job"
@@ -243,8 +273,10 @@ impl<'a> Survey<'a> {
 
     /// Why there is no agreed leader, with the remedy if one is needed.
     pub fn trouble(&self) -> Option<String> {
-        let (answering, quorum) = (self.statuses().count(), self.quorum());
-        let (total, linked) = (self.replies.len(), self.group.len());
+        let answering = self.statuses().count();
+        let quorum = self.quorum();
+        let total = self.replies.len();
+        let linked = self.group.len();
         Some(match self.leader {
             _ if self.agreed_leader().is_some() => return None,
             Some(leader) => format!(
@@ -257,45 +289,47 @@ impl<'a> Survey<'a> {
                 format!("no node answers ({}: {why})", self.node(0).name)
             }
             None if answering < quorum => {
-                let remedy = match self.is_new() {
-                    true => "a new cluster's first leader needs them all",
-                    false => {
-                        "start more or, if they are gone for good, edit them out and use --restamp"
-                    }
+                let remedy = if self.is_new() {
+                    "a new cluster's first leader needs them all"
+                } else {
+                    "start more or, if they are gone for good, edit them out and use --restamp"
                 };
                 format!(
                     "only {answering} of {total} nodes answer, and a majority is {quorum}; {remedy}"
                 )
             }
-            None if !self.are_enough() => {
-                let (empty, missing) = (self.empty(), names(self.topology, &self.missing()));
-                match self.is_new() {
-                    true if self.topology.settings.version > 1 => "every node that answers is empty, \
-                         and the topology has been changed before; start the nodes that remember or, if \
-                         the cluster is new, run `hmctl bootstrap`"
-                        .into(),
-                    true => format!(
-                        "every node that answers is empty, as in a new cluster, so it is waiting for \
-                         {missing}; start them or, if it is new and they will not come, run `hmctl bootstrap`"
-                    ),
-                    false => format!(
-                        "too few nodes remember the term (empty: {}), so it is waiting for {missing}; start \
-                         them. `hmctl bootstrap` elects without them, but a term may then be used twice",
-                        names(self.topology, &empty)
-                    ),
-                }
-            }
+            None if !self.are_enough() => self.trouble_with_empty_nodes(),
             None if linked < quorum => format!(
                 "{answering} of {total} nodes answer, but the largest connected group has {linked}, \
                  and a majority is {quorum}"
             ),
             None if !self.can_elect() => "no node of the connected majority is eligible".into(),
-            None if self.configuration().is_some_and(|it| it.next_version.is_some()) => {
+            None if self.is_changing() => {
                 "a change is under way, which needs a majority of the old nodes and one of the new"
                     .into()
             }
             None => "an election is under way, or the last leader's lease is running out".into(),
         })
+    }
+
+    fn trouble_with_empty_nodes(&self) -> String {
+        let missing = names(self.topology, &self.missing());
+        if !self.is_new() {
+            format!(
+                "too few nodes remember the term (empty: {}), so it is waiting for {missing}; start \
+                 them. `hmctl bootstrap` elects without them, but a term may then be used twice",
+                names(self.topology, &self.empty())
+            )
+        } else if self.topology.settings.version > 1 {
+            "every node that answers is empty, and the topology has been changed before; start the \
+             nodes that remember or, if the cluster is new, run `hmctl bootstrap`"
+                .into()
+        } else {
+            format!(
+                "every node that answers is empty, as in a new cluster, so it is waiting for \
+                 {missing}; start them or, if it is new and they will not come, run `hmctl bootstrap`"
+            )
+        }
     }
 
     /// Every node's share of the last election that the leader saw, or else of the latest.
@@ -336,7 +370,7 @@ impl<'a> Survey<'a> {
 
     fn bridged_from(&self, index: usize) -> impl Iterator<Item = usize> {
         let bridges = self.status(index).into_iter().flat_map(|status| &status.bridges);
-        bridges.filter_map(|other| self.place(other))
+        bridges.filter_map(|other| self.index_of(other))
     }
 
     fn largest_group(&self) -> Vec<usize> {
@@ -345,7 +379,9 @@ impl<'a> Survey<'a> {
         let links = edges.filter_map(|edge| {
             Some([self.topology.index_of(edge.black)?, self.topology.index_of(edge.white())?])
         });
-        links.chain(self.bridges()).for_each(|[one, other]| _ = groups.union(one, other));
+        for [one, other] in links.chain(self.bridges()) {
+            groups.union(one, other);
+        }
         let mut members: Vec<(usize, usize)> =
             self.statuses().map(|(it, _)| (groups.find_mut(it), it)).collect();
         members.sort_unstable();
@@ -358,11 +394,11 @@ impl<'a> Survey<'a> {
     }
 
     fn agrees(&self, status: &Status) -> bool {
-        let named = status.leader.as_ref().and_then(|leader| self.place(leader));
+        let named = status.leader.as_ref().and_then(|leader| self.index_of(leader));
         status.term == self.term && named.is_some() && named == self.leader
     }
 
-    fn place(&self, member: &Member) -> Option<usize> {
-        self.places.get(member.name.as_str()).copied()
+    fn index_of(&self, member: &Member) -> Option<usize> {
+        self.indices.get(member.name.as_str()).copied()
     }
 }

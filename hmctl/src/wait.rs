@@ -27,8 +27,18 @@ impl Wait {
         Self { began: now, limit, look_began: now, least_pause: FIRST_PAUSE }
     }
 
+    /// For looks that would disturb the cluster if they came at the usual pace.
+    pub fn every(self, pause: Duration) -> Self {
+        Self { least_pause: pause, ..self }
+    }
+
     pub fn elapsed(&self) -> Duration {
         self.began.elapsed()
+    }
+
+    /// Gives the whole limit again, because there has been progress.
+    pub fn restart(&mut self) {
+        self.began = Instant::now();
     }
 
     /// Pauses until the next look is due. It fails only once a look has begun after the limit, so
@@ -37,9 +47,11 @@ impl Wait {
         if self.look_began >= self.began + self.limit {
             return Err(TimedOut(self.limit));
         }
-        let pause = (self.look_began.elapsed() * 2).clamp(self.least_pause, LONGEST_PAUSE);
+        let pause = (self.look_began.elapsed() * 2).min(LONGEST_PAUSE).max(self.least_pause);
         tokio::time::sleep(pause).await;
-        self.least_pause = (self.least_pause * 2).min(USUAL_PAUSE);
+        if self.least_pause < USUAL_PAUSE {
+            self.least_pause = (self.least_pause * 2).min(USUAL_PAUSE);
+        }
         self.look_began = Instant::now();
         Ok(())
     }

@@ -342,3 +342,20 @@ fn history_does_not_call_a_lost_lease_a_crash() {
         changes.any(|it| it["term"] == term && it["from"] == "n3" && it["cause"] == "silence")
     });
 }
+
+#[test]
+fn add_refuses_a_second_address_of_a_machine_that_is_a_member() {
+    let mut network = Network::wired(3, Duration::ZERO);
+    network.write_files("");
+    // A node that is listed by an IP address does not listen on its machine's others.
+    for number in 1..=3 {
+        network.cluster.edit(&format!("host{number}.test"), &format!("10.77.0.{number}"));
+    }
+    network.shell(2, "ip addr add 10.77.0.102/24 dev eth0");
+    (1..=3).for_each(|number| network.start_node(number));
+    let cluster = &network.cluster;
+    cluster.wait_whole(3);
+    cluster.wait_written_above(0);
+    cluster.hmctl("add 10.77.0.102").exited(2).complained("the machine and port of n2");
+    cluster.ok("add 10.77.0.102:7401");
+}

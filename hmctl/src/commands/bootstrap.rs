@@ -1,14 +1,13 @@
 //! `hmctl bootstrap`.
 
-use std::time::Instant;
-
 use anstream::{eprintln, println};
 use anyhow::{Context, Result, bail};
 use hm_client::control::Request;
 
 use crate::cluster::{Clients, Cluster};
+use crate::names::names;
 use crate::survey::Survey;
-use crate::view::{names, warn};
+use crate::view::warn;
 
 /// How long to wait for the leader afterwards.
 const ELECTION_LEASES: u32 = 20;
@@ -23,13 +22,14 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
             status.name
         );
     }
-    let (answering, quorum) = (survey.statuses().count(), survey.quorum());
+    let answering = survey.statuses().count();
+    let quorum = survey.quorum();
     if answering < quorum {
         bail!(
             "only {answering} nodes answer, and a majority is {quorum}, so nothing was done; start more"
         );
     }
-    let (empty, missing) = (survey.empty(), survey.missing());
+    let empty = survey.empty();
     if survey.are_enough() && !survey.can_elect() {
         bail!(
             "no node is eligible, which this would not mend, so nothing was done; see `hmctl status`"
@@ -41,7 +41,7 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
             "this takes your word that {} have forgotten no term. If any was wiped and {} knew of a \
              later term, terms can repeat; reset the fence of any store that checks them",
             names(&cluster.topology, &empty),
-            names(&cluster.topology, &missing)
+            names(&cluster.topology, &survey.missing())
         ));
         for node in empty.iter().map(|&index| survey.node(index)) {
             let asked = cluster.ask(node, Request::Bootstrap).await;
@@ -49,9 +49,9 @@ pub async fn run(cluster: &Cluster) -> Result<()> {
                 .with_context(|| format!("{} has stopped answering; run this again", node.name))?;
         }
     }
-    let give_up = Instant::now() + cluster.lease() * ELECTION_LEASES;
-    let done = |survey: &Survey| Ok(survey.is_settled() || Instant::now() > give_up);
-    let survey = cluster.survey_until(&mut clients, done).await?;
+    let limit = cluster.lease() * ELECTION_LEASES;
+    let survey =
+        cluster.survey_until(&mut clients, limit, |it: &Survey| Ok(it.is_settled())).await?;
     let Some(leader) = survey.agreed_leader() else {
         bail!("there is still no leader: {}", survey.trouble().unwrap_or_default());
     };

@@ -14,7 +14,7 @@ use crate::twins::refuse_twins;
 use crate::view::{plural, warn};
 
 pub fn run(cluster: &Cluster) -> Result<()> {
-    let (topology, folder) = (&cluster.topology, &cluster.folder);
+    let Cluster { topology, folder, .. } = cluster;
     let Settings { mesh, algorithm, lease, preempt, hold_down, .. } = &topology.settings;
     refuse_twins(topology, None)?;
     if std::fs::metadata(folder.key())?.permissions().mode() & 0o077 != 0 {
@@ -45,7 +45,8 @@ pub fn run(cluster: &Cluster) -> Result<()> {
     };
     println!("The {algorithm} election, a lease of {}, {preemption}.", format_duration(*lease));
 
-    let (count, quorum) = (mesh.count(), mesh.quorum());
+    let count = mesh.count();
+    let quorum = mesh.quorum();
     println!("A leader needs any {quorum} of the nodes, one of them eligible.");
     match count - quorum {
         0 => println!("No failure is survived."),

@@ -1,74 +1,115 @@
 //! `hmctl drain` and `hmctl undrain`.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
 use anstream::println;
 use anyhow::{Context, Result, bail};
-use hm_client::control::Request;
+use hm_client::control::{Request, Status};
 use hm_proto::policy::Ineligibility;
+use hm_proto::timing::MAX_SPAN;
 
 use crate::cluster::{ANSWER_LIMIT, Clients, Cluster};
 use crate::survey::Survey;
 use crate::view::{table, warn};
 
-pub async fn run(cluster: &Cluster, queries: &[String], drained: bool) -> Result<()> {
-    let indices = cluster.find_all(queries)?;
-    // The lowest go first, so that leadership is not handed to a node that is about to be drained.
-    let mut nodes: Vec<_> = indices.iter().map(|&index| &cluster.topology.nodes[index]).collect();
-    nodes.sort_by_key(|node| node.rank());
-    for node in nodes {
-        let asked = async {
-            let mut client = cluster.connect(node).await?;
-            if !drained {
-                client.ask(Request::ResetBackOff, ANSWER_LIMIT).await?;
-            }
-            client.ask(Request::Drain(drained), ANSWER_LIMIT).await
-        };
-        asked
-            .await
-            .with_context(|| format!("{} must be running for this; start it first", node.name))?;
-    }
+/// How long the nodes have to store the change, and to settle on a leader.
+const CONFIRM_LEASES: u32 = 10;
 
-    // The time limit runs only once the names have been looked up, and the job has stopped.
-    let (mut since, mut stored) = (None, BTreeMap::new());
-    let done = |survey: &Survey| {
-        // A node may exit once it has stored the change.
-        for &index in &indices {
-            stored.extend(survey.status(index).filter(|s| s.saved).map(|s| (index, s.clone())));
-        }
-        if drained && survey.leader.is_some_and(|leader| indices.contains(&leader)) {
-            since = None;
-            return Ok(false);
-        }
-        let late = since.get_or_insert_with(Instant::now).elapsed() > cluster.lease() * 10;
-        let Some(&index) = indices.iter().find(|index| !stored.contains_key(index)) else {
-            return Ok(survey.is_settled() || !survey.can_elect() || late);
-        };
-        let name = &survey.node(index).name;
-        match survey.status(index) {
-            _ if !late => Ok(false),
-            None => bail!("{name} went before it confirmed the change; start it, and try again"),
-            Some(_) => {
-                bail!("{name} has not stored the change, so a restart will undo it; check its disk")
-            }
-        }
+pub async fn drain(cluster: &Cluster, queries: &[String]) -> Result<()> {
+    let indices = cluster.find_all(queries)?;
+    ask_each(cluster, &indices, &[Request::Drain(true)]).await?;
+    let mut stored = Stored::new(&indices);
+    // The leader enforces its own stop grace and hook timeout, so this limit is only a backstop.
+    let has_left = |survey: &Survey| {
+        stored.note(survey);
+        Ok(survey.leader.is_none_or(|leader| !indices.contains(&leader)))
     };
-    let survey = cluster.survey_until(&mut Clients::default(), done).await?;
-    for status in stored.values() {
-        match status
-            .bar
-            .filter(|&why| why != Ineligibility::Drained)
-            .and(table::ineligibility(status))
-        {
-            _ if drained => println!("{} is drained", status.name),
+    let mut clients = Clients::default();
+    cluster.survey_until(&mut clients, MAX_SPAN, has_left).await?;
+    let survey = confirm(cluster, &mut clients, &mut stored).await?;
+    for status in stored.statuses.values() {
+        println!("{} is drained", status.name);
+    }
+    report_leader(&survey);
+    Ok(())
+}
+
+pub async fn undrain(cluster: &Cluster, queries: &[String]) -> Result<()> {
+    let indices = cluster.find_all(queries)?;
+    ask_each(cluster, &indices, &[Request::ResetBackOff, Request::Drain(false)]).await?;
+    let mut stored = Stored::new(&indices);
+    let survey = confirm(cluster, &mut Clients::default(), &mut stored).await?;
+    for status in stored.statuses.values() {
+        match table::ineligibility(status).filter(|_| status.bar != Some(Ineligibility::Drained)) {
             Some(why) => println!("{} is undrained, but still ineligible: {why}", status.name),
             None => println!("{} is eligible", status.name),
         }
     }
+    report_leader(&survey);
+    Ok(())
+}
+
+async fn ask_each(cluster: &Cluster, indices: &[usize], requests: &[Request]) -> Result<()> {
+    // The lowest go first, so that leadership is not handed to a node that is about to be drained.
+    let mut nodes: Vec<_> = indices.iter().map(|&index| &cluster.topology.nodes[index]).collect();
+    nodes.sort_by_key(|node| node.rank());
+    for node in nodes {
+        let unreachable = || format!("{} must be running for this; start it first", node.name);
+        let mut client = cluster.connect(node).await.with_context(unreachable)?;
+        for &request in requests {
+            client.ask(request, ANSWER_LIMIT).await.with_context(unreachable)?;
+        }
+    }
+    Ok(())
+}
+
+/// The nodes that have been seen with the change on their disks. One may exit right after that.
+struct Stored<'a> {
+    indices: &'a [usize],
+    statuses: BTreeMap<usize, Status>,
+}
+
+impl<'a> Stored<'a> {
+    fn new(indices: &'a [usize]) -> Self {
+        Self { indices, statuses: BTreeMap::new() }
+    }
+
+    fn note(&mut self, survey: &Survey) {
+        for &index in self.indices {
+            if let Some(status) = survey.status(index).filter(|status| status.saved) {
+                self.statuses.insert(index, status.clone());
+            }
+        }
+    }
+
+    fn first_missing(&self) -> Option<usize> {
+        self.indices.iter().copied().find(|index| !self.statuses.contains_key(index))
+    }
+}
+
+async fn confirm<'a>(
+    cluster: &'a Cluster,
+    clients: &mut Clients,
+    stored: &mut Stored<'_>,
+) -> Result<Survey<'a>> {
+    let is_done = |survey: &Survey| {
+        stored.note(survey);
+        Ok(stored.first_missing().is_none() && (survey.is_settled() || !survey.can_elect()))
+    };
+    let survey = cluster.survey_until(clients, cluster.lease() * CONFIRM_LEASES, is_done).await?;
+    let Some(index) = stored.first_missing() else { return Ok(survey) };
+    let name = &survey.node(index).name;
+    match survey.status(index) {
+        None => bail!("{name} went before it confirmed the change; start it, and try again"),
+        Some(_) => {
+            bail!("{name} has not stored the change, so a restart will undo it; check its disk")
+        }
+    }
+}
+
+fn report_leader(survey: &Survey) {
     match survey.agreed_leader() {
         Some(leader) => println!("{} leads with term {}", survey.node(leader).name, survey.term),
         None => warn(format!("there is no leader: {}", survey.trouble().unwrap_or_default())),
     }
-    Ok(())
 }

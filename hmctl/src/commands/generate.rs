@@ -17,11 +17,10 @@ use hm_proto::topology::{
 };
 use humantime::format_duration;
 
+use crate::backend::Backend;
 use crate::cluster::Cluster;
-use crate::compose::Compose;
 use crate::failure::refuse;
 use crate::folder::{Folder, PRIVATE, PUBLIC, write_file};
-use crate::local::{Process, refuse_if_release_pending};
 use crate::resilience::weakness;
 use crate::resize;
 use crate::shape::{Ids, Shape};
@@ -92,17 +91,18 @@ pub enum Hosts {
 }
 
 pub fn run(folder: &Folder, args: &Args) -> Result<()> {
-    if Compose::of(folder).is_some() {
+    if let Backend::Compose(_) = Backend::of(folder) {
         refuse!(
             "{} is for Docker Compose; replace its cluster with `hmctl deploy compose --force`, or \
              choose another --dir",
-            folder.0.display()
+            folder.path().display()
         );
     }
     let cluster = args.prepare(folder, Hosts::Listed)?;
     args.write(&cluster)?;
     let Settings { mesh, algorithm, lease, .. } = &cluster.topology.settings;
-    let (path, lease) = (folder.topology(), format_duration(*lease));
+    let path = folder.topology();
+    let lease = format_duration(*lease);
     println!(
         "Wrote {}: {}, {algorithm} election, {lease} lease",
         path.display(),
@@ -117,9 +117,13 @@ pub fn random_hex() -> Result<String> {
 }
 
 pub fn usual_lease(mesh: &Mesh, nodes: &[NodeEntry], hosts: Hosts) -> Duration {
-    let is_local = hosts == Hosts::Listed && nodes.iter().all(|node| node.address.is_loopback());
-    let local = LOCAL_LEASE_A_NODE * mesh.count() as u32 * u32::from(is_local);
-    default_lease(mesh).max(local).max(POD_LEASE * u32::from(hosts == Hosts::Pods))
+    let is_local = nodes.iter().all(|node| node.address.is_loopback());
+    let least = match hosts {
+        Hosts::Listed if is_local => LOCAL_LEASE_A_NODE * mesh.count() as u32,
+        Hosts::Listed | Hosts::Containers => Duration::ZERO,
+        Hosts::Pods => POD_LEASE,
+    };
+    default_lease(mesh).max(least)
 }
 
 fn has_ids(topology: &Topology, order: IdOrder) -> bool {
@@ -149,14 +153,16 @@ impl Args {
                 path.display()
             );
         }
-        if !Process::all(folder).is_empty() {
-            refuse!(
-                "nodes of {} are running; stop them with `hmctl down` first",
-                folder.0.display()
-            );
-        }
-        if !self.same_cluster {
-            refuse_if_release_pending(folder, &folder.node_folders())?;
+        if let Backend::Local(local) = Backend::of(folder) {
+            if !local.processes().is_empty() {
+                refuse!(
+                    "nodes of {} are running; stop them with `hmctl down` first",
+                    folder.path().display()
+                );
+            }
+            if !self.same_cluster {
+                local.refuse_if_release_pending(&folder.node_folders())?;
+            }
         }
         let cluster = self.build(folder, hosts)?;
         refuse_twins(&cluster.topology, None)?;
@@ -195,7 +201,8 @@ impl Args {
             refuse!("{problem}; {remedy}");
         }
         if self.lease.is_none() && self.shape.chosen_mesh().is_some() && settings.lease < usual {
-            let [kept, usual] = [settings.lease, usual].map(format_duration);
+            let kept = format_duration(settings.lease);
+            let usual = format_duration(usual);
             warn(format!(
                 "the lease stays {kept}, and this size's default is {usual}; see --lease"
             ));
@@ -210,15 +217,17 @@ impl Args {
             next.nodes.iter_mut().zip(ranks).for_each(|(node, rank)| node.id = rank.id);
         }
         self.make_witnesses(&mut next.nodes)?;
-        let [was_usual, usual] =
-            [old, &next].map(|it| usual_lease(&it.settings.mesh, &it.nodes, hosts));
+        let was_usual = usual_lease(&old.settings.mesh, &old.nodes, hosts);
+        let usual = usual_lease(&next.settings.mesh, &next.nodes, hosts);
         let lease =
             if old.settings.lease == was_usual { usual.max(was_usual) } else { old.settings.lease };
         next.settings = self.applied_to(Settings { lease, ..next.settings })?;
         if let Err((problem, remedy)) = check_lease(next.settings.lease, &next.settings.mesh) {
             refuse!("{problem}; {remedy}");
         }
-        next.settings.version += u64::from(!old.differences(&next).is_empty());
+        if !old.differences(&next).is_empty() {
+            next.settings.version += 1;
+        }
         Ok(next)
     }
 
@@ -263,8 +272,8 @@ impl Args {
                 node.id = old.id;
             }
             if keeps_addresses || node.address == old.address {
-                (node.address, node.control_address) =
-                    (old.address.clone(), old.control_address.clone());
+                node.address = old.address.clone();
+                node.control_address = old.control_address.clone();
             }
         }
         // A host that only witnessed must not come to lead because the mesh has changed.
@@ -285,7 +294,11 @@ impl Args {
                 let names = [&node.address.host, &node.address.to_string(), &node.name];
                 names.iter().any(|name| name.eq_ignore_ascii_case(witness.trim()))
             };
-            if nodes.iter_mut().filter(is_it).map(|node| node.id = 0).count() == 0 {
+            let mut named: Vec<&mut NodeEntry> = nodes.iter_mut().filter(is_it).collect();
+            for node in &mut named {
+                node.id = 0;
+            }
+            if named.is_empty() {
                 let NodeEntry { name, address, .. } = &nodes[0];
                 refuse!(
                     "no node is at {witness:?}; give --witness a host such as {}, or a name such as {name}",
@@ -311,7 +324,7 @@ impl Args {
         if !self.same_cluster {
             _ = std::fs::remove_file(folder.places());
         }
-        let ignore = folder.0.join(".gitignore");
+        let ignore = folder.path().join(".gitignore");
         if !ignore.exists() {
             write_file(&ignore, "/cluster.key\n/nodes/\n/nodes.old*/\n", PUBLIC)?;
         }

@@ -26,7 +26,8 @@ pub struct Args {
 
 pub async fn run(cluster: &Cluster, args: &Args) -> Result<()> {
     let (changes, answers) = gather(cluster).await;
-    let (count, quorum) = (cluster.topology.nodes.len(), cluster.topology.settings.mesh.quorum());
+    let count = cluster.topology.nodes.len();
+    let quorum = cluster.topology.settings.mesh.quorum();
     if answers == 0 {
         bail!("no node answers, and none keeps its state in this folder; see `hmctl status`");
     } else if answers < quorum.min(ENOUGH) {

@@ -3,15 +3,15 @@
 use anstream::println;
 use anyhow::{Result, bail};
 use hm_client::control::Request;
-use hm_client::{Key, Keys, NetError};
+use hm_client::{Key, Keys};
 
 use super::deploy::Pods;
+use crate::backend::Backend;
 use crate::cluster::{Clients, Cluster};
-use crate::compose::{Compose, share_files};
 use crate::failure::refuse;
 use crate::folder::{Folder, PRIVATE, write_file};
-use crate::local::{Launch, Process};
-use crate::view::{names, warn};
+use crate::names::names;
+use crate::view::warn;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::Subcommand)]
 pub enum Step {
@@ -90,39 +90,36 @@ async fn spread(cluster: &Cluster) -> Result<Option<String>> {
     if let Some(pods) = Pods::of(cluster) {
         return pods.spread_keys(cluster).await.map(|()| None);
     }
-    if Compose::of(&cluster.folder).is_some() {
-        share_files(cluster)?;
-    }
+    let backend = Backend::of(&cluster.folder);
+    backend.share_keys(cluster)?;
     let survey = cluster.survey_with(Request::RereadKeys, &mut Clients::default()).await;
-    let (missing, wanted) = (survey.missing(), cluster.keys.fingerprints());
     // What `hmctl` has started reads this very file, sooner or later.
-    let is_own = Launch::load(&cluster.folder).is_ok() || Compose::of(&cluster.folder).is_some();
-    let is_locked_out = survey
-        .replies
-        .iter()
-        .any(|it| it.status.as_ref().err() == Some(&NetError::Handshake.to_string()));
-    if survey.statuses().count() < survey.quorum() && (is_locked_out || !is_own) {
+    let must_answer = survey.has_foreign_key() || !backend.is_managed();
+    if must_answer && survey.statuses().count() < survey.quorum() {
         bail!(
             "a majority must say which keys it has, but {}; start the nodes, and check that this \
              folder has their key",
             survey.trouble().unwrap_or_default()
         );
     }
-    for &index in &missing {
-        Process::find(&cluster.folder.node(&survey.node(index).name))
-            .map(Process::hang_up)
-            .transpose()?;
+    let mut untold = Vec::new();
+    for index in survey.missing() {
+        if !backend.order_reread(survey.node(index))? {
+            untold.push(index);
+        }
     }
-    if !missing.is_empty() && Launch::load(&cluster.folder).is_err() {
-        let missing = names(&cluster.topology, &missing);
+    if !untold.is_empty() {
+        let missing = names(&cluster.topology, &untold);
         warn(format!(
             "no answer from {missing}; each keeps its keys until it is given this file, and a start or a SIGHUP"
         ));
     }
+    let wanted = cluster.keys.fingerprints();
     let lagging: Vec<usize> =
         survey.statuses().filter(|(_, status)| status.keys != wanted).map(|it| it.0).collect();
     Ok((!lagging.is_empty()).then(|| {
-        let (lagging, path) = (names(&cluster.topology, &lagging), cluster.folder.key());
+        let lagging = names(&cluster.topology, &lagging);
+        let path = cluster.folder.key();
         format!("other keys are held by {lagging}; copy {} to them", path.display())
     }))
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anstream::{eprintln, println};
+use anstream::println;
 use anyhow::{Result, bail};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -12,16 +12,18 @@ use hm_proto::timing::MAX_SPAN;
 use hm_proto::types::Term;
 use serde_json::json;
 
+use crate::backend::Backend;
 use crate::cluster::{ANSWER_LIMIT, Clients, Cluster};
-use crate::compose::Compose;
-use crate::failure::refuse;
-use crate::local::{Launch, Process, Signal};
+use crate::process::Signal;
+use crate::survey::Survey;
 use crate::view::millis;
 
 /// How many leases to wait for a leader while the cluster looks able to elect one.
 const ELECTION_LEASES: u32 = 20;
 /// And for a successor. One that takes longer is not coming, and the failover is timed without.
 const SUCCESSOR_LEASES: u32 = 6;
+/// And afterwards, for every node to have heard of the new leader.
+const CALM_LEASES: u32 = 2;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -55,116 +57,67 @@ fn past_tense(signal: Signal) -> &'static str {
     }
 }
 
-/// Signals a node, and returns when that was, once it has had its effect. `None` if it is not running.
-pub async fn strike(cluster: &Cluster, index: usize, signal: Signal) -> Result<Option<Instant>> {
-    if let Some(compose) = Compose::of(&cluster.folder) {
-        return compose.signal(&cluster.topology.nodes[index], signal);
-    }
-    Launch::load(&cluster.folder)?;
-    let name = &cluster.topology.nodes[index].name;
-    let Some(process) = Process::find(&cluster.folder.node(name)) else {
-        if cluster.ask(&cluster.topology.nodes[index], Request::Status).await.is_ok() {
-            refuse!(
-                "{name} was not started by hmctl under this name; stop it the way it was started"
-            );
-        }
-        return Ok(None);
-    };
-    let sent = Instant::now();
-    process.signal(signal)?;
-    if !process.obeys(signal, sent + ANSWER_LIMIT).await {
-        eprintln!("Waiting for {name} to exit; a job has until the end of its stop grace");
-    }
-    if !process.obeys(signal, sent + MAX_SPAN).await {
-        bail!("{name} (pid {}) has not ended", process.pid());
-    }
-    Ok(Some(sent))
-}
-
 pub async fn nodes(cluster: &Cluster, args: &Args) -> Result<()> {
+    let backend = Backend::of(&cluster.folder);
     for index in cluster.find_all(&args.nodes)? {
-        let name = &cluster.topology.nodes[index].name;
-        match strike(cluster, index, args.signal).await? {
-            Some(_) => println!("{} {name}", past_tense(args.signal)),
-            None => println!("{name} was not running"),
+        let node = &cluster.topology.nodes[index];
+        match backend.signal(cluster, node, args.signal).await? {
+            Some(_) => println!("{} {}", past_tense(args.signal), node.name),
+            None => println!("{} was not running", node.name),
         }
     }
     Ok(())
 }
 
 pub async fn leader(cluster: &Cluster, args: &LeaderArgs) -> Result<()> {
-    if Compose::of(&cluster.folder).is_none() {
-        Launch::load(&cluster.folder)?;
-    }
-    let (mut clients, give_up) =
-        (Clients::default(), Instant::now() + cluster.lease() * ELECTION_LEASES);
-    let before = cluster
-        .survey_until(&mut clients, |s| {
-            Ok(s.leader.is_some() || !s.can_elect() || Instant::now() > give_up)
-        })
-        .await?;
-    let before =
-        cluster.await_successor(&mut clients, before, cluster.lease() * SUCCESSOR_LEASES).await?;
+    let backend = Backend::of(&cluster.folder);
+    backend.refuse_unless_managed()?;
+    let lease = cluster.lease();
+    let mut clients = Clients::default();
+    let is_decided = |survey: &Survey| Ok(survey.leader.is_some() || !survey.can_elect());
+    let before = cluster.survey_until(&mut clients, lease * ELECTION_LEASES, is_decided).await?;
+    let before = cluster.await_successor(&mut clients, before, lease * SUCCESSOR_LEASES).await?;
     let Some(leader) = before.leader else {
         bail!("there is no leader to kill: {}", before.trouble().unwrap_or_default());
     };
-    let (old, verb) = (&before.node(leader).name, past_tense(args.signal));
+    let old = &before.node(leader).name;
+    let verb = past_tense(args.signal);
 
     // Every other node is asked to speak up when it becomes leader. Polling would slow the election.
-    let mut waiting = FuturesUnordered::new();
+    let waiting = FuturesUnordered::new();
     clients.0[leader] = None;
     for mut client in clients.0.drain(..).flatten() {
         if client.request(Request::AwaitLeadership { above: before.term }).await.is_ok() {
             waiting.push(becoming_leader(client));
         }
     }
-    let Some(sent) = strike(cluster, leader, args.signal).await? else {
+    let Some(sent) = backend.signal(cluster, before.node(leader), args.signal).await? else {
         bail!("{old} ended by itself just now; try again");
     };
-    let successor = async {
-        while let Some(answer) = waiting.next().await {
-            if answer.is_some() {
-                return answer;
+    let mut successors = waiting.filter_map(std::future::ready);
+    let (status, since) = tokio::select! {
+        Some(successor) = successors.next() => successor,
+        why = hopeless(cluster, before.term) => {
+            if args.json {
+                let term = before.term;
+                println!("{}", json!({ "old": old, "new": null, "term": term, "failover_ms": null }));
+            } else {
+                println!("{verb} {old}");
             }
+            bail!("no leader followed: {}; `hmctl up` brings every node back", why?);
         }
-        None
     };
-    let successor = tokio::select! {
-        Some(successor) = successor => Ok(successor),
-        why = hopeless(cluster, before.term) => Err(why?),
-    };
-    match successor {
-        Ok((status, since)) => {
-            let (new, term, took) =
-                (&status.name, status.term, millis(since.saturating_duration_since(sent)));
-            let give_up = Instant::now() + cluster.lease() * 2;
-            cluster
-                .survey_until(&mut clients, |s| {
-                    Ok((s.is_settled() && !s.awaits_successor()) || Instant::now() > give_up)
-                })
-                .await?;
-            match args.json {
-                true => println!(
-                    "{}",
-                    json!({ "old": old, "new": new, "term": term, "failover_ms": took })
-                ),
-                false => {
-                    println!("{verb} {old}. {new} became leader with term {term} after {took} ms")
-                }
-            }
-            Ok(())
-        }
-        Err(why) => {
-            match args.json {
-                true => println!(
-                    "{}",
-                    json!({ "old": old, "new": null, "term": before.term, "failover_ms": null })
-                ),
-                false => println!("{verb} {old}"),
-            }
-            bail!("no leader followed: {why}; `hmctl up` brings every node back")
-        }
+    drop(successors);
+    let is_calm = |survey: &Survey| Ok(survey.is_settled() && !survey.awaits_successor());
+    cluster.survey_until(&mut clients, lease * CALM_LEASES, is_calm).await?;
+    let Status { name: new, term, .. } = status;
+    let took = millis(since.saturating_duration_since(sent));
+    if args.json {
+        println!("{}", json!({ "old": old, "new": new, "term": term, "failover_ms": took }));
+    } else {
+        println!("{verb} {old}. {new} became leader with term {term} after {took} ms");
     }
+    Ok(())
 }
 
 /// Waits for the node's answer, and works out when it became leader: never earlier than it did.
@@ -183,11 +136,10 @@ async fn becoming_leader(mut client: Client) -> Option<(Status, Instant)> {
 
 /// Returns, with the reason, once no successor is to be expected.
 async fn hopeless(cluster: &Cluster, term: Term) -> Result<String> {
-    let give_up = Instant::now() + cluster.lease() * ELECTION_LEASES + Duration::from_secs(5);
+    // Until the old lease has run out, a survey would only compete with the failover that is timed.
     tokio::time::sleep(cluster.lease() * 3 / 2).await;
-    let lost = |survey: &crate::survey::Survey| {
-        Ok((survey.leader.is_none() && !survey.can_elect()) || Instant::now() > give_up)
-    };
-    let survey = cluster.survey_until(&mut Clients::default(), lost).await?;
+    let limit = cluster.lease() * ELECTION_LEASES + Duration::from_secs(5);
+    let is_lost = |survey: &Survey| Ok(survey.leader.is_none() && !survey.can_elect());
+    let survey = cluster.survey_until(&mut Clients::default(), limit, is_lost).await?;
     Ok(survey.trouble().unwrap_or(format!("no other node took a term above {term}")))
 }

@@ -17,6 +17,11 @@ pub struct Args {
     json: bool,
 }
 
+/// Why no node leads, with the remedy if one is needed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoLeader(String);
+
 pub async fn run(cluster: &Cluster, args: &Args) -> Result<ExitCode> {
     let found = find(cluster).await;
     let status = found.as_ref().ok();
@@ -42,13 +47,13 @@ pub async fn run(cluster: &Cluster, args: &Args) -> Result<ExitCode> {
 }
 
 /// The status of the node that says it leads, or why there is none. Its lease makes its word enough.
-pub async fn find(cluster: &Cluster) -> Result<Status, String> {
+pub async fn find(cluster: &Cluster) -> Result<Status, NoLeader> {
     if let Some(status) = ask_named(cluster).await {
         return Ok(status);
     }
     let survey = cluster.survey(&mut Clients::default()).await;
     let status = survey.leader.and_then(|leader| survey.status(leader));
-    status.cloned().ok_or_else(|| survey.trouble().unwrap_or_default())
+    status.cloned().ok_or_else(|| NoLeader(survey.trouble().unwrap_or_default()))
 }
 
 /// Asks any node that hears a leader, and then whom that names.

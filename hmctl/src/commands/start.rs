@@ -1,15 +1,13 @@
 //! `hmctl start`.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anstream::println;
 use anyhow::{Result, bail};
 use hm_proto::mesh::Edge;
 
+use crate::backend::Backend;
 use crate::cluster::{Clients, Cluster};
-use crate::compose::Compose;
-use crate::local::{Launch, Launcher, check_ports};
-use crate::places::Places;
 use crate::survey::Survey;
 use crate::view::warn;
 
@@ -18,7 +16,21 @@ const START_LIMIT: Duration = Duration::from_secs(10);
 
 pub async fn run(cluster: &Cluster, queries: &[String]) -> Result<()> {
     let indices = cluster.find_all(queries)?;
-    let survey = revive(cluster, &indices).await?;
+    let mut starting = Backend::of(&cluster.folder).start(cluster, &indices)?;
+    let have_joined = |survey: &Survey| {
+        starting.check()?;
+        Ok(indices.iter().all(|&index| has_joined(survey, index)))
+    };
+    let survey = cluster.survey_until(&mut Clients::default(), START_LIMIT, have_joined).await?;
+    for &index in &indices {
+        let name = &survey.node(index).name;
+        if let Err(why) = &survey.replies[index].status {
+            bail!("{name} cannot be reached: {why}");
+        } else if survey.is_stopping(index) {
+            bail!("{name} is still stopping; start it once it has exited");
+        }
+    }
+    starting.keep();
     for index in indices {
         let name = &survey.node(index).name;
         println!("{name} is running");
@@ -32,66 +44,23 @@ pub async fn run(cluster: &Cluster, queries: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Starts or thaws the nodes, and waits until they are linked again.
-pub async fn revive<'a>(cluster: &'a Cluster, indices: &[usize]) -> Result<Survey<'a>> {
-    if let Some(mut compose) = Compose::of(&cluster.folder) {
-        compose.start(cluster, indices)?;
-        return joined(cluster, indices, || compose.check(cluster, indices)).await;
-    }
-    let launch = Launch::load(&cluster.folder)?;
-    let places = Places::of(&cluster.folder, &cluster.topology)?;
-    let mut launcher = Launcher::new(cluster, &launch, &places)?;
-    let absent = launcher.absent(indices.iter().copied());
-    check_ports(&cluster.topology, &launch, &places, &absent)?;
-    launcher.thaw()?;
-    absent.into_iter().try_for_each(|index| launcher.start(index, false))?;
-    launcher.open_gate();
-    let survey = joined(cluster, indices, || launcher.check()).await?;
-    launcher.keep();
-    Ok(survey)
-}
-
-/// Waits until the nodes are linked. `check` fails if one has exited.
-async fn joined<'a>(
-    cluster: &'a Cluster,
-    indices: &[usize],
-    mut check: impl FnMut() -> Result<()>,
-) -> Result<Survey<'a>> {
-    let began = Instant::now();
-    let done = |survey: &Survey| {
-        check()?;
-        let late = began.elapsed() > START_LIMIT;
-        for &index in indices {
-            let name = &survey.node(index).name;
-            match (&survey.replies[index].status, survey.is_stopping(index), late) {
-                (Err(why), _, true) => bail!("{name} cannot be reached: {why}"),
-                (_, true, true) => bail!("{name} is still stopping; start it once it has exited"),
-                (Err(_), ..) | (_, true, _) => return Ok(false),
-                _ => {}
-            }
-        }
-        Ok(late || indices.iter().all(|&index| has_joined(survey, index)))
-    };
-    cluster.survey_until(&mut Clients::default(), done).await
-}
-
 /// Whether the node's links are as good as they will get, and it knows the leader if there is one.
 fn has_joined(survey: &Survey, index: usize) -> bool {
-    let Some(status) = survey.status(index) else { return false };
-    // With a leader in reach, it finds that over a bridge if it must, and is empty no longer.
-    let informed = survey.agreed_leader().is_none()
+    let Some(status) = survey.status(index).filter(|_| !survey.is_stopping(index)) else {
+        return false;
+    };
+    // If there is a leader, the node finds it, over a bridge if it must, and stores its term.
+    let knows_leader = survey.agreed_leader().is_none()
         || (status.leader.is_some() && !status.empty && status.saved);
     survey.refusal(index).is_some()
-        || (informed && live_links(survey, index).all(|edge| survey.is_up(edge)))
+        || (knows_leader && live_links(survey, index).all(|edge| survey.is_up(edge)))
 }
 
 /// The node's links to neighbours that answer.
 fn live_links<'a>(survey: &'a Survey, index: usize) -> impl Iterator<Item = Edge> + 'a {
-    let (topology, position) = (survey.topology, survey.node(index).position);
-    let answers =
-        move |neighbour| topology.index_of(neighbour).is_some_and(|n| survey.status(n).is_some());
-    let links = topology.settings.mesh.links(position).iter();
+    let position = survey.node(index).position;
+    let links = survey.topology.settings.mesh.links(position).iter();
     links
-        .filter(move |&link| answers(position.across(link)))
+        .filter(move |&link| survey.at(position.across(link)).is_some())
         .map(move |link| Edge::new(position, link))
 }

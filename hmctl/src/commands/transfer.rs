@@ -1,16 +1,17 @@
 //! `hmctl transfer`.
 
-use std::time::Instant;
-
 use anstream::println;
 use anyhow::{Context, Result, anyhow, bail};
+use hm_client::Client;
 use hm_client::control::Request;
 use hm_proto::policy::Ineligibility;
+use hm_proto::timing::MAX_SPAN;
 use hm_proto::types::Term;
 
 use super::leader;
 use crate::cluster::{ANSWER_LIMIT, Cluster};
 use crate::view::table;
+use crate::wait::Wait;
 
 /// The node's offer has run out by then, unless the leader has taken it and is stopping its job.
 const OFFER_LEASES: u32 = 6;
@@ -33,29 +34,35 @@ pub async fn run(cluster: &Cluster, query: &str) -> Result<()> {
         .map_err(|why| anyhow!("there is no leader to take over from: {why}"))?;
     client.ask(Request::TakeOver, ANSWER_LIMIT).await.with_context(unreachable)?;
 
-    let (mut waiting, mut since) =
-        (cluster.connect(node).await.with_context(unreachable)?, Instant::now());
     let stays = old.name == node.name && old.office.is_some_and(|it| !it.leaving);
-    waiting
-        .request(Request::AwaitLeadership { above: Term(old.term.0 - u64::from(stays)) })
-        .await?;
-    loop {
-        if let Ok(status) = waiting.answer(cluster.lease()).await {
-            println!("{name} leads with term {}", status.term);
-            return Ok(());
+    let above = if stays { Term(old.term.0 - 1) } else { old.term };
+    let mut waiting = cluster.connect(node).await.with_context(unreachable)?;
+    waiting.request(Request::AwaitLeadership { above }).await?;
+    let status = tokio::select! {
+        biased;
+        Ok(status) = waiting.answer(MAX_SPAN) => status,
+        error = failure(cluster, &mut client, name) => return Err(error),
+    };
+    println!("{name} leads with term {}", status.term);
+    Ok(())
+}
+
+/// Returns, with the reason, once the node is not going to take over.
+async fn failure(cluster: &Cluster, client: &mut Client, name: &str) -> anyhow::Error {
+    // Frequent looks would compete with the handover, which is mostly over before the first.
+    let mut wait = Wait::at_most(cluster.lease() * OFFER_LEASES).every(cluster.lease());
+    let mut state = String::new();
+    while wait.pause().await.is_ok() {
+        if let Err(error) = client.ask(Request::Status, ANSWER_LIMIT).await {
+            return anyhow!("{name} went before it took over: {error}");
         }
-        client
-            .ask(Request::Status, ANSWER_LIMIT)
-            .await
-            .with_context(|| format!("{name} went before it took over"))?;
-        let now = leader::find(cluster).await;
-        if now.as_ref().is_ok_and(|it| it.office.is_some_and(|it| it.leaving)) {
-            since = Instant::now();
-        } else if since.elapsed() > cluster.lease() * OFFER_LEASES {
-            let state = now.map_or_else(|why| why, |it| format!("{} leads", it.name));
-            bail!(
-                "{name} did not take over ({state}); see whether it is cut off, with `hmctl status {name}`"
-            );
+        match leader::find(cluster).await {
+            Ok(leader) if leader.office.is_some_and(|it| it.leaving) => wait.restart(),
+            Ok(leader) => state = format!("{} leads", leader.name),
+            Err(why) => state = why.to_string(),
         }
     }
+    anyhow!(
+        "{name} did not take over ({state}); see whether it is cut off, with `hmctl status {name}`"
+    )
 }

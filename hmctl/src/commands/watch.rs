@@ -28,11 +28,16 @@ pub struct Args {
 /// A change, in words and as JSON.
 type Line = (String, Value);
 
+/// The name and term of the leader that was last printed, or `None` for "no leader".
+type Printed = Option<(String, Term)>;
+
 struct Watcher<'a> {
     topology: &'a Topology,
     /// What each node last said; `None` while it does not answer.
     nodes: Vec<Option<Status>>,
     leader: Option<(usize, Term)>,
+    /// It outlasts a change of topology, so that the same leader is not printed again after one.
+    printed: &'a mut Option<Printed>,
     /// For each link, whether it was last reported as down.
     down: BTreeMap<Edge, bool>,
     bridges: BTreeSet<[usize; 2]>,
@@ -40,45 +45,45 @@ struct Watcher<'a> {
 }
 
 pub async fn run(mut cluster: Cluster, args: &Args) -> Result<()> {
-    let (mut lines, mut leader) = (Vec::new(), None);
-    while follow(&cluster, args, lines, &mut leader).await.is_ok() {
-        let (next, old) = (feed::renew(&cluster).await, cluster);
-        let (version, changes) =
-            (next.topology.settings.version, old.topology.differences(&next.topology));
+    let mut lines = Vec::new();
+    let mut printed = None;
+    while follow(&cluster, args, lines, &mut printed).await.is_ok() {
+        let next = feed::renew(&cluster).await;
+        let version = next.topology.settings.version;
+        let changes = cluster.topology.differences(&next.topology);
         let text = format!("topology version {version}: {}", changes.join("; "));
         let object = json!({ "event": "topology", "config_version": version, "changes": changes });
-        lines = (!changes.is_empty()).then_some((text, object)).into_iter().collect();
+        lines = if changes.is_empty() { Vec::new() } else { vec![(text, object)] };
         cluster = next;
     }
     Ok(())
 }
 
-/// Prints until the feed ends. It fails if whoever was reading has gone. `leader` is as last printed.
+/// Prints `lines`, and then each change until the feed ends. It fails if whoever was reading has gone.
 async fn follow(
     cluster: &Cluster,
     args: &Args,
     lines: Vec<Line>,
-    leader: &mut Option<Value>,
+    printed: &mut Option<Printed>,
 ) -> io::Result<()> {
-    let (topology, survey) = (&cluster.topology, cluster.survey(&mut Clients::default()).await);
+    let topology = &cluster.topology;
+    let survey = cluster.survey(&mut Clients::default()).await;
+    if let Some(trouble) = survey.trouble().filter(|_| printed.is_none()) {
+        crate::view::warn(trouble);
+    }
     let mut watcher = Watcher {
         topology,
         nodes: (0..topology.nodes.len()).map(|index| survey.status(index).cloned()).collect(),
         leader: survey.leader.map(|leader| (leader, survey.term)),
+        printed,
         down: topology.settings.mesh.edges().map(|edge| (edge, !survey.is_up(edge))).collect(),
         bridges: survey.bridges().into_iter().collect(),
         lines,
     };
-    survey.trouble().filter(|_| leader.is_none()).into_iter().for_each(crate::view::warn);
     watcher.report_leader();
     let mut feed = feed::follow(cluster);
     loop {
         for (text, mut object) in watcher.lines.drain(..) {
-            if object["event"] == "leader"
-                && leader.replace(object.clone()).as_ref() == Some(&object)
-            {
-                continue;
-            }
             let time = humantime::format_rfc3339_millis(SystemTime::now());
             object["time"] = time.to_string().into();
             let line = if args.json { object.to_string() } else { format!("{time} {text}") };
@@ -91,9 +96,10 @@ async fn follow(
 
 impl Watcher<'_> {
     fn update(&mut self, index: usize, status: Option<Status>) {
-        let (node, old) =
-            (&self.topology.nodes[index], std::mem::replace(&mut self.nodes[index], status));
-        let (name, new) = (&node.name, self.nodes[index].as_ref());
+        let node = &self.topology.nodes[index];
+        let old = std::mem::replace(&mut self.nodes[index], status);
+        let name = &node.name;
+        let new = self.nodes[index].as_ref();
         if old.is_some() != new.is_some() {
             let text =
                 format!("{name} {}", if new.is_some() { "answers" } else { "is unreachable" });
@@ -150,7 +156,12 @@ impl Watcher<'_> {
             both.map(|other| [index.min(other), index.max(other)]).collect();
         let before = self.bridges.iter().copied().filter(|ends| ends.contains(&index)).collect();
         for &ends in now.symmetric_difference(&before) {
-            let up = !self.bridges.remove(&ends) && self.bridges.insert(ends);
+            let up = now.contains(&ends);
+            if up {
+                self.bridges.insert(ends);
+            } else {
+                self.bridges.remove(&ends);
+            }
             let [one, other] = ends.map(|end| &self.topology.nodes[end].name);
             let text = format!("bridge {one} - {other} is {}", if up { "up" } else { "closed" });
             self.lines.push((text, json!({ "event": "bridge", "ends": [one, other], "up": up })));
@@ -158,11 +169,17 @@ impl Watcher<'_> {
     }
 
     fn report_leader(&mut self) {
-        let (name, term) =
-            self.leader.map(|(index, term)| (&self.topology.nodes[index].name, term)).unzip();
-        let text = name
-            .zip(term)
-            .map_or("no leader".into(), |(name, term)| format!("{name} leads with term {term}"));
+        let leader =
+            self.leader.map(|(index, term)| (self.topology.nodes[index].name.clone(), term));
+        if self.printed.as_ref() == Some(&leader) {
+            return;
+        }
+        let text = match &leader {
+            Some((name, term)) => format!("{name} leads with term {term}"),
+            None => "no leader".into(),
+        };
+        let (name, term) = leader.clone().unzip();
         self.lines.push((text, json!({ "event": "leader", "leader": name, "term": term })));
+        *self.printed = Some(leader);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hm_client::state::{self, STATE_FILE};
@@ -14,8 +14,8 @@ use crate::failure::refuse;
 /// other names must not pass for a fresh start.
 pub fn check_none_stranded(cluster: &Cluster) -> Result<()> {
     let (own, strays) = folders(cluster);
-    if let (Some(stray), true) =
-        (strays.first(), own.iter().any(|own| !own.join(STATE_FILE).exists()))
+    if let Some(stray) = strays.first()
+        && !own.iter().all(has_state)
     {
         refuse!(
             "{} holds the state of a node that the topology no longer names; if the node was \
@@ -29,17 +29,16 @@ pub fn check_none_stranded(cluster: &Cluster) -> Result<()> {
 /// Any nodes may make up a majority of a new mesh, so each is given the highest term of the old.
 pub fn carry_over(cluster: &Cluster) -> Result<()> {
     let (own, strays) = folders(cluster);
-    super::refuse_if_release_pending(&cluster.folder, &strays)?;
-    let terms = own
-        .iter()
-        .chain(&strays)
-        .map(|folder| Ok((state::read(folder)?.map(|it| it.term()), folder)));
-    let terms = terms.collect::<Result<Vec<_>>>()?;
+    let mut terms = Vec::new();
+    for folder in own.iter().chain(&strays) {
+        terms.push((state::read(folder)?.map(|stored| stored.term()), folder));
+    }
     let (highest, source) = terms.iter().max().expect("a topology has nodes");
-    for (_, behind) in terms.iter().filter(|(term, folder)| term < highest && own.contains(*folder))
-    {
-        fs::create_dir_all(behind)?;
-        fs::copy(source.join(STATE_FILE), behind.join(STATE_FILE))?;
+    for (term, folder) in &terms {
+        if term < highest && own.contains(*folder) {
+            fs::create_dir_all(folder)?;
+            fs::copy(source.join(STATE_FILE), folder.join(STATE_FILE))?;
+        }
     }
     let archive = cluster.folder.next_archive();
     for stray in strays {
@@ -51,16 +50,17 @@ pub fn carry_over(cluster: &Cluster) -> Result<()> {
 
 pub fn has_none(cluster: &Cluster) -> bool {
     let (own, strays) = folders(cluster);
-    strays.is_empty() && own.iter().all(|own| !own.join(STATE_FILE).exists())
+    strays.is_empty() && !own.iter().any(has_state)
+}
+
+fn has_state(node_folder: impl AsRef<Path>) -> bool {
+    node_folder.as_ref().join(STATE_FILE).exists()
 }
 
 /// The folders of the topology's nodes, and any others that hold state.
-fn folders(cluster: &Cluster) -> (BTreeSet<PathBuf>, Vec<PathBuf>) {
-    let own: BTreeSet<PathBuf> =
-        cluster.topology.nodes.iter().map(|n| cluster.folder.node(&n.name)).collect();
-    let present =
-        fs::read_dir(cluster.folder.nodes()).into_iter().flatten().flatten().map(|e| e.path());
-    let strays =
-        present.filter(|path| !own.contains(path) && path.join(STATE_FILE).exists()).collect();
+fn folders(Cluster { folder, topology, .. }: &Cluster) -> (BTreeSet<PathBuf>, Vec<PathBuf>) {
+    let own = topology.nodes.iter().map(|node| folder.node(&node.name)).collect();
+    let mut strays = folder.unlisted_node_folders(topology);
+    strays.retain(|stray| has_state(stray));
     (own, strays)
 }

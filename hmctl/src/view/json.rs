@@ -7,7 +7,8 @@ use crate::survey::Survey;
 
 /// The whole cluster, listing every node or `only` one.
 pub fn cluster<'a>(survey: &'a Survey, only: Option<usize>) -> ClusterJson<'a> {
-    let (critical, settings) = (survey.critical(), &survey.topology.settings);
+    let critical = survey.critical();
+    let settings = &survey.topology.settings;
     let member = |index: usize| {
         let entry = survey.node(index);
         let node = survey.status(index).map_or(NodeJson::unreachable(entry), NodeJson::new);

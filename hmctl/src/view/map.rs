@@ -26,7 +26,8 @@ pub fn draw(survey: &Survey) -> String {
     let blank = vec![vec![(' ', Style::new()); WIDTH]; 8 * size as usize - 1];
     let mut canvas = Canvas { size, pitch: (72 / (4 * size - 2)).min(6), cells: blank };
     for edge in mesh.edges() {
-        let ((x1, y1), (x2, y2)) = (canvas.place(edge.black), canvas.place(edge.white()));
+        let (x1, y1) = canvas.place(edge.black);
+        let (x2, y2) = canvas.place(edge.white());
         let (mark, style) = link_mark(survey, edge);
         canvas.write((x1 + x2) / 2, (y1 + y2) / 2, mark, style);
     }
@@ -76,7 +77,8 @@ fn shorten(name: &str, room: usize) -> String {
 fn render(line: &[(char, Style)]) -> String {
     let used = line.iter().rposition(|&(mark, _)| mark != ' ').map_or(0, |last| last + 1);
     let runs = line[..used].chunk_by(|a, b| a.1 == b.1).map(|run| {
-        let (text, style): (String, Style) = (run.iter().map(|cell| cell.0).collect(), run[0].1);
+        let text: String = run.iter().map(|&(mark, _)| mark).collect();
+        let (_, style) = run[0];
         format!("{style}{text}{style:#}")
     });
     runs.chain(["\n".into()]).collect()
@@ -87,7 +89,8 @@ impl Canvas {
     fn place(&self, position: Position) -> (i32, i32) {
         let row = i32::from(position.2) + self.size - 1;
         let x = (position.column() + 2 * self.size - 1) * self.pitch + self.pitch - 1;
-        (x, 4 * row + 2 * i32::from(position.is_black()))
+        let line = if position.is_black() { 2 } else { 0 };
+        (x, 4 * row + line)
     }
 
     fn write(&mut self, x: i32, y: i32, text: &str, style: Style) {

@@ -11,11 +11,7 @@ mod zones;
 use std::fmt::Display;
 use std::time::Duration;
 
-use hm_proto::topology::Topology;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-
-/// A longer list of names is cut short.
-const NAMES_SHOWN: usize = 12;
 
 pub fn warn(text: impl Display) {
     let style = style::WARN;
@@ -36,13 +32,4 @@ pub fn millis(span: Duration) -> f64 {
 
 pub fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-pub fn names(topology: &Topology, indices: &[usize]) -> String {
-    let shown: Vec<&str> =
-        indices.iter().take(NAMES_SHOWN).map(|&i| topology.nodes[i].name.as_str()).collect();
-    match indices.len() - shown.len() {
-        0 => shown.join(" "),
-        more => format!("{} and {more} more", shown.join(" ")),
-    }
 }

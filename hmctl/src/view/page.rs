@@ -47,7 +47,8 @@ fn assemble(main: &str, attributes: &str, data: &str) -> String {
 
 /// `Mesh` in `web/mesh.js`.
 pub fn mesh(topology: &Topology) -> Value {
-    let (mesh, algorithm) = (&topology.settings.mesh, topology.settings.algorithm);
+    let mesh = &topology.settings.mesh;
+    let algorithm = topology.settings.algorithm;
     let nodes = topology.nodes.iter().map(|node| {
         json!({ "name": node.name, "id": node.id, "position": node.position, "rings": table::rings(mesh, node.position) })
     });
@@ -79,7 +80,8 @@ impl Replay {
             positions.iter().filter_map(|&p| topology.index_of(p)).collect()
         };
         let hops = self.messages.iter().filter_map(|&Sent { from, to, phase, step, best }| {
-            let (from, to) = (topology.index_of(from)?, topology.index_of(to)?);
+            let from = topology.index_of(from)?;
+            let to = topology.index_of(to)?;
             Some(json!({ "from": from, "to": to, "phase": phase, "step": step, "best": best }))
         });
         json!({

@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use hm_client::control::JobStatus;
+use hm_client::json::NodeJson;
 use hm_proto::mesh::{Edge, Position};
+use hm_proto::node::State;
 use hm_proto::policy::Ineligibility;
 use humantime::format_duration;
 
 use super::style::{BAD, GOOD, WARN};
-use super::{map, millis, names, table, zones};
-use crate::survey::{NOT_RUNNING, Survey};
+use super::{map, millis, table, zones};
+use crate::names::names;
+use crate::survey::{NoAnswer, Survey};
 
 /// Of a mesh that is too large to draw, this many nodes in trouble are listed.
 const MAX_TROUBLED: usize = 30;
@@ -18,14 +21,11 @@ pub fn cluster(survey: &Survey, with_mesh: bool, list_all: bool) -> String {
     let count = survey.replies.len();
     let mut parts = vec![headline(survey) + &service(survey)];
     if survey.statuses().next().is_none() {
-        let stopped = survey.replies[0].status.as_ref().is_err_and(|why| why == NOT_RUNNING);
-        parts.push(match stopped {
-            true => "Start a local cluster with `hmctl up`.\n".into(),
-            false => {
-                "Check that this folder has the cluster's own topology.toml and cluster.key.\n"
-                    .into()
-            }
-        });
+        let advice = match survey.replies[0].status {
+            Err(NoAnswer::NotRunning) => "Start a local cluster with `hmctl up`.\n",
+            _ => "Check that this folder has the cluster's own topology.toml and cluster.key.\n",
+        };
+        parts.push(advice.into());
     } else {
         let small = survey.topology.settings.mesh.size() <= map::MAX_SIZE;
         parts.extend((small && with_mesh).then(|| map::draw(survey)));
@@ -43,14 +43,17 @@ pub fn cluster(survey: &Survey, with_mesh: bool, list_all: bool) -> String {
 
 /// How many nodes are in each state, and the rows of those in trouble.
 fn overview(survey: &Survey, with_mesh: bool) -> String {
-    let (all, mesh) = (0..survey.replies.len(), &survey.topology.settings.mesh);
-    let states = ["leader", "normal", "candidate", "unreachable"].into_iter().filter_map(|state| {
-        let count =
-            all.clone().filter(|&index| table::state(survey.status(index)) == state).count();
-        (count > 0).then(|| format!("{count} {state}"))
+    let all = 0..survey.replies.len();
+    let mesh = &survey.topology.settings.mesh;
+    let states = [Some(State::Leader), Some(State::Normal), Some(State::Candidate), None];
+    let states = states.into_iter().filter_map(|state| {
+        let is_in_state = |&index: &usize| survey.status(index).map(|it| it.state) == state;
+        let count = all.clone().filter(is_in_state).count();
+        let name = state.map_or(NodeJson::UNREACHABLE, State::name);
+        (count > 0).then(|| format!("{count} {name}"))
     });
-    let (states, up) =
-        (states.collect::<Vec<_>>().join(", "), mesh.edges().filter(|&e| survey.is_up(e)).count());
+    let states = states.collect::<Vec<_>>().join(", ");
+    let up = mesh.edges().filter(|&edge| survey.is_up(edge)).count();
     let counts =
         format!("{} nodes: {states}. {up} of {} links are up.\n", all.len(), mesh.edges().count());
 
@@ -77,7 +80,8 @@ fn overview(survey: &Survey, with_mesh: bool) -> String {
 }
 
 pub fn node(survey: &Survey, index: usize) -> String {
-    let (node, reply) = (survey.node(index), &survey.replies[index]);
+    let node = survey.node(index);
+    let reply = &survey.replies[index];
     let mut rows = vec![
         ("node", format!("{}, ID {}, at {}", node.name, survey.node(index).id, node.position)),
         (
@@ -159,7 +163,8 @@ fn describe_job(job: &JobStatus) -> String {
 }
 
 fn headline(survey: &Survey) -> String {
-    let (term, count) = (survey.term, survey.replies.len());
+    let term = survey.term;
+    let count = survey.replies.len();
     let warnings = survey.idle_leader().into_iter().chain(survey.difference());
     let warnings = warnings.chain(zones::difference(survey));
     let warnings: String = warnings.map(|why| format!("{WARN}Warning{WARN:#}: {why}.\n")).collect();
@@ -188,7 +193,8 @@ fn summary(survey: &Survey, with_mesh: bool) -> String {
     let mut lines: Vec<String> = lists
         .map(|(title, list)| format!("{title}: {}\n", names(survey.topology, &list)))
         .collect();
-    let (hosts, bridges) = (survey.fatal_hosts(), survey.bridges());
+    let hosts = survey.fatal_hosts();
+    let bridges = survey.bridges();
     if !hosts.is_empty() && survey.critical().is_empty() {
         lines.push(format!("Hosts that cannot be lost: {}\n", hosts.join(" ")));
     }
@@ -208,7 +214,8 @@ fn summary(survey: &Survey, with_mesh: bool) -> String {
             .filter(|(name, _)| !name.is_empty())
             .map(|(name, sent)| format!("{sent} {name}"))
             .collect();
-        let (total, took) = (cost.phases.iter().sum::<u64>(), millis(cost.took));
+        let total = cost.phases.iter().sum::<u64>();
+        let took = millis(cost.took);
         lines.push(format!("Last election: {took} ms, {total} messages ({})\n", phases.join(", ")));
     }
     lines.concat()

@@ -23,7 +23,8 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
 pub fn nodes(survey: &Survey, indices: impl Iterator<Item = usize>, with_mesh: bool) -> String {
     if !with_mesh {
         let row = |index: usize| {
-            let (node, state) = (survey.node(index), state(survey.status(index)));
+            let node = survey.node(index);
+            let state = state(survey.status(index));
             let state = if survey.successor() == Some(index) { "successor" } else { state };
             vec![
                 node.name.clone(),
@@ -35,7 +36,8 @@ pub fn nodes(survey: &Survey, indices: impl Iterator<Item = usize>, with_mesh: b
         return table(&["NODE", "HOST", "STATE", ""], indices.map(row));
     }
     let row = |index: usize| {
-        let (node, status) = (survey.node(index), survey.status(index));
+        let node = survey.node(index);
+        let status = survey.status(index);
         let rings: Vec<String> = rings(&survey.topology.settings.mesh, node.position)
             .iter()
             .map(u16::to_string)
@@ -80,7 +82,8 @@ pub fn ineligibility(status: &Status) -> Option<String> {
 
 /// What the node is doing of its duties.
 pub fn duties(status: &Status) -> Vec<String> {
-    let (job, duties) = (status.job.as_ref(), status.duties.as_ref());
+    let job = status.job.as_ref();
+    let duties = status.duties.as_ref();
     let doing = [
         status.is_acquiring().then(|| "acquiring".into()),
         job.filter(|job| job.running).map(|_| "job running".into()),
@@ -98,9 +101,10 @@ pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
     let reply = &survey.replies[index];
     let status = match &reply.status {
         Ok(status) => status,
-        Err(why) => return vec![why.clone()],
+        Err(why) => return vec![why.to_string()],
     };
-    let (job, control) = (status.job.as_ref(), &survey.node(index).control_address);
+    let job = status.job.as_ref();
+    let control = &survey.node(index).control_address;
     let duties = status.duties.as_ref();
     // A local process or a container has this folder's file, whatever it has read.
     let has_own_file = reply.pid.is_none() && !control.as_ref().is_some_and(|it| it.is_loopback());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::names;
+use crate::names::names;
 use crate::survey::Survey;
 
 /// Names each zone with its nodes, if there is more than one.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use hm_tests::{Child, Cluster, Signal, children, is_alive, run, signal, wait_until};
+use hm_tests::{Child, Cluster, Lines, Signal, children, is_alive, run, signal, wait_until};
 
 const ACQUIRE: &str = "--on-acquire=echo starting; touch service-$HM_NODE";
 /// It fails while the file `broken` exists, and waits while `slow` does.
@@ -148,4 +148,17 @@ fn up_waits_for_the_one_node_on_which_the_duties_start() {
     let up = run(cluster.command("up").arg("--on-acquire=test $HM_NODE = n1"));
     up.succeeded().printed("n1 leads").complained("the acquire hook failed");
     assert_eq!(cluster.node("n1")["duties"]["active"], true);
+}
+
+#[test]
+fn up_can_be_interrupted_while_it_waits_for_an_acquire_hook() {
+    let cluster = Cluster::generate("--nodes 1");
+    let mut up = cluster.command("up --hook-timeout 10m --on-acquire");
+    let mut up = Child::spawn(up.arg("sleep 1000").stderr(Stdio::piped()));
+    let said = Lines::of(up.0.stderr.take().unwrap());
+    said.find("its wait", |line| line.contains("Waiting for the acquire hook on n1"));
+    signal(up.pid(), Signal::INT);
+    said.find("its end", |line| line.contains("the nodes keep running"));
+    assert_eq!(up.wait().code(), Some(1));
+    cluster.ok("kill n1");
 }

@@ -15,6 +15,7 @@ use crate::folder::{Folder, write_file};
 /// The file as it was read.
 pub struct Document {
     path: PathBuf,
+    /// Its very bytes, and the same with every line ending in LF.
     saved: String,
     text: String,
     mode: u32,
@@ -28,7 +29,8 @@ impl Document {
         let text = read_text(&folder.topology(), MAX_FILE_BYTES, "check the path")?;
         // It may be a link into a repository.
         let path = folder.topology().canonicalize()?;
-        let (saved, mode) = (fs::read_to_string(&path)?, fs::metadata(&path)?.permissions().mode());
+        let saved = fs::read_to_string(&path)?;
+        let mode = fs::metadata(&path)?.permissions().mode();
         ensure!(text.parse::<Topology>().is_ok_and(|it| it == *known), edited(&path));
         Ok(Self { path, last: saved.clone(), saved, text, mode })
     }
@@ -64,8 +66,9 @@ fn rewrite(text: &str, wanted: &Topology) -> Result<String> {
     let mut document: DocumentMut = text.parse()?;
     let mut before: DocumentMut = text.parse::<Topology>()?.to_string().parse()?;
     let mut after: DocumentMut = wanted.to_string().parse()?;
-    let (own, old, new) =
-        (take_nodes(&mut document), take_nodes(&mut before), take_nodes(&mut after));
+    let own = take_nodes(&mut document);
+    let old = take_nodes(&mut before);
+    let new = take_nodes(&mut after);
     update(&mut document, &before, &after);
     set(&mut document, "format", &after["format"]);
 
@@ -73,7 +76,8 @@ fn rewrite(text: &str, wanted: &Topology) -> Result<String> {
     let order: Vec<String> = new.iter().map(name).collect();
     let mut new: HashMap<String, Table> = new.into_iter().map(|it| (name(&it), it)).collect();
     // The comments above a removed node may be about those that follow, so they stay.
-    let (mut nodes, mut comments) = (ArrayOfTables::new(), String::new());
+    let mut comments = String::new();
+    let mut nodes = ArrayOfTables::new();
     for mut node in own {
         let above = node.decor().prefix().and_then(|it| it.as_str()).unwrap_or("\n").to_owned();
         match new.remove(&name(&node)) {
@@ -119,7 +123,8 @@ fn update(table: &mut Table, before: &Table, after: &Table) {
 }
 
 fn set(table: &mut Table, key: &str, item: &Item) {
-    let (key, mut value) = (spelling(table, key), item.as_value().expect("it is plain").clone());
+    let key = spelling(table, key);
+    let mut value = item.as_value().expect("it is plain").clone();
     let old = table.get(&key).and_then(Item::as_value);
     *value.decor_mut() = old.map(|old| old.decor().clone()).unwrap_or_default();
     table[&key] = value.into();

@@ -2,6 +2,8 @@
 
 mod document;
 mod live;
+mod preflight;
+mod proposer;
 mod site;
 
 use std::collections::BTreeSet;
@@ -14,12 +16,11 @@ use humantime::format_duration;
 
 use super::deploy::make_service;
 use super::generate::{Hosts, usual_lease};
+use crate::backend::Backend;
 use crate::cluster::{Clients, Cluster};
-use crate::compose::Compose;
 use crate::failure::refuse;
 use crate::folder::Folder;
-use crate::local::stored::newest_configuration;
-use crate::local::{Launch, Process, clean_up};
+use crate::stored::newest_configuration;
 use crate::twins::refuse_twins;
 use crate::view::warn;
 use document::Document;
@@ -49,13 +50,16 @@ pub async fn add(folder: &Folder, args: &AddArgs) -> Result<()> {
         if topology.nodes.len() + count > MAX_NODES {
             refuse!("that would make more than {MAX_NODES} nodes; add fewer");
         }
-        let addresses = match args.addresses.is_empty() {
-            true => next_ports(topology, count)?,
-            false => parse_addresses(topology, &args.addresses, hosts)?,
+        let addresses = if args.addresses.is_empty() {
+            next_ports(topology, count)?
+        } else {
+            parse_addresses(topology, &args.addresses, hosts)?
         };
         let added: BTreeSet<String> = topology.add(addresses).into_iter().collect();
         for node in topology.nodes.iter_mut().filter(|node| added.contains(&node.name)) {
-            node.id *= u64::from(!args.witness);
+            if args.witness {
+                node.id = 0;
+            }
             if hosts == Hosts::Containers {
                 make_service(node);
             }
@@ -83,11 +87,10 @@ pub async fn remove(folder: &Folder, queries: &[String]) -> Result<()> {
     .await
 }
 
-pub async fn apply(folder: &Folder, dry_run: bool) -> Result<()> {
+pub async fn apply(folder: &Folder, mode: Mode<'_>) -> Result<()> {
     let cluster = Cluster::open(folder)?;
-    let (wanted, mode) =
-        (Topology::clone(&cluster.file), if dry_run { Mode::Show } else { Mode::Change });
-    make_live(cluster.follow().await, wanted, mode, || Ok(())).await
+    let wanted = Topology::clone(&cluster.file);
+    make_live(cluster.follow().await, wanted, mode).await
 }
 
 pub async fn pull(folder: &Folder) -> Result<()> {
@@ -103,62 +106,72 @@ pub async fn pull(folder: &Folder) -> Result<()> {
     let used = cluster.file.highest_number().max(held.old.topology().highest_number());
     theirs.last_number =
         if used > theirs.highest_number() { used } else { cluster.file.last_number };
-    let (path, version) = (folder.topology(), theirs.settings.version);
+    let version = theirs.settings.version;
     if theirs != *cluster.file {
         cluster.file.differences(&theirs).iter().for_each(|line| println!("{line}"));
         eprintln!("The file as it was is {}", folder.keep_topology()?.display());
         Document::read(folder, &cluster.file)?.write(&theirs)?;
     }
-    println!("{} has the cluster's topology, version {version}", path.display());
+    println!("{} has the cluster's topology, version {version}", folder.topology().display());
     Ok(())
 }
 
-/// A lease that was the default for the old size grows to that for the new. It never shrinks here:
-/// hundreds of local nodes that exit at once would keep the rest from renewing a shorter one.
+/// `change` edits the file's topology. It is also given the one that the nodes go by.
 async fn edit(
     folder: &Folder,
     change: impl FnOnce(&mut Topology, &Topology, Hosts) -> Result<()>,
 ) -> Result<()> {
     let cluster = Cluster::open(folder)?.follow().await;
     refuse_if_stale(&cluster, cluster.topology.settings.version)?;
-    let hosts = if Compose::of(folder).is_some() { Hosts::Containers } else { Hosts::Listed };
+    let backend = Backend::of(folder);
+    let hosts = match backend {
+        Backend::Compose(_) => Hosts::Containers,
+        Backend::Local(_) | Backend::Elsewhere(_) => Hosts::Listed,
+    };
     let mut wanted = Topology::clone(&cluster.file);
     change(&mut wanted, &cluster.topology, hosts)?;
     refuse_twins(&wanted, Some(&cluster.file))?;
-    let [was_usual, usual] =
-        [&*cluster.file, &wanted].map(|it| usual_lease(&it.settings.mesh, &it.nodes, hosts));
+    fit_lease(&cluster.file, &mut wanted, hosts)?;
+
+    let is_stopped = cluster.is_on_loopback()
+        && backend.running_count()? == 0
+        && cluster.survey(&mut Clients::default()).await.is_stopped();
+    if !is_stopped {
+        return make_live(cluster, wanted, Mode::Change).await;
+    }
+    backend.clear_unlisted(&wanted).await.context("nothing was changed")?;
+    Document::read(folder, &cluster.file)?.write(&wanted)?;
+    for line in cluster.file.differences(&wanted) {
+        println!("{line}");
+    }
+    let next = if backend.is_managed() {
+        "`hmctl up` makes it live"
+    } else {
+        "once they run again, `hmctl apply` makes it live"
+    };
+    println!("No node is running, so only the file has changed; {next}");
+    Ok(())
+}
+
+/// A lease that was the default for the old size grows to that for the new. It never shrinks here:
+/// hundreds of local nodes that exit at once would keep the rest from renewing a shorter one.
+fn fit_lease(old: &Topology, wanted: &mut Topology, hosts: Hosts) -> Result<()> {
+    let old_default = usual_lease(&old.settings.mesh, &old.nodes, hosts);
+    let new_default = usual_lease(&wanted.settings.mesh, &wanted.nodes, hosts);
     let settings = &mut wanted.settings;
-    if settings.lease == was_usual && usual >= was_usual {
-        settings.lease = usual;
+    let was_default = settings.lease == old_default;
+    if was_default && new_default >= old_default {
+        settings.lease = new_default;
     } else if let Err((problem, remedy)) = check_lease(settings.lease, &settings.mesh) {
         refuse!("{problem}; {remedy}: edit it in topology.toml first");
-    } else if usual > was_usual.max(settings.lease)
-        || (settings.lease == was_usual && usual < was_usual)
-    {
-        let [kept, usual] = [settings.lease, usual].map(format_duration);
+    } else if was_default || new_default > old_default.max(settings.lease) {
         warn(format!(
-            "the lease stays {kept}, and this size's default is {usual}; see `hmctl apply`"
+            "the lease stays {}, and this size's default is {}; see `hmctl apply`",
+            format_duration(settings.lease),
+            format_duration(new_default)
         ));
     }
-
-    let is_local = cluster.file.nodes.iter().all(|node| node.address.is_loopback());
-    if is_local
-        && Process::all(folder).is_empty()
-        && cluster.survey(&mut Clients::default()).await.is_stopped()
-    {
-        clean_up(folder, &folder.unlisted_node_folders(&wanted))
-            .await
-            .context("nothing was changed")?;
-        Document::read(folder, &cluster.file)?.write(&wanted)?;
-        cluster.file.differences(&wanted).iter().for_each(|line| println!("{line}"));
-        let next = match Launch::load(folder) {
-            Ok(_) => "`hmctl up` makes it live",
-            Err(_) => "once they run again, `hmctl apply` makes it live",
-        };
-        println!("No node is running, so only the file has changed; {next}");
-        return Ok(());
-    }
-    make_live(cluster, wanted, Mode::Change, || Ok(())).await
+    Ok(())
 }
 
 fn next_ports(topology: &Topology, count: usize) -> Result<Vec<Address>> {
@@ -178,7 +191,8 @@ fn parse_addresses(topology: &Topology, texts: &[String], hosts: Hosts) -> Resul
         refuse!("containers are given addresses of their own; give none, or --count");
     }
     let ports = topology.nodes.iter().map(|node| node.address.port);
-    let (usual_port, mut addresses) = (ports.min().expect("it has nodes"), Vec::new());
+    let usual_port = ports.min().expect("it has nodes");
+    let mut addresses = Vec::new();
     for text in texts {
         let address = match Address::parse(text, Some(usual_port)) {
             Ok(address) => address,

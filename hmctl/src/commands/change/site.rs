@@ -1,4 +1,4 @@
-//! Starting and stopping the nodes that a change adds and removes, where `hmctl` can.
+//! Starting the nodes that a change adds, and seeing off those that it removes.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -6,31 +6,28 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use futures_util::future::join_all;
 use hm_client::control::{Request, Status};
-use hm_client::state::STATE_FILE;
-use hm_proto::topology::{NodeEntry, Topology};
+use hm_proto::topology::{Address, NodeEntry};
 
-use crate::cluster::{ANSWER_LIMIT, Cluster};
+use super::preflight::Answers;
+use crate::backend::Backend;
+use crate::cluster::Cluster;
 use crate::commands::deploy::compose::with_services;
-use crate::commands::down::stop;
-use crate::compose::Compose;
-use crate::folder::node_name;
-use crate::local::{
-    LOG_FILE, Launch, Launcher, Process, check_ports, clean_up, has_pending_release,
-};
+use crate::commands::deploy::output::Output;
+use crate::failure::PendingRelease;
 use crate::places::Places;
 use crate::wait::Wait;
 
 /// How long a removed node on another machine is watched. It is the default timeout of a hook.
 const REMOTE_RELEASE_LIMIT: Duration = Duration::from_secs(10);
 
-pub(super) struct Site<'a> {
-    old: &'a Topology,
+pub struct Site<'a> {
+    running: &'a Cluster,
     target: &'a Cluster,
+    backend: Backend,
     places: Places,
-    /// Neither is set if the nodes are run by someone else.
-    launch: Option<Launch>,
-    compose: Option<Compose>,
-    /// The nodes to start, by their places in the target.
+    /// Under Compose: its file, with the target's services.
+    compose_file: Option<Output>,
+    /// The nodes to start, by their indices in the target.
     pub first: Vec<usize>,
     /// Those that must wait for an old node to give up their address.
     pub later: Vec<usize>,
@@ -38,67 +35,54 @@ pub(super) struct Site<'a> {
 
 impl<'a> Site<'a> {
     /// Refuses what could not be started. It changes nothing.
-    pub fn new(
-        old: &'a Topology,
-        target: &'a Cluster,
-        runs: impl Fn(&NodeEntry) -> bool,
-    ) -> Result<Self> {
-        let (folder, wanted) = (&target.folder, &target.topology);
-        let (compose, places) = (Compose::of(folder), Places::of(folder, old)?.with(wanted));
-        let launch = Launch::load(folder).ok().filter(|_| compose.is_none());
-        let made = compose.as_ref().map(|compose| compose.made(target)).transpose()?;
-        let names: BTreeSet<&str> = old.nodes.iter().map(|node| node.name.as_str()).collect();
-        let is_new = |at: usize| match &made {
-            Some(made) => !made.contains(&at),
-            None => {
-                let node = &wanted.nodes[at];
-                let own = folder.node(&node.name);
-                let is_known = names.contains(node.name.as_str()) && own.join(STATE_FILE).exists();
-                launch.is_some() && !is_known && Process::find(&own).is_none()
-            }
-        };
-        let held: BTreeSet<_> =
-            old.nodes.iter().filter(|it| runs(it)).map(NodeEntry::control).collect();
-        let new = (0..wanted.nodes.len()).filter(|&at| !runs(&wanted.nodes[at]) && is_new(at));
+    pub fn new(running: &'a Cluster, target: &'a Cluster, answers: &Answers) -> Result<Self> {
+        let folder = &target.folder;
+        let old = &running.topology;
+        let wanted = &target.topology;
+        let backend = Backend::of(folder);
+        let places = Places::of(folder, old)?.with(wanted);
+        let in_use: BTreeSet<&Address> =
+            old.nodes.iter().filter(|node| answers.has(node)).map(NodeEntry::control).collect();
+        let new = backend.unmade(old, wanted)?.into_iter();
+        let new = new.filter(|&index| !answers.has(&wanted.nodes[index]));
         let (later, first): (Vec<usize>, Vec<usize>) =
-            new.partition(|&at| held.contains(wanted.nodes[at].control()));
-        launch.as_ref().map(|launch| check_ports(wanted, launch, &places, &first)).transpose()?;
-        compose.as_ref().map(|_| with_services(folder, old, wanted, &places)).transpose()?;
-        Ok(Self { old, target, places, launch, compose, first, later })
+            new.partition(|&index| in_use.contains(wanted.nodes[index].control()));
+        backend.check_start(wanted, &places, &first)?;
+        let compose_file = match backend {
+            Backend::Compose(_) => Some(with_services(folder, old, wanted, &places)?),
+            Backend::Local(_) | Backend::Elsewhere(_) => None,
+        };
+        Ok(Self { running, target, backend, places, compose_file, first, later })
     }
 
-    pub fn is_remote(&self) -> bool {
-        self.launch.is_none() && self.compose.is_none()
+    pub fn is_managed(&self) -> bool {
+        self.backend.is_managed()
     }
 
     /// Whatever happens next, they keep running: the cluster may count on them at any moment.
     pub fn start(&self, indices: &[usize]) -> Result<()> {
-        let (folder, wanted) = (&self.target.folder, &self.target.topology);
-        if !self.is_remote() {
-            self.places.save(folder)?;
+        if self.is_managed() {
+            self.places.save(&self.target.folder)?;
         }
-        if let Some(compose) = &self.compose {
-            with_services(folder, self.old, wanted, &self.places)?.write()?;
-            (!indices.is_empty()).then(|| compose.start(self.target, indices)).transpose()?;
-        } else if let Some(launch) = self.launch.as_ref().filter(|_| !indices.is_empty()) {
-            let mut launcher = Launcher::new(self.target, launch, &self.places)?;
-            let started = indices.iter().try_for_each(|&index| launcher.start(index, false));
-            launcher.keep();
-            started?;
+        if let Some(file) = &self.compose_file {
+            file.write()?;
+        }
+        if !indices.is_empty() {
+            self.backend.start(self.target, indices)?.keep();
         }
         Ok(())
     }
 
     /// Ends what is left of nodes that the target does not list. It fails, and leaves such a node
     /// running, while that has a release pending.
-    pub async fn clear(&self, running: &Cluster) -> Result<()> {
-        let cleared = match (&self.compose, &self.launch) {
-            (Some(compose), _) => compose.remove_strays(self.target).await,
-            (None, Some(launch)) => self.clear_processes(launch).await,
-            (None, None) => return self.await_removed(running).await,
+    pub async fn clear(&self) -> Result<()> {
+        if !self.is_managed() {
+            return self.await_removed().await;
+        }
+        let Err(error) = self.backend.clear_unlisted(&self.target.topology).await else {
+            return Ok(());
         };
-        let Err(error) = cleared else { return Ok(()) };
-        let problems = self.removed_with_duties(running).await.into_iter().filter_map(problem);
+        let problems = self.releasing().await.into_iter().filter_map(|it| it.duties?.problem);
         let problems: String = problems.map(|problem| format!(" It says: {problem}.")).collect();
         bail!(
             "the change is in force, but {error:#}.{problems} Mend the cause; `hmctl apply` then \
@@ -106,59 +90,29 @@ impl<'a> Site<'a> {
         )
     }
 
-    async fn clear_processes(&self, launch: &Launch) -> Result<()> {
-        let folder = &self.target.folder;
-        let duties = launch.duties();
-        let unlisted = folder.unlisted_node_folders(&self.target.topology);
-        let mut wait = Wait::at_most(duties.flags.hook_timeout() + ANSWER_LIMIT);
-        for own in unlisted.iter().filter(|_| duties.has_release()) {
-            while let Some(process) = Process::find(own).filter(|_| has_pending_release(own)) {
-                process.thaw()?;
-                if wait.pause().await.is_err() {
-                    bail!(
-                        "a release has not succeeded on {}, so what it started may still run; it \
-                         keeps trying, and logs to {}",
-                        node_name(own),
-                        own.join(LOG_FILE).display()
-                    );
-                }
-            }
-        }
-        let processes: Vec<Process> =
-            unlisted.iter().filter_map(|own| Process::find(own)).collect();
-        stop(&processes, duties.stop_limit()).await?;
-        clean_up(folder, &unlisted).await
-    }
-
     /// On another machine, a removed node exits by itself once it has no release pending.
-    async fn await_removed(&self, running: &Cluster) -> Result<()> {
+    async fn await_removed(&self) -> Result<()> {
         let mut wait = Wait::at_most(REMOTE_RELEASE_LIMIT);
-        let mut left = self.removed_with_duties(running).await;
-        while !left.is_empty() && wait.pause().await.is_ok() {
-            left = self.removed_with_duties(running).await;
-        }
-        for status in left {
-            let is_active = status.duties.as_ref().is_some_and(|it| it.active);
-            let name = status.name.clone();
-            if let Some(why) = problem(status).or(is_active.then(|| "it is still running".into())) {
+        while let Some(status) = self.releasing().await.pop() {
+            if wait.pause().await.is_err() {
+                let problem = status.duties.and_then(|duties| duties.problem);
+                let detail = problem.unwrap_or("its hook is still running".into());
                 bail!(
-                    "the change is in force, but a release has not succeeded on {name} ({why}), so \
-                     what it started may still run. It keeps trying, and exits once it has succeeded"
+                    "the change is in force, but {}. It keeps trying, and exits once it has succeeded",
+                    PendingRelease { node: status.name, detail }
                 );
             }
         }
         Ok(())
     }
 
-    /// The statuses of the removed nodes that have duties, and still answer.
-    async fn removed_with_duties(&self, running: &Cluster) -> Vec<Status> {
+    /// The statuses of the removed nodes that still answer, and have a release pending.
+    async fn releasing(&self) -> Vec<Status> {
         let is_removed = |node: &&NodeEntry| self.target.filed.find(node.member()).is_none();
-        let asks =
-            self.old.nodes.iter().filter(is_removed).map(|it| running.ask(it, Request::Status));
-        join_all(asks).await.into_iter().flatten().filter(Status::has_duties).collect()
+        let removed = self.running.topology.nodes.iter().filter(is_removed);
+        let answers = join_all(removed.map(|node| self.running.ask(node, Request::Status))).await;
+        let is_pending =
+            |it: &Status| it.duties.as_ref().is_some_and(|it| it.active || it.problem.is_some());
+        answers.into_iter().flatten().filter(is_pending).collect()
     }
-}
-
-fn problem(status: Status) -> Option<String> {
-    status.duties?.problem
 }

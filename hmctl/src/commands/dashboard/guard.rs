@@ -56,7 +56,8 @@ pub async fn check(State(guard): State<Arc<Guard>>, request: Request, next: Next
     if let Some(why) = guard.refusal(&request) {
         return (StatusCode::FORBIDDEN, why).into_response();
     }
-    let (mut response, nonce) = (next.run(request).await, &guard.nonce);
+    let mut response = next.run(request).await;
+    let nonce = &guard.nonce;
     let policy = format!(
         "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; img-src data:; \
          connect-src 'self'; frame-ancestors 'none'"

@@ -23,11 +23,10 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use super::history;
+use crate::backend::Backend;
 use crate::cluster::{Clients, Cluster};
-use crate::compose::Compose;
 use crate::failure::refuse;
 use crate::feed;
-use crate::local::Launch;
 use crate::view::json;
 use crate::view::page::{self, Replay};
 use guard::Guard;
@@ -94,7 +93,8 @@ async fn follow(shared: &Shared, cluster: &Cluster) {
     let mut replies = cluster.survey(&mut Clients::default()).await.replies;
     let mut feed = feed::follow(cluster).fuse();
     while !feed.is_done() {
-        let (began, survey) = (Instant::now(), cluster.add_up(replies));
+        let began = Instant::now();
+        let survey = cluster.add_up(replies);
         let mut snapshot = serde_json::json!(json::cluster(&survey, None));
         snapshot["mesh"] = cluster.digest.to_string().into();
         let snapshot = snapshot.to_string();
@@ -118,9 +118,9 @@ impl Shared {
 
 async fn mesh(State(shared): State<Arc<Shared>>) -> Json<Value> {
     let cluster = shared.cluster();
-    let (mut mesh, folder) = (page::mesh(&cluster.topology), &cluster.folder);
+    let mut mesh = page::mesh(&cluster.topology);
     mesh["digest"] = cluster.digest.to_string().into();
-    mesh["controllable"] = (Launch::load(folder).is_ok() || Compose::of(folder).is_some()).into();
+    mesh["controllable"] = Backend::of(&cluster.folder).is_managed().into();
     Json(mesh)
 }
 
@@ -151,7 +151,8 @@ async fn election(State(shared): State<Arc<Shared>>) -> Json<Value> {
     let cluster = shared.cluster();
     let topology = &cluster.topology;
     let survey = cluster.survey_with(Request::Replay, &mut Clients::default()).await;
-    let (mut replay, mut absent) = (Replay::default(), vec![true; topology.nodes.len()]);
+    let mut replay = Replay::default();
+    let mut absent = vec![true; topology.nodes.len()];
     for (index, record) in survey.summaries() {
         let from = survey.node(index).position;
         absent[index] = false;
@@ -194,7 +195,7 @@ async fn act(
         _ => return Err(unknown()),
     };
     let mut hmctl = tokio::process::Command::new("/proc/self/exe");
-    hmctl.env("HM_DIR", &cluster.folder.0).args(words).args(["--", &node.name]);
+    hmctl.env("HM_DIR", cluster.folder.path()).args(words).args(["--", &node.name]);
     let output = hmctl
         .output()
         .await

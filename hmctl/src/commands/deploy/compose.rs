@@ -13,9 +13,10 @@ use super::container::{HTTP_PORT, NODE_PORT, parse_image, refuse_user, warn_if_b
 use super::output::Output;
 use super::plan::Plan;
 use super::quote;
+use crate::backend::Backend;
 use crate::commands::generate::{self, Hosts};
-use crate::compose::{Compose, Container, FILE, IMAGE, MARK, SECRETS, share_files};
-use crate::duties::Duties;
+use crate::compose::{FILE, IMAGE, MARK, SECRETS, share_files};
+use crate::duty_args::DutyArgs;
 use crate::failure::refuse;
 use crate::folder::Folder;
 use crate::places::Places;
@@ -38,7 +39,7 @@ pub struct Args {
     http_base_port: Option<u16>,
 
     #[command(flatten)]
-    duties: Duties,
+    duties: DutyArgs,
 
     #[command(flatten, next_help_heading = "For a new topology")]
     generate: generate::Args,
@@ -48,13 +49,19 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     args.duties.validate()?;
     refuse_user(&args.duties)?;
     let mut plan = Plan::new(folder, &args.generate, Hosts::Containers)?;
-    let existing = Compose::of(folder);
+    let existing = match Backend::of(folder) {
+        Backend::Compose(compose) => Some(compose),
+        Backend::Local(_) | Backend::Elsewhere(_) => None,
+    };
     let replaced = existing.as_ref().filter(|_| plan.replaces_cluster());
     let is_change = existing.is_some() && plan.is_new && args.generate.same_cluster;
     if let Some(old) = replaced
-        && old.containers()?.iter().any(Container::is_live)
+        && old.running_count()? > 0
     {
-        refuse!("nodes of {} are running; stop them with `hmctl down` first", folder.0.display());
+        refuse!(
+            "nodes of {} are running; stop them with `hmctl down` first",
+            folder.path().display()
+        );
     }
     plan.place_added(|_, node| make_service(node));
     if !is_for_compose(&plan.cluster.topology) {
@@ -76,7 +83,7 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     };
     places.check_http(topology, args.http_base_port)?;
     let text = head(topology, args) + &services(topology, &places, args.http_base_port)?;
-    let path = folder.0.join(FILE);
+    let path = folder.path().join(FILE);
     let outputs = [Output::public(path.clone(), text)];
     plan.check_dropped(&outputs, &args.duties, Some(&args.image))?;
     plan.write(&outputs, OVERRIDE)?;
@@ -143,7 +150,7 @@ pub fn with_services(
              127.0.0.1; copy the form of the other nodes, or use `hmctl add`"
         );
     }
-    let mut output = Output::public(folder.0.join(FILE), String::new());
+    let mut output = Output::public(folder.path().join(FILE), String::new());
     output.check_unedited(OVERRIDE)?;
     let text = std::fs::read_to_string(&output.path)?.replace("\r\n", "\n");
     let (head, listed) = text.split_once(SERVICES).unwrap_or_default();
@@ -172,9 +179,10 @@ fn head(topology: &Topology, args: &Args) -> String {
     let command = quote::words(&args.duties.arguments());
     // A stranger may have published an image under the default's name.
     let pull = if args.image == IMAGE { "never" } else { "missing" };
-    let powers = match args.duties.flags.vip.is_empty() {
-        true => "",
-        false => "\n  user: \"0:65532\"\n  cap_add: [DAC_OVERRIDE, NET_ADMIN, NET_RAW]",
+    let powers = if args.duties.flags.vip.is_empty() {
+        ""
+    } else {
+        "\n  user: \"0:65532\"\n  cap_add: [DAC_OVERRIDE, NET_ADMIN, NET_RAW]"
     };
     let stop = args.duties.stop_limit().as_secs_f64().ceil();
     format!(

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::compose::IMAGE;
-use crate::duties::Duties;
+use crate::duty_args::DutyArgs;
 use crate::failure::refuse;
 use crate::view::warn;
 
@@ -18,14 +18,14 @@ pub fn parse_image(text: &str) -> Result<String, &'static str> {
 }
 
 /// A container's key is readable by every user in it.
-pub fn refuse_user(duties: &Duties) -> Result<()> {
+pub fn refuse_user(duties: &DutyArgs) -> Result<()> {
     if duties.flags.user.is_some() {
         refuse!("a container runs as one unprivileged user, 65532; drop --user");
     }
     Ok(())
 }
 
-pub fn warn_if_bare(image: &str, duties: &Duties) {
+pub fn warn_if_bare(image: &str, duties: &DutyArgs) {
     if image == IMAGE && duties.runs_commands() {
         warn(format!(
             "{IMAGE} holds only hmnode and hmctl, and no shell; give an --image that also holds \

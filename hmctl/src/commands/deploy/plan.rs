@@ -7,10 +7,11 @@ use anyhow::Result;
 use hm_proto::topology::{NodeEntry, Topology};
 
 use super::output::Output;
+use crate::backend::Backend;
 use crate::cluster::Cluster;
 use crate::commands::generate::{self, Hosts};
-use crate::compose::{Compose, IMAGE};
-use crate::duties::Duties;
+use crate::compose::IMAGE;
+use crate::duty_args::DutyArgs;
 use crate::failure::refuse;
 use crate::folder::{Folder, PUBLIC, write_file};
 use crate::view::warn;
@@ -32,7 +33,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn refuse_if_compose(&self) -> Result<()> {
-        if Compose::of(&self.cluster.folder).is_some() {
+        if let Backend::Compose(_) = Backend::of(&self.cluster.folder) {
             refuse!("{} is for Docker Compose; choose another --dir", self.shown());
         }
         Ok(())
@@ -91,7 +92,7 @@ impl<'a> Plan<'a> {
     pub fn check_dropped(
         &self,
         outputs: &[Output],
-        duties: &Duties,
+        duties: &DutyArgs,
         image: Option<&str>,
     ) -> Result<()> {
         let old: String =
@@ -131,6 +132,6 @@ impl<'a> Plan<'a> {
     }
 
     fn shown(&self) -> impl std::fmt::Display {
-        self.cluster.folder.0.display()
+        self.cluster.folder.path().display()
     }
 }

@@ -3,7 +3,7 @@
 //! Kubernetes ends every surplus pod at once, and they may be most of the members. If they exited
 //! first, the rest would have no majority with which to remove them.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use hm_client::control::Request;
@@ -13,6 +13,7 @@ use super::api::Object;
 use crate::cluster::{ANSWER_LIMIT, Cluster};
 use crate::commands::deploy::LEAVE_LIMIT;
 use crate::folder::Folder;
+use crate::wait::Wait;
 
 /// Between two proposals.
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -33,19 +34,18 @@ pub async fn run(folder: &Folder, config_map: &str, host: &str) -> Result<()> {
     let mut own = own.clone();
     own.address.host = "127.0.0.1".into();
     let roster = Roster::new(&wanted);
-    let deadline = Instant::now() + LEAVE_LIMIT;
+    let mut wait = Wait::at_most(LEAVE_LIMIT).every(RETRY_PAUSE);
     // A node that has been removed exits, and then cannot be dialled.
     while let Ok(mut client) = cluster.connect(&own).await {
         let status = client.ask(Request::Status, ANSWER_LIMIT).await?;
         if status.configuration.version >= wanted.settings.version {
             break;
         }
-        if Instant::now() > deadline {
-            bail!("{} is still a member; see `hmctl status` in another pod", own.name);
-        }
         let may_forward = true;
         _ = client.propose(&roster, may_forward, PROPOSAL_LIMIT).await;
-        tokio::time::sleep(RETRY_PAUSE).await;
+        if wait.pause().await.is_err() {
+            bail!("{} is still a member; see `hmctl status` in another pod", own.name);
+        }
     }
     Ok(())
 }

@@ -11,20 +11,22 @@ use hm_sim::papers::mid_ring;
 use hm_sim::single::{Outcome, Scenario};
 use serde_json::{Value, json};
 
-use super::Args;
+use super::args::Args;
 use crate::commands::dashboard;
 use crate::failure::refuse;
 use crate::folder::{PUBLIC, write_file};
+use crate::names::names;
 use crate::view::page::{self, Replay};
+use crate::view::plural;
 use crate::view::table::table;
-use crate::view::{names, plural};
 
 /// The plain ring's messages grow with the square of its detectors, and the honeycomb's with the
 /// cube of its size. Past this many detectors a run would take minutes.
 const MAX_DETECTORS: usize = 2400;
 
 pub fn run(args: &Args) -> Result<()> {
-    let (mesh, seed) = (args.shape.mesh(), args.shape.seed.unwrap_or(0));
+    let mesh = args.shape.mesh();
+    let seed = args.shape.seed.unwrap_or(0);
     let nowhere = std::iter::repeat(Address { host: String::new(), port: 0 });
     let nodes = numbered_nodes(&mesh, args.shape.id_order(seed), nowhere);
     let settings = args.shape.applied_to(Settings::new(format!("sim-{seed}"), mesh))?;
@@ -94,10 +96,12 @@ fn scenario(args: &Args, topology: &Topology) -> Result<Scenario> {
     let live = |position: &Position| mesh.contains(*position) && !scenario.dead.contains(position);
     let mut detectors: Vec<Position> = Vec::new();
     for query in &args.detector {
-        match query.eq_ignore_ascii_case("all") {
-            true => detectors.extend(mesh.positions().filter(live)),
-            false if live(&find(query)?) => detectors.push(find(query)?),
-            false => refuse!("{query} is dead, so it detects nothing; choose another --detector"),
+        if query.eq_ignore_ascii_case("all") {
+            detectors.extend(mesh.positions().filter(live));
+        } else if live(&find(query)?) {
+            detectors.push(find(query)?);
+        } else {
+            refuse!("{query} is dead, so it detects nothing; choose another --detector");
         }
     }
     if let Some(leader) = scenario.failed_leader().filter(|_| detectors.is_empty()) {
@@ -133,7 +137,8 @@ fn to_json(topology: &Topology, outcome: &Outcome, trace: bool) -> Value {
     });
     if trace {
         let messages = outcome.trace.iter().map(|sent| {
-            let (from, to) = (name(topology, sent.from), name(topology, sent.to));
+            let from = name(topology, sent.from);
+            let to = name(topology, sent.to);
             json!({ "step": sent.step, "phase": sent.phase + 1, "from": from, "to": to, "best": sent.best })
         });
         result["trace"] = messages.collect();
@@ -160,7 +165,8 @@ fn describe(topology: &Topology, scenario: &Scenario, outcome: &Outcome, trace: 
     }
     let detectors: Vec<usize> =
         scenario.detectors.iter().filter_map(|&d| topology.index_of(d)).collect();
-    let (count, dead) = (mesh.count(), scenario.dead.len());
+    let count = mesh.count();
+    let dead = scenario.dead.len();
     println!(
         "The {algorithm} election on {count} nodes ({dead} dead), started by {}\n",
         names(topology, &detectors)
@@ -182,7 +188,8 @@ fn describe(topology: &Topology, scenario: &Scenario, outcome: &Outcome, trace: 
         if both { &["PHASE", "MESSAGES", "LINK HOPS"] } else { &["PHASE", "MESSAGES"] };
     print!("{}", table(header, rows.chain([total])));
 
-    let (reached, steps) = (plural(outcome.aggregate.voters as usize, "node"), outcome.steps);
+    let reached = plural(outcome.aggregate.voters as usize, "node");
+    let steps = outcome.steps;
     match outcome.aggregate.nominee(mesh.count()) {
         Some(nominee) => println!(
             "\n{} is elected by {reached} in {steps} steps.",

@@ -12,7 +12,7 @@ use hm_sim::campaign::{self, Choices, Report};
 use hm_sim::search::{Bounds, SEARCHES, search};
 use serde_json::json;
 
-use super::Args;
+use super::args::Args;
 use crate::failure::refuse;
 use crate::view::table::table;
 use crate::view::{plural, progress_bar};
@@ -104,8 +104,9 @@ pub fn campaign(args: &Args) -> Result<()> {
 
 /// Uses every core, and stops at the first failure.
 fn run_seeds(first: u64, count: u64, choices: &Choices) -> Totals {
-    let (next, totals, bar) =
-        (AtomicU64::new(0), Mutex::new(Totals::default()), progress_bar(count));
+    let next = AtomicU64::new(0);
+    let totals = Mutex::new(Totals::default());
+    let bar = progress_bar(count);
     bar.set_message("seeds");
     let work = || {
         while let nth = next.fetch_add(1, Ordering::Relaxed)
@@ -153,7 +154,8 @@ fn describe(totals: &Totals) {
 }
 
 pub fn exhaustive(args: &Args) -> Result<()> {
-    let (bar, mut rows) = (progress_bar(SEARCHES.len() as u64), Vec::new());
+    let bar = progress_bar(SEARCHES.len() as u64);
+    let mut rows = Vec::new();
     bar.set_message("searches");
     bar.enable_steady_tick(Duration::from_secs(1));
     for bounds in SEARCHES {

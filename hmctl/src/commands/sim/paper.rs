@@ -7,7 +7,7 @@ use hm_sim::papers::{self, ClusteredRow, HoneycombRow, Pair};
 use hm_sim::single::Outcome;
 use serde_json::json;
 
-use super::Args;
+use super::args::Args;
 use crate::view::table::table;
 
 const COMPARED_SIZES: [u16; 6] = [1, 2, 3, 5, 10, 20];

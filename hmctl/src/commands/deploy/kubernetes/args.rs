@@ -6,7 +6,7 @@ use hm_proto::topology::Address;
 use crate::commands::deploy::container::{HTTP_PORT, NODE_PORT, parse_image, refuse_user};
 use crate::commands::generate;
 use crate::compose::IMAGE;
-use crate::duties::Duties;
+use crate::duty_args::DutyArgs;
 use crate::failure::refuse;
 
 /// A pod's labels add a hash of 11 characters to the StatefulSet's name, and may have 63.
@@ -37,7 +37,7 @@ pub struct Args {
     pub(super) job_port: Option<u16>,
 
     #[command(flatten)]
-    pub(super) duties: Duties,
+    pub(super) duties: DutyArgs,
 
     #[command(flatten, next_help_heading = "For a new topology")]
     pub(super) generate: generate::Args,

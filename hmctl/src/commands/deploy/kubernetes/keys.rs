@@ -45,7 +45,7 @@ pub struct Pods {
 
 impl Pods {
     pub fn of(cluster: &Cluster) -> Option<Self> {
-        if !cluster.folder.0.join(FOLDER).join(STATEFUL_SET_FILE).exists() {
+        if !cluster.folder.path().join(FOLDER).join(STATEFUL_SET_FILE).exists() {
             return None;
         }
         let labels: Vec<&str> = cluster.topology.nodes.first()?.address.host.split('.').collect();

@@ -28,7 +28,7 @@ const READY_PROBES: u32 = 4;
 /// kubectl applies them in the order of their names. The ConfigMap must be first, because a pod that
 /// the StatefulSet scales away reads it.
 pub fn all(cluster: &Cluster, args: &Args) -> Result<[Output; 5]> {
-    let root = cluster.folder.0.join(FOLDER);
+    let root = cluster.folder.path().join(FOLDER);
     Ok([
         Output::public(root.join("configmap.yaml"), config_map(cluster, args)?),
         Output::public(root.join("policy.yaml"), policy(cluster, args)),
@@ -56,7 +56,7 @@ pub fn secret(cluster: &Cluster, name: &str, namespace: &str) -> Output {
     let metadata = metadata(name, namespace);
     let key = quote::yaml(&cluster.keys.to_text());
     Output {
-        path: cluster.folder.0.join(FOLDER).join("secret.yaml"),
+        path: cluster.folder.path().join(FOLDER).join("secret.yaml"),
         body: format!(
             "apiVersion: v1\nkind: Secret\n{metadata}\nstringData:\n  cluster.key: {key}\n"
         ),

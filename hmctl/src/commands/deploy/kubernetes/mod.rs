@@ -37,7 +37,7 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
         })?;
     }
     let cluster = &plan.cluster;
-    let root = folder.0.join(FOLDER);
+    let root = folder.path().join(FOLDER);
     let outputs = manifests::all(cluster, args)?;
     plan.check_dropped(&outputs, &args.duties, Some(&args.image))?;
     let replaces = plan.replaces_cluster();

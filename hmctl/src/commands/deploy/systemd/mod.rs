@@ -13,7 +13,7 @@ use hm_proto::topology::NodeEntry;
 use super::output::Output;
 use super::plan::Plan;
 use crate::commands::generate::{self, Hosts};
-use crate::duties::Duties;
+use crate::duty_args::DutyArgs;
 use crate::failure::refuse;
 use crate::folder::Folder;
 use crate::view::{plural, warn};
@@ -32,7 +32,7 @@ pub struct Args {
     http: Option<SocketAddr>,
 
     #[command(flatten)]
-    duties: Duties,
+    duties: DutyArgs,
 
     #[command(flatten, next_help_heading = "For a new topology")]
     generate: generate::Args,
@@ -54,7 +54,7 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     if plan.is_new && args.generate.hosts.is_none() && !args.generate.same_cluster {
         refuse!("the units need hosts; add --hosts FILE, with one host[:port] a line");
     }
-    let root = folder.0.join("systemd");
+    let root = folder.path().join("systemd");
     let mut nodes_by_host: BTreeMap<&str, u16> = BTreeMap::new();
     let mut units = Vec::new();
     for node in &plan.cluster.topology.nodes {
@@ -94,7 +94,7 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn name_the_default_user(duties: &Duties) {
+fn name_the_default_user(duties: &DutyArgs) {
     if duties.flags.user.is_some() {
         return;
     }

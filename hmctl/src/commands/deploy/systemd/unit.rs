@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use hm_proto::topology::NodeEntry;
 
 use crate::commands::deploy::quote;
-use crate::duties::Duties;
+use crate::duty_args::DutyArgs;
 
 /// A daemon that has not answered for this long is killed, and started again.
 const FROZEN_SECONDS: u32 = 10;
@@ -17,7 +17,7 @@ pub struct Unit<'a> {
     pub program: &'a str,
     pub http: Option<SocketAddr>,
     /// The cluster's duties. A witness's unit gets none of them.
-    pub duties: &'a Duties,
+    pub duties: &'a DutyArgs,
 }
 
 impl Unit<'_> {
@@ -29,13 +29,14 @@ impl Unit<'_> {
         if self.node.id == 0 && !duties.arguments().is_empty() {
             // If the node is given an ID later, this keeps it from leading without the duties.
             words.push("--witness".into());
-            duties = Duties::default();
+            duties = DutyArgs::default();
         }
         // The user goes into a variable, because the unit's own commands need it too.
         let user = duties.flags.user.take();
-        let privileges = match duties.runs_commands() {
-            true => self.as_root(user, &duties),
-            false => self.in_sandbox(&duties),
+        let privileges = if duties.runs_commands() {
+            self.as_root(user, &duties)
+        } else {
+            self.in_sandbox(&duties)
         };
         words.extend(duties.arguments());
         let words: Vec<String> = words.iter().map(|word| quote::systemd(word)).collect();
@@ -85,7 +86,7 @@ WantedBy=multi-user.target
 
     /// For a node that runs a job, a hook or a check. Those would inherit any sandbox, and each
     /// part of one breaks some ordinary command, so they are confined by their user alone.
-    fn as_root(&self, user: Option<String>, duties: &Duties) -> String {
+    fn as_root(&self, user: Option<String>, duties: &DutyArgs) -> String {
         let job = format!("{}-job", self.name);
         let mut add_user = String::new();
         let user = match user {
@@ -117,7 +118,7 @@ ExecStartPre=-/bin/sh -c 'cd %S || exit; \
     }
 
     /// For a node that only votes, holds addresses or serves HTTP.
-    fn in_sandbox(&self, duties: &Duties) -> String {
+    fn in_sandbox(&self, duties: &DutyArgs) -> String {
         let name = &self.name;
         let mut capabilities = String::from("CAP_NET_BIND_SERVICE");
         let mut families = String::from("AF_INET AF_INET6 AF_NETLINK AF_UNIX");

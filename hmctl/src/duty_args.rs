@@ -13,7 +13,7 @@ const EXIT_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default, Parser)]
 #[command(no_binary_name = true, about = None)]
-pub struct Duties {
+pub struct DutyArgs {
     #[command(flatten)]
     pub flags: DutyFlags,
 
@@ -22,7 +22,7 @@ pub struct Duties {
     pub job: Vec<String>,
 }
 
-impl Duties {
+impl DutyArgs {
     /// Refuses what every node would.
     pub fn validate(&self) -> Result<()> {
         if let Err(why) = self.flags.validate(&self.job) {
@@ -42,7 +42,7 @@ impl Duties {
             .collect()
     }
 
-    /// The inverse of [`Duties::arguments`].
+    /// The inverse of [`DutyArgs::arguments`].
     pub fn from_arguments(arguments: &[String]) -> Option<Self> {
         Self::try_parse_from(arguments).ok()
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use anstream::eprintln;
 use anyhow::{Result, bail};
 use hm_client::control::Status;
 use hm_proto::policy::Ineligibility;
@@ -15,6 +16,8 @@ use crate::wait::Wait;
 
 /// Duties count as started once they have lasted this long, which a job that fails at once has not.
 const STEADY: Duration = Duration::from_millis(100);
+/// A hook that takes longer than this is mentioned.
+const QUIET: Duration = Duration::from_secs(1);
 /// Leaders may fail one after another for this long, and for this many leases more.
 const PATIENCE: Duration = Duration::from_secs(10);
 const PATIENCE_LEASES: u32 = 10;
@@ -29,6 +32,7 @@ pub async fn await_duties(cluster: &Cluster) -> Result<Survey<'_>> {
     let mut clients = Clients::default();
     let mut failed: BTreeSet<usize> = BTreeSet::new();
     let mut running_since: Option<(Term, Instant)> = None;
+    let mut has_told = false;
     loop {
         let looked_at = Instant::now();
         let survey = cluster.survey(&mut clients).await;
@@ -45,6 +49,10 @@ pub async fn await_duties(cluster: &Cluster) -> Result<Survey<'_>> {
         let is_out = |(index, it): (usize, &Status)| failed.contains(&index) || it.bar.is_some();
         let none_is_left = !failed.is_empty() && survey.statuses().all(is_out);
         let is_trying = leader.is_some_and(Status::is_acquiring) && failed.len() < LEAST_TRIES;
+        if let Some(leader) = leader.filter(|_| is_trying && !has_told && wait.elapsed() > QUIET) {
+            eprintln!("Waiting for the acquire hook on {}", leader.name);
+            has_told = true;
+        }
         let is_late = wait.elapsed() > patience && !is_trying;
         if (!is_running && (none_is_left || is_late)) || wait.pause().await.is_err() {
             bail!(

@@ -5,15 +5,12 @@ use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
-use std::time::{Duration, Instant};
 
 use hm_cli::tree;
 use procfs::FromRead;
 use procfs::process::Stat;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{self as os, Pid};
-
-use crate::folder::Folder;
 
 const PID_FILE: &str = "pid";
 
@@ -30,7 +27,7 @@ pub enum Signal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Life {
+pub enum ProcessState {
     Running,
     Frozen,
     Gone,
@@ -64,28 +61,27 @@ impl Process {
     pub fn find(node_folder: &Path) -> Option<Self> {
         let text = fs::read_to_string(node_folder.join(PID_FILE)).ok()?;
         let mut lines = text.splitn(3, '\n');
-        let pid = Pid::from_raw(lines.next()?.parse().ok().filter(|&pid: &i32| pid > 0)?)?;
-        let process = Self { pid, started: lines.next()?.parse().ok()? };
-        (lines.next()? == machine_boot() && process.life() != Life::Gone).then_some(process)
-    }
-
-    /// Every process of the folder, whatever the topology now says.
-    pub fn all(folder: &Folder) -> Vec<Self> {
-        folder.node_folders().iter().filter_map(|own| Self::find(own)).collect()
-    }
-
-    pub fn is_gone(self) -> bool {
-        self.life() == Life::Gone
+        let pid: i32 = lines.next()?.parse().ok().filter(|&pid| pid > 0)?;
+        let process = Self { pid: Pid::from_raw(pid)?, started: lines.next()?.parse().ok()? };
+        let is_of_this_boot = lines.next()? == machine_boot();
+        (is_of_this_boot && process.state() != ProcessState::Gone).then_some(process)
     }
 
     pub fn pid(self) -> i32 {
         self.pid.as_raw_pid()
     }
 
-    pub fn life(self) -> Life {
-        inspect(self.pid)
-            .filter(|&(_, started)| started == self.started)
-            .map_or(Life::Gone, |p| p.0)
+    pub fn state(self) -> ProcessState {
+        let stat = Stat::from_file(format!("/proc/{}/stat", self.pid)).ok();
+        let Some(stat) = stat.filter(|stat| stat.starttime == self.started) else {
+            return ProcessState::Gone;
+        };
+        match (stat.state, stat.num_threads) {
+            // Its port and its lock are free only once the last thread has gone.
+            ('Z' | 'X', 0 | 1) => ProcessState::Gone,
+            ('T', _) => ProcessState::Frozen,
+            _ => ProcessState::Running,
+        }
     }
 
     /// A frozen process is thawed for an orderly stop, which it could not make otherwise.
@@ -106,27 +102,28 @@ impl Process {
         self.send(os::Signal::HUP)
     }
 
-    /// Waits until `signal` has had its effect, and says whether it did in time.
-    pub async fn obeys(self, signal: Signal, deadline: Instant) -> bool {
-        let freezes = matches!(signal, Signal::Stop | Signal::Power);
-        let obeyed = |life| life == Life::Gone || (freezes && life == Life::Frozen);
-        while !obeyed(self.life()) {
-            if Instant::now() >= deadline {
-                return false;
-            }
-            tokio::time::sleep(Duration::from_millis(2)).await;
+    /// Whether `signal` has had its effect.
+    pub fn has_obeyed(self, signal: Signal) -> bool {
+        match self.state() {
+            ProcessState::Gone => true,
+            ProcessState::Frozen => matches!(signal, Signal::Stop | Signal::Power),
+            ProcessState::Running => false,
         }
-        // Not before, or the daemon would see them go, and hand over.
-        if signal == Signal::Power && self.life() == Life::Frozen {
+    }
+
+    pub fn kill_descendants(self) {
+        if self.state() != ProcessState::Gone {
             tree::signal_all(&tree::descendants(self.pid), os::Signal::KILL);
         }
-        true
     }
 
     fn send(self, signal: os::Signal) -> io::Result<()> {
-        match (self.life() != Life::Gone).then(|| os::kill_process(self.pid, signal)) {
-            Some(Err(error)) if error != rustix::io::Errno::SRCH => Err(error.into()),
-            _ => Ok(()),
+        if self.state() == ProcessState::Gone {
+            return Ok(());
+        }
+        match os::kill_process(self.pid, signal) {
+            Ok(()) | Err(rustix::io::Errno::SRCH) => Ok(()),
+            Err(error) => Err(error.into()),
         }
     }
 }
@@ -143,18 +140,6 @@ fn write_own_pid(mut pid_file: &File, boot: &str) -> io::Result<()> {
     let mut fields = str::from_utf8(after_name).unwrap_or_default().split_whitespace();
     let started = fields.nth(START_TIME_FIELD).ok_or(io::ErrorKind::InvalidData)?;
     write!(pid_file, "{}\n{started}\n{boot}", os::getpid().as_raw_pid())
-}
-
-/// The state and start time of whatever has the pid.
-fn inspect(pid: Pid) -> Option<(Life, u64)> {
-    let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
-    let life = match (stat.state, stat.num_threads) {
-        // Its port and its lock are free only once the last thread has gone.
-        ('Z' | 'X', 0 | 1) => Life::Gone,
-        ('T', _) => Life::Frozen,
-        _ => Life::Running,
-    };
-    Some((life, stat.starttime))
 }
 
 fn machine_boot() -> &'static str {

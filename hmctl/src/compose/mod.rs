@@ -1,0 +1,9 @@
+//! The backend whose nodes are containers, in a folder made by `hmctl deploy compose`.
+
+mod docker;
+mod files;
+mod nodes;
+mod release;
+
+pub use files::{FILE, IMAGE, MARK, SECRETS, share_files};
+pub use nodes::{Compose, StartingContainers};
