@@ -119,6 +119,39 @@ fn down_finds_the_node_that_hmctl_was_starting_when_it_was_killed() {
 }
 
 #[test]
+fn remove_fails_while_the_release_does_and_the_removed_node_keeps_trying() {
+    let cluster = start("--hook-timeout 1s");
+    let removed = cluster.pid("n3");
+    touch(&cluster, "broken");
+    let remove = cluster.hmctl("remove n3").exited(1);
+    remove.complained("has not succeeded on n3").complained("no way");
+    assert_eq!(cluster.names().len(), 2);
+    assert!(is_alive(removed));
+    fs::remove_file(cluster.path("broken")).unwrap();
+    wait_until("the removed node to exit", || !is_alive(removed));
+    assert!(!services(&cluster).contains(&"n3"));
+    cluster.ok("apply");
+}
+
+#[test]
+fn remove_reports_the_failing_release_of_a_node_that_is_run_by_someone_else() {
+    let cluster = Cluster::generate("--nodes 3");
+    let start_node = |name| {
+        let mut node = cluster.hmnode(name);
+        Child::spawn(node.args(["--stop-time=100ms", ACQUIRE, RELEASE]).stderr(Stdio::null()))
+    };
+    let mut nodes = ["n3", "n2", "n1"].map(start_node);
+    cluster.leader();
+    cluster.ok("transfer n3");
+    wait_until("the service", || services(&cluster) == ["n3"]);
+    touch(&cluster, "broken");
+    cluster.hmctl("remove n3").exited(1).complained("has not succeeded on n3").complained("no way");
+    fs::remove_file(cluster.path("broken")).unwrap();
+    nodes[0].wait();
+    assert!(!services(&cluster).contains(&"n3"));
+}
+
+#[test]
 fn remove_releases_for_a_node_that_has_died() {
     let cluster = start("");
     kill_daemon_and_watchdog(&cluster, "n3");

@@ -111,8 +111,7 @@ impl<'a> Site<'a> {
         let is_removed = |node: &&NodeEntry| self.target.filed.find(node.member()).is_none();
         let removed = self.running.topology.nodes.iter().filter(is_removed);
         let answers = join_all(removed.map(|node| self.running.ask(node, Request::Status))).await;
-        let is_pending =
-            |it: &Status| it.duties.as_ref().is_some_and(|it| it.active || it.problem.is_some());
+        let is_pending = |it: &Status| it.duties.as_ref().is_some_and(|it| it.release_pending);
         answers.into_iter().flatten().filter(is_pending).collect()
     }
 }
