@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use hm_client::state::{self, DEBT_FILE, Stored};
+use hm_client::state::{self, PENDING_RELEASE_FILE, Stored};
 use hm_proto::config::Stamp;
 use hm_proto::topology::Configuration;
 
@@ -21,5 +21,5 @@ pub fn newest_configuration(folder: &Folder) -> Option<(Stamp, Arc<Configuration
 
 /// Whether the node has begun duties whose release has not succeeded yet.
 pub fn has_pending_release(state_dir: &Path) -> bool {
-    state_dir.join(DEBT_FILE).exists()
+    state_dir.join(PENDING_RELEASE_FILE).exists()
 }

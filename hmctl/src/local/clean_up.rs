@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use futures_util::{StreamExt, stream};
+use hm_client::state::RUNNING_FILE;
 
 use super::launch::{LOG_FILE, Launch, find_hmnode, last_error};
 use crate::failure::PendingRelease;
@@ -14,8 +15,6 @@ use crate::view::warn;
 
 /// Each clean-up reads every process's environment, so more at once would be no faster.
 const AT_ONCE: usize = 16;
-/// It is in a state folder while a job or a hook of that node may be running.
-const JOB_FLAG_FILE: &str = "job-running";
 
 /// Runs `hmnode --clean-up` for each of these nodes that has no process, and may need it.
 pub async fn clean_up(folder: &Folder, launch: &Launch, node_folders: &[PathBuf]) -> Result<()> {
@@ -29,7 +28,7 @@ pub async fn clean_up(folder: &Folder, launch: &Launch, node_folders: &[PathBuf]
                 node_name(own)
             ));
         }
-        let may_have_left = has_pending_release(own) || own.join(JOB_FLAG_FILE).exists();
+        let may_have_left = has_pending_release(own) || own.join(RUNNING_FILE).exists();
         if may_have_left && !launch.arguments.is_empty() {
             needy.push(own);
         }

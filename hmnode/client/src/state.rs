@@ -26,8 +26,11 @@ use crate::bad_file::BadFile;
 
 /// The record's name in a state folder.
 pub const STATE_FILE: &str = "state";
-/// It is there while the node owes a release.
-pub const DEBT_FILE: &str = "unreleased";
+/// It exists while a job or a hook may be running. Without it, thousands of nodes that start on one
+/// machine would each read every process's environment. It needs no sync: a reboot leaves no process.
+pub const RUNNING_FILE: &str = "job-running";
+/// It exists from before a term's duties begin until their release has succeeded.
+pub const PENDING_RELEASE_FILE: &str = "unreleased";
 /// The start of a configuration's name there.
 pub const CONFIGURATION_PREFIX: &str = "configuration-";
 /// A page, so that writing one slot never touches the other.

@@ -8,14 +8,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hm_client::state::DEBT_FILE;
+use hm_client::state::{PENDING_RELEASE_FILE, RUNNING_FILE};
 use hm_proto::types::Term;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-/// It exists while a job or a hook may be running. Without it, thousands of nodes that start on one
-/// machine would each read every process's environment. It needs no sync: a reboot leaves no process.
-pub(super) const RUNNING_FILE: &str = "job-running";
 /// How long a daemon that is exiting waits for its last writes.
 const FLUSH_LIMIT: Duration = Duration::from_secs(3);
 
@@ -25,7 +22,7 @@ pub struct PendingReleaseFile(PathBuf);
 
 impl PendingReleaseFile {
     pub fn of(state_dir: &Path) -> Self {
-        Self(state_dir.join(DEBT_FILE))
+        Self(state_dir.join(PENDING_RELEASE_FILE))
     }
 
     /// The term is 0 if the file is there, but a power cut has lost its text.
