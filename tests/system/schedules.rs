@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hm_tests::{Cluster, run, wait_for, wait_until};
+use hm_tests::{Child, Cluster, run, wait_for, wait_until};
 
 const NIGHTLY: &str = "30 2 * * *";
 
@@ -94,4 +94,22 @@ fn a_clock_that_was_ten_years_ahead_is_reported_and_a_restamp_mends_it() {
     assert!(!cluster.0.ok("status").stdout.contains("held up"));
     cluster.down();
     cluster.visit("2030-01-02 12:00", NIGHTLY, Some("2030-01-02T02:30"));
+}
+
+/// As in the image, which is built from scratch.
+#[test]
+fn a_machine_with_no_zone_files_knows_the_zones_and_refuses_a_misspelt_one() {
+    let cluster = Cluster::generate("--nodes 1");
+    let node = |zone: &str| {
+        let hide = r#"mount -t tmpfs none /usr/share/zoneinfo; exec "$@""#;
+        let mut node = cluster.hmnode_under(&["unshare", "--mount", "sh", "-ec", hide, "sh"], "n1");
+        node.env("TZ", zone).args(["--schedule", "0 12 1 7 *", "--", "true"]);
+        node
+    };
+    let _node = Child::spawn(&mut node("America/New_York"));
+    let next = wait_for("the next time", || {
+        cluster.node("n1")["job"]["next_run"].as_str().map(str::to_owned)
+    });
+    assert!(next.ends_with("-07-01T12:00:00-04:00"), "{next}");
+    run(&mut node("America/NewYork")).exited(2).complained("TZ is");
 }

@@ -59,6 +59,14 @@ impl Host {
         self.wait_holding();
     }
 
+    #[track_caller]
+    fn assert_refuses(&self, vip: &str, why: &str) {
+        let mut node = Child::spawn(self.command(vip).stderr(std::process::Stdio::piped()));
+        assert_eq!(node.wait().code(), Some(1), "{vip}");
+        let said = std::io::read_to_string(node.0.stderr.take().unwrap()).unwrap();
+        assert!(said.contains(why), "{said}");
+    }
+
     fn wait_holding(&self) {
         wait_until("the address to be held", || {
             // It ends a back-off.
@@ -200,9 +208,9 @@ fn an_address_that_the_host_has_by_dhcp_is_refused_and_one_that_an_earlier_life_
          ip addr add fd09::1/128 dev lan valid_lft 3600 preferred_lft 0 noprefixroute",
     );
     for vip in ["10.9.0.1/24", "10.9.0.1/32@eth0", "fd09::1/64@lan"] {
-        run(&mut host.command(vip)).exited(1).complained("or by DHCP");
+        host.assert_refuses(vip, "or by DHCP");
     }
-    run(&mut host.command("10.9.0.255/16")).exited(1).complained("first or last address");
+    host.assert_refuses("10.9.0.255/16", "first or last address");
 
     let vips = format!("{V4}/24,{V6}/64@lan");
     host.start(&vips);
