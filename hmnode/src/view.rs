@@ -29,7 +29,7 @@ impl View {
     pub fn hello(&self, intent: Intent) -> Hello {
         let cluster_id = self.filed.settings.cluster_id.clone();
         let body = Body { cluster_id, node: Some(self.greeting.clone()), intent };
-        Hello { name: self.name.clone(), body }
+        Hello::new(&self.name, body)
     }
 
     pub fn accepts(&self, key: Fingerprint) -> bool {

@@ -1,5 +1,5 @@
-//! The bytes of wire version 2. If this fails, nodes of two releases can no longer understand each
-//! other: undo the change, or raise `WIRE_VERSION` and give the upgrade step in the changelog.
+//! The bytes of wire version 3. If a line changes, nodes of two releases can no longer understand
+//! each other: undo the change, and put what is new in a section of its own.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hm_proto::config::{Algorithm, MemberId, MemberSet, Phase, Priority, Stamp, Standing};
 use hm_proto::election::{Aggregate, ElectionMessage, Elector, LocalInput, Occasion, Rank};
-use hm_proto::mesh::{Mesh, Position};
+use hm_proto::mesh::{Denial, Mesh, Position};
 use hm_proto::topology::{Configuration, IdOrder, Roster, Settings, Topology, numbered_nodes};
 use hm_proto::types::{Booking, BootId, Round, Term, Time};
 use hm_proto::wire::*;
@@ -127,40 +127,97 @@ fn election_messages() -> Vec<ElectionMessage> {
     Algorithm::ALL.into_iter().flat_map(detect).chain([announcement]).collect()
 }
 
-#[test]
-fn every_message_has_its_released_bytes() {
-    let (life, parameters) = (handover().ended.claimant, configuration().parameters.clone());
+fn hello() -> Hello {
+    let life = handover().ended.claimant;
+    let parameters = configuration().parameters.clone();
     let node = Some(Greeting { life, stamp: stamp(), version: 1, parameters });
     let body = Body { cluster_id: "golden".into(), node, intent: Intent::CallBack };
-    let mut encoded = vec![Hello { name: "n18".into(), body }.encode()];
-    let lease = lease_messages().into_iter().map(Message::Lease);
-    let election = election_messages().into_iter().map(Message::Election);
-    let anchor = Some(Mark { term: Term(300), seq: 6 });
-    let poll = Message::Poll(lease_messages().remove(0));
-    for message in [
+    let dialect = Dialect { oldest: 3, newest: 5, features: ["later".into()].into() };
+    Hello { name: "n18".into(), dialect, body }
+}
+
+fn frames() -> Vec<Frame> {
+    let mark = Mark { term: Term(300), seq: 6 };
+    let others = [
         Message::Beat,
-        poll,
+        Message::Poll(lease_messages().remove(0)),
         Message::Summon(Occasion::Succession),
         Message::Configuration(configuration().pack()),
         Message::Handover(handover()),
-        Message::Probe(lease_messages().remove(0), vec![0; 3]),
+        Message::Probe(lease_messages().remove(0), vec![0; 300]),
+        Message::LeaderExited(mark),
         Message::Gossip(b"{}".into()),
-    ]
-    .into_iter()
-    .chain(lease)
-    .chain(election)
-    {
-        encoded.push(codec::encode(&Frame {
-            round: Round(3),
-            hears_you: true,
-            anchor,
-            stamp: stamp(),
-            message,
-        }));
-    }
-    let notices = [Notice::Handover(handover()), Notice::Release(handover().ended)];
-    encoded.extend(notices.iter().map(codec::encode));
+    ];
+    let lease = lease_messages().into_iter().map(Message::Lease);
+    let election = election_messages().into_iter().map(Message::Election);
+    let frame = |message| Frame {
+        round: Round(3),
+        hears_you: true,
+        anchor: Some(mark),
+        stamp: stamp(),
+        message,
+    };
+    others.into_iter().chain(lease).chain(election).map(frame).collect()
+}
+
+fn notices() -> [Notice; 2] {
+    [Notice::Handover(handover()), Notice::Release(handover().ended)]
+}
+
+#[test]
+fn every_message_has_its_released_bytes() {
+    let mut encoded = vec![hello().encode()];
+    encoded.extend(frames().iter().map(codec::encode));
+    encoded.extend(notices().iter().map(Notice::encode));
+    let verdicts = [Ok(()), Err(Denial::SecondCopy), Err(Denial::Unwanted)];
+    encoded.extend(verdicts.iter().map(codec::encode));
     let hex = |bytes: &Vec<u8>| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
     let lines: String = encoded.iter().map(|bytes| hex(bytes) + "\n").collect();
-    assert!(lines == include_str!("../testdata/wire-2.hex"), "the wire is now:\n{lines}");
+    assert!(lines == include_str!("../testdata/wire-3.hex"), "the wire is now:\n{lines}");
+}
+
+/// A tag that this release does not know, a length, and that many bytes.
+const UNKNOWN: &[u8] = &[200, 3, 1, 2, 3];
+
+/// A frame is its length and then its sections.
+fn sections_of(frame: &Frame) -> Vec<u8> {
+    codec::decode(&codec::encode(frame)).unwrap()
+}
+
+fn frame_of(sections: &[&[u8]]) -> Option<Frame> {
+    codec::decode(&codec::encode(&sections.concat())).ok()
+}
+
+#[test]
+fn a_section_of_a_later_release_is_skipped_wherever_it_is() {
+    for frame in frames() {
+        assert_eq!(frame_of(&[UNKNOWN, &sections_of(&frame), UNKNOWN]), Some(frame));
+    }
+    for notice in notices() {
+        let bytes = [UNKNOWN, &notice.encode(), UNKNOWN].concat();
+        assert_eq!(Notice::decode(&bytes).unwrap(), Some(notice));
+    }
+    assert_eq!(Notice::decode(UNKNOWN).unwrap(), None);
+    assert_eq!(Hello::decode(&[&hello().encode(), UNKNOWN].concat()).unwrap(), hello());
+}
+
+#[test]
+fn a_frame_with_a_section_that_is_missing_repeated_or_cut_short_is_refused() {
+    let header = sections_of(&frames()[0]);
+    let whole = sections_of(&frames()[1]);
+    let message = &whole[header.len()..];
+    assert_eq!(frame_of(&[message]), None);
+    assert_eq!(frame_of(&[&whole, message]), None);
+    assert_eq!(frame_of(&[&whole, &header]), None);
+    assert_eq!(frame_of(&[&whole, &UNKNOWN[..4]]), None);
+}
+
+#[test]
+fn two_programs_agree_on_the_newest_version_and_the_features_of_both() {
+    assert_eq!(hello().dialect.shared_with(&Dialect::ours()), Some(Dialect::ours()));
+    let later = Hello { dialect: Dialect { oldest: 4, ..hello().dialect }, ..hello() };
+    assert_eq!(later.dialect.shared_with(&hello().dialect), Some(later.dialect.clone()));
+    let refusal = |bytes: &[u8]| Hello::decode(bytes).unwrap_err().to_string();
+    assert_eq!(refusal(&later.encode()), "it speaks wire version 4, and this program speaks 3");
+    assert!(refusal(b"\x02\x02n1 and so on").starts_with("it speaks wire version 2,"));
 }

@@ -115,7 +115,7 @@ fn a_peer_of_another_wire_version_is_refused_with_both_versions_named() {
         .unwrap();
     stream.write_all(&[&[0, length as u8], &buffer[..length]].concat()).unwrap();
 
-    let refusal = "it speaks wire version 99, and this program speaks 2";
+    let refusal = "it speaks wire version 99, and this program speaks 3";
     cluster.wait_log("n2", &format!("link to n1 is refused: {refusal}"));
     wait_note(&cluster, "n2", refusal);
     assert_eq!(cluster.leader(), before);

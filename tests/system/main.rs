@@ -8,6 +8,7 @@ mod deploy;
 mod disks;
 mod docker;
 mod fleet;
+mod growth;
 mod install;
 mod integrations;
 mod kubernetes;

@@ -8,6 +8,7 @@ use hm_proto::config::{Parameters, Stamp};
 use hm_proto::node::Rejection;
 use hm_proto::topology::{Configuration, NodeEntry, Roster};
 use hm_proto::wire::{Body, Hello, Intent};
+use serde_json::Value;
 
 use crate::connection::{Connection, NetError, within};
 use crate::control::{Request, Status};
@@ -33,10 +34,10 @@ impl Client {
         let greeted = within(limit, async {
             let cluster_id = parameters.cluster_id.clone();
             let body = Body { cluster_id, node: None, intent: Intent::Stay };
-            connection.send_bytes(&Hello { name: "hmctl".into(), body }.encode()).await?;
+            connection.send_bytes(&Hello::new("hmctl", body).encode()).await?;
             Ok((Hello::decode(&connection.receive_bytes().await?)?, connection))
         });
-        let (Hello { name, body }, connection) = greeted.await?;
+        let (Hello { name, body, .. }, connection) = greeted.await?;
         body.check_cluster(&parameters.cluster_id).map_err(NetError::Refused)?;
         let Some(greeting) = body.node.filter(|it| it.life.member == node.member()) else {
             return Err(NetError::OtherNode(name));
@@ -55,18 +56,21 @@ impl Client {
         limit: Duration,
     ) -> Result<(Stamp, Arc<Configuration>), NetError> {
         self.request(Request::Configuration).await?;
-        let (stamp, bytes): (Stamp, Vec<u8>) = within(limit, self.connection.receive()).await?;
+        let stamp: Stamp = within(limit, self.connection.receive_answer()).await?;
+        let bytes = within(limit, self.connection.receive_bytes()).await?;
         Ok((stamp, Configuration::unpack(&bytes, stamp.edition)?))
     }
 
     pub async fn history(&mut self, limit: Duration) -> Result<Vec<Entry>, NetError> {
         self.request(Request::History).await?;
-        within(limit, self.connection.receive()).await
+        let entries: Vec<Value> = within(limit, self.connection.receive_answer()).await?;
+        // As in the file, an entry that only a later release knows is passed over.
+        Ok(entries.into_iter().filter_map(|entry| serde_json::from_value(entry).ok()).collect())
     }
 
     pub async fn machine_addresses(&mut self, limit: Duration) -> Result<Vec<IpAddr>, NetError> {
         self.request(Request::MachineAddresses).await?;
-        within(limit, self.connection.receive()).await
+        within(limit, self.connection.receive_answer()).await
     }
 
     pub async fn propose(
@@ -78,7 +82,7 @@ impl Client {
         within(limit, async {
             self.request(Request::Propose { may_forward }).await?;
             self.connection.send_bytes(roster.bytes()).await?;
-            self.connection.receive().await
+            self.connection.receive_answer().await
         })
         .await
     }
@@ -89,10 +93,10 @@ impl Client {
     }
 
     pub async fn request(&mut self, request: Request) -> Result<(), NetError> {
-        self.connection.send(&request).await
+        self.connection.send_request(request).await
     }
 
     pub async fn answer(&mut self, limit: Duration) -> Result<Status, NetError> {
-        within(limit, self.connection.receive()).await
+        within(limit, self.connection.receive_answer()).await
     }
 }

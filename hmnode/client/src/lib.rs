@@ -5,6 +5,7 @@ mod bad_file;
 mod client;
 mod connection;
 pub mod control;
+mod exchange;
 pub mod files;
 pub mod history;
 pub mod json;

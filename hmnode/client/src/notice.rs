@@ -6,7 +6,7 @@
 
 use blake2::Blake2sMac256;
 use blake2::digest::Mac;
-use hm_proto::wire::{Notice, WIRE_VERSION, codec};
+use hm_proto::wire::Notice;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
@@ -16,7 +16,7 @@ use crate::key::{Key, Keys};
 const MAGIC: &[u8; 15] = b"hmnode's notice";
 
 pub fn seal(notice: &Notice, key: &Key) -> Vec<u8> {
-    let body = codec::encode(notice);
+    let body = notice.encode();
     let length = u8::try_from(body.len()).expect("a notice is a few numbers");
     [&MAGIC[..], &[length], &mac(&body, key).finalize().into_bytes(), &body].concat()
 }
@@ -25,6 +25,8 @@ pub fn seal(notice: &Notice, key: &Key) -> Vec<u8> {
 pub enum Call {
     Connection(Box<Connection>),
     Notice(Notice),
+    /// A notice of a kind that only a later release knows.
+    Nothing,
 }
 
 pub async fn accept(mut stream: TcpStream, keys: &Keys) -> Result<Call, NetError> {
@@ -35,9 +37,9 @@ pub async fn accept(mut stream: TcpStream, keys: &Keys) -> Result<Call, NetError
     let mut body = vec![0; (*length).into()];
     stream.read_exact(&mut body).await?;
     keys.all().find(|key| mac(&body, key).verify_slice(tag).is_ok()).ok_or(NetError::Handshake)?;
-    Ok(Call::Notice(codec::decode(&body)?))
+    Ok(Notice::decode(&body)?.map_or(Call::Nothing, Call::Notice))
 }
 
 fn mac(body: &[u8], key: &Key) -> Blake2sMac256 {
-    key.mac(b"notice").chain_update(WIRE_VERSION.to_be_bytes()).chain_update(body)
+    key.mac(b"notice").chain_update(body)
 }

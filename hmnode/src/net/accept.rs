@@ -73,6 +73,7 @@ impl Port {
                 host.engine.send(Command::Notice(notice));
                 return Ok(());
             }
+            Call::Nothing => return Ok(()),
         };
         let theirs = Hello::decode(&connection.receive_bytes().await?);
         // Ours goes out whatever theirs says, so that both ends can name a mismatch.

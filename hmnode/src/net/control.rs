@@ -27,24 +27,25 @@ pub(super) async fn serve(mut connection: Connection, host: Arc<Host>) {
 }
 
 async fn answer(connection: &mut Connection, host: &Host) -> Result<(), NetError> {
-    let (engine, request) = (&host.engine, within(IDLE_LIMIT, connection.receive()).await?);
+    let (engine, request) = (&host.engine, within(IDLE_LIMIT, connection.receive_request()).await?);
     match request {
         Request::Configuration => {
             let view = engine.view();
-            let answer = (view.greeting.stamp, view.configuration.pack());
-            return within(IDLE_LIMIT, connection.send(&answer)).await;
+            within(IDLE_LIMIT, connection.send_answer(&view.greeting.stamp)).await?;
+            return within(IDLE_LIMIT, connection.send_bytes(&view.configuration.pack())).await;
         }
         Request::History => {
-            return within(IDLE_LIMIT, connection.send(&host.files.history(engine).await?)).await;
+            return within(IDLE_LIMIT, connection.send_answer(&host.files.history(engine).await?))
+                .await;
         }
         Request::MachineAddresses => {
             let interfaces = if_addrs::get_if_addrs()?;
             let addresses: Vec<IpAddr> = interfaces.iter().map(|it| it.ip()).collect();
-            return within(IDLE_LIMIT, connection.send(&addresses)).await;
+            return within(IDLE_LIMIT, connection.send_answer(&addresses)).await;
         }
         Request::Propose { may_forward } => {
             let roster = Roster::unpack(within(IDLE_LIMIT, connection.receive_bytes()).await?)?;
-            return connection.send(&propose(host, &roster, may_forward).await).await;
+            return connection.send_answer(&propose(host, &roster, may_forward).await).await;
         }
         // The status says what went wrong.
         Request::RereadKeys => _ = host.files.reread(engine, false).await,
@@ -65,7 +66,7 @@ async fn answer(connection: &mut Connection, host: &Host) -> Result<(), NetError
         if let Some(election) = status.election.as_mut().filter(|_| request != Request::Replay) {
             election.hops.clear();
         }
-        within(IDLE_LIMIT, connection.send(&status)).await?;
+        within(IDLE_LIMIT, connection.send_answer(&status)).await?;
         if request != Request::Watch {
             return Ok(());
         }

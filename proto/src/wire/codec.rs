@@ -11,13 +11,29 @@ pub const MAX_MESSAGE: usize = 32 << 20;
 #[error("malformed message: {0}")]
 pub struct Malformed(String);
 
+impl Malformed {
+    pub fn because(why: impl ToString) -> Self {
+        Self(why.to_string())
+    }
+}
+
+/// Room for nearly every message, so that its buffer need not grow.
+pub(super) const USUAL_BYTES: usize = 256;
+
 /// bincode would otherwise trust a length that it has just read.
 fn settings() -> impl Config {
     config::standard().with_limit::<{ 8 * MAX_MESSAGE }>()
 }
 
 pub fn encode<T: Serialize>(message: &T) -> Vec<u8> {
-    bincode::serde::encode_to_vec(message, settings()).expect("wire types are plain data")
+    let mut bytes = Vec::with_capacity(USUAL_BYTES);
+    append(message, &mut bytes);
+    bytes
+}
+
+pub(super) fn append<T: Serialize>(message: &T, bytes: &mut Vec<u8>) {
+    let written = bincode::serde::encode_into_std_write(message, bytes, settings());
+    written.expect("wire types are plain data");
 }
 
 /// Decodes one message that fills `bytes` exactly.

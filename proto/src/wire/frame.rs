@@ -1,14 +1,17 @@
 //! What peers send each other once they have said hello.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::codec::{Malformed, decode};
 use super::lease::LeaseMessage;
+use super::sections::{self, Tag, Writer};
 use super::succession::Handover;
 use crate::config::Stamp;
 use crate::election::{ElectionMessage, Occasion};
 use crate::types::{Round, Term};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// On the wire it is a list of sections: one for its own fields, and one for any message.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
     /// The sender's current round. An election message belongs to it.
     pub round: Round,
@@ -28,9 +31,9 @@ pub struct Mark {
     pub seq: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Message {
-    /// Carries nothing but the frame's own fields.
+    /// Carries nothing but the frame's own fields. A message of a later release is read as this.
     Beat,
     Election(ElectionMessage),
     Lease(LeaseMessage),
@@ -48,4 +51,78 @@ pub enum Message {
     Probe(LeaseMessage, Vec<u8>),
     /// The connections of the leader that sent this renewal have closed, with no handover.
     LeaderExited(Mark),
+}
+
+const HEADER: Tag = 0;
+const ELECTION: Tag = 1;
+const LEASE: Tag = 2;
+const POLL: Tag = 3;
+const SUMMON: Tag = 4;
+const CONFIGURATION: Tag = 5;
+const GOSSIP: Tag = 6;
+const HANDOVER: Tag = 7;
+const PROBE: Tag = 8;
+const LEADER_EXITED: Tag = 9;
+
+impl Message {
+    /// `None` for a tag that only a later release knows.
+    fn read(tag: Tag, content: &[u8]) -> Result<Option<Self>, Malformed> {
+        Ok(Some(match tag {
+            ELECTION => Self::Election(decode(content)?),
+            LEASE => Self::Lease(decode(content)?),
+            POLL => Self::Poll(decode(content)?),
+            SUMMON => Self::Summon(decode(content)?),
+            CONFIGURATION => Self::Configuration(decode(content)?),
+            GOSSIP => Self::Gossip(decode(content)?),
+            HANDOVER => Self::Handover(decode(content)?),
+            PROBE => decode(content).map(|(message, padding)| Self::Probe(message, padding))?,
+            LEADER_EXITED => Self::LeaderExited(decode(content)?),
+            _ => return Ok(None),
+        }))
+    }
+}
+
+impl Frame {
+    fn to_sections(&self) -> Vec<u8> {
+        let mut sections = Writer::new();
+        sections.push(HEADER, &(self.round, self.hears_you, self.anchor, self.stamp));
+        match &self.message {
+            Message::Beat => {}
+            Message::Election(content) => sections.push(ELECTION, content),
+            Message::Lease(content) => sections.push(LEASE, content),
+            Message::Poll(content) => sections.push(POLL, content),
+            Message::Summon(content) => sections.push(SUMMON, content),
+            Message::Configuration(content) => sections.push(CONFIGURATION, content),
+            Message::Gossip(content) => sections.push(GOSSIP, content),
+            Message::Handover(content) => sections.push(HANDOVER, content),
+            Message::Probe(message, padding) => sections.push(PROBE, &(message, padding)),
+            Message::LeaderExited(content) => sections.push(LEADER_EXITED, content),
+        }
+        sections.finish()
+    }
+
+    fn from_sections(bytes: &[u8]) -> Result<Self, Malformed> {
+        let mut header = None;
+        let mut message = None;
+        sections::read(bytes, |tag, content| {
+            if tag == HEADER {
+                return sections::fill(&mut header, decode(content)?);
+            }
+            Message::read(tag, content)?.map_or(Ok(()), |read| sections::fill(&mut message, read))
+        })?;
+        let (round, hears_you, anchor, stamp) = sections::require(header)?;
+        Ok(Self { round, hears_you, anchor, stamp, message: message.unwrap_or(Message::Beat) })
+    }
+}
+
+impl Serialize for Frame {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.to_sections())
+    }
+}
+
+impl<'de> Deserialize<'de> for Frame {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::from_sections(<&[u8]>::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
 }

@@ -6,15 +6,18 @@
 use serde::{Deserialize, Serialize};
 
 use super::codec::{self, Malformed};
+use super::dialect::{Dialect, FIRST_WITH_RANGE};
 use super::lease::Claimant;
+use super::sections::{self, Tag, Writer};
 use crate::config::{Parameters, Stamp};
 
-/// Raised with every change to a message that an older program would misread.
-pub const WIRE_VERSION: u32 = 2;
+const DIALECT: Tag = 0;
+const BODY: Tag = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hello {
     pub name: String,
+    pub dialect: Dialect,
     pub body: Body,
 }
 
@@ -68,22 +71,46 @@ pub enum Intent {
 
 #[derive(Debug, thiserror::Error)]
 pub enum BadHello {
-    #[error("it speaks wire version {version}, and this program speaks {WIRE_VERSION}")]
-    Version { name: String, version: u32 },
+    #[error("it speaks wire version {dialect}, and this program speaks {}", Dialect::ours())]
+    Version { name: String, dialect: Dialect },
     #[error(transparent)]
     Malformed(#[from] Malformed),
 }
 
 impl Hello {
-    /// The version and the name come first in every version, so that a mismatch can be named.
-    pub fn encode(&self) -> Vec<u8> {
-        codec::encode(&(WIRE_VERSION, &self.name, &self.body))
+    /// That of this program.
+    pub fn new(name: &str, body: Body) -> Self {
+        Self { name: name.into(), dialect: Dialect::ours(), body }
     }
 
+    /// The oldest version and the name come first in every version, so that a mismatch can be
+    /// named. The rest is a list of sections.
+    pub fn encode(&self) -> Vec<u8> {
+        let Dialect { oldest, newest, features } = &self.dialect;
+        let mut sections = Writer::new();
+        sections.push(DIALECT, &(newest, features));
+        sections.push(BODY, &self.body);
+        [codec::encode(&(oldest, &self.name)), sections.finish()].concat()
+    }
+
+    /// Refuses the hello of a program that has no version in common with this one.
     pub fn decode(bytes: &[u8]) -> Result<Self, BadHello> {
-        match codec::decode_prefix::<(u32, String)>(bytes)? {
-            ((WIRE_VERSION, name), rest) => Ok(Self { name, body: codec::decode(rest)? }),
-            ((version, name), _) => Err(BadHello::Version { name, version }),
+        let ((oldest, name), rest) = codec::decode_prefix(bytes)?;
+        if !(FIRST_WITH_RANGE..=Dialect::ours().newest).contains(&oldest) {
+            return Err(BadHello::Version { name, dialect: Dialect::only(oldest) });
+        }
+        let mut spoken = None;
+        let mut body = None;
+        sections::read(rest, |tag, content| match tag {
+            DIALECT => sections::fill(&mut spoken, codec::decode(content)?),
+            BODY => sections::fill(&mut body, codec::decode(content)?),
+            _ => Ok(()),
+        })?;
+        let (newest, features) = sections::require(spoken)?;
+        let dialect = Dialect { oldest, newest, features };
+        match dialect.shared_with(&Dialect::ours()) {
+            Some(_) => Ok(Self { name, dialect, body: sections::require(body)? }),
+            None => Err(BadHello::Version { name, dialect }),
         }
     }
 }

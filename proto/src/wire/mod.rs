@@ -1,16 +1,20 @@
 //! What nodes send each other, and its encoding. `proto/tests/golden.rs` pins the bytes.
 
 pub mod codec;
+mod dialect;
 mod duties;
 mod frame;
 mod hello;
 mod learners;
 mod lease;
+mod notice;
+mod sections;
 mod succession;
 
+pub use dialect::Dialect;
 pub use duties::{Duties, LastLeader, Unfenced};
 pub use frame::{Frame, Mark, Message};
-pub use hello::{BadHello, Body, Greeting, Hello, Intent, WIRE_VERSION};
+pub use hello::{BadHello, Body, Greeting, Hello, Intent};
 pub use learners::Learners;
 pub use lease::{Claim, Claimant, LeaseMessage, Purpose, Refusal, Release, Tally, WaveId};
 pub use succession::{Answers, Handover, Notice, Offer, Succession, Will};
