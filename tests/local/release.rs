@@ -73,7 +73,7 @@ fn a_release_hook_that_prints_works_beside_a_frozen_daemon_and_a_chatty_job() {
 
 #[test]
 fn a_release_hook_that_prints_works_though_the_log_has_stalled() {
-    let release = "--on-release=seq 20000; rm -rf service";
+    let release = "--on-release=echo stopping; seq 20000; rm -rf service";
     let cluster = Cluster::generate("--nodes 3");
     let (_unread, stalled) = std::io::pipe().unwrap();
     let start = |name: &str, log: Stdio| {

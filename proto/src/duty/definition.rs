@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use humantime::format_duration;
+
 use crate::types::{Booking, Term, Time};
 
 /// What the machine must know of a node's duties. Their commands stay with the driver.
@@ -46,6 +48,11 @@ impl Definition {
     /// How long a watchdog may take over an order that may run a hook or load a program.
     pub(super) fn order_limit(&self) -> Duration {
         self.hook_timeout + self.patience
+    }
+
+    /// The account of a watchdog that has outlasted that.
+    pub(super) fn no_answer(&self) -> String {
+        format!("its watchdog did not answer within {}", format_duration(self.order_limit()))
     }
 }
 

@@ -1,68 +1,106 @@
 //! The follow hook, which a waiting node runs once for each term of another holder.
 
-use std::time::Duration;
-
+use super::definition::Definition;
 use super::io::Action;
+use super::outbox::{Outbox, Trouble};
 use super::retry::Retry;
 use crate::types::{Term, Time};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
-    /// The hook is to run at this time.
-    Due(Time),
-    Running {
-        gives_up_at: Time,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Follower {
+    #[default]
+    Idle,
+    /// The hook has failed for this term, and is to run again.
+    Due {
+        term: Term,
+        at: Time,
+        retry: Retry,
     },
-    Done,
+    /// Its watchdog times the hook out. `gives_up_at` is for a watchdog that does not.
+    Running {
+        term: Term,
+        gives_up_at: Time,
+        retry: Retry,
+    },
+    Done {
+        term: Term,
+    },
 }
 
-/// The hook's runs for one term.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Follow {
-    pub term: Term,
-    state: State,
-    retry: Retry,
-}
-
-impl Follow {
-    pub fn new(now: Time, term: Term) -> Self {
-        Self { term, state: State::Due(now), retry: Retry::new() }
-    }
-
-    pub fn is_running(&self) -> bool {
-        matches!(self.state, State::Running { .. })
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.state == State::Done
-    }
-
-    /// Whether the hook's watchdog, which times it out, has itself stopped answering.
-    pub fn is_overdue(&self, now: Time) -> bool {
-        matches!(self.state, State::Running { gives_up_at } if now >= gives_up_at)
-    }
-
-    pub fn start_if_due(&mut self, now: Time, limit: Duration) -> Option<Action> {
-        if !matches!(self.state, State::Due(at) if now >= at) {
-            return None;
+impl Follower {
+    /// `holder` is the term to follow now, if there is one.
+    pub fn advance(
+        &mut self,
+        now: Time,
+        holder: Option<Term>,
+        definition: &Definition,
+        out: &mut Outbox,
+    ) {
+        let holder = holder.filter(|_| definition.has_follow_hook);
+        match *self {
+            // A holder that is heard of again after a silence need not be followed again.
+            Self::Done { term } if holder.is_none_or(|holder| holder == term) => {}
+            Self::Running { term, gives_up_at, .. } if holder == Some(term) => {
+                if now >= gives_up_at {
+                    out.act(Action::KillFollowHook);
+                    self.handle_result(now, Err(definition.no_answer()), out);
+                }
+            }
+            Self::Due { term, at, retry } if holder == Some(term) => {
+                if now >= at {
+                    self.start(now, term, retry, definition, out);
+                }
+            }
+            _ => {
+                self.stop(out);
+                if let Some(term) = holder {
+                    self.start(now, term, Retry::new(), definition, out);
+                }
+            }
         }
-        self.state = State::Running { gives_up_at: now + limit };
-        Some(Action::Follow(self.term))
     }
 
-    pub fn note_success(&mut self) {
-        self.state = State::Done;
-    }
-
-    pub fn note_failure(&mut self, now: Time) {
-        self.state = State::Due(self.retry.after_failure(now));
-    }
-
-    pub fn timeout(&self) -> Time {
-        match self.state {
-            State::Due(at) => at,
-            State::Running { gives_up_at } => gives_up_at,
-            State::Done => Time::NEVER,
+    pub fn handle_result(&mut self, now: Time, result: Result<(), String>, out: &mut Outbox) {
+        let Self::Running { term, mut retry, .. } = *self else { return };
+        match result {
+            Ok(()) => {
+                *self = Self::Done { term };
+                out.clear(Trouble::Follow);
+            }
+            Err(why) => {
+                let at = retry.after_failure(now);
+                *self = Self::Due { term, at, retry };
+                out.note(Trouble::Follow, &format!("the follow hook failed: {why}"));
+            }
         }
+    }
+
+    /// The holder has gone, so a hook that still runs for it can only do harm.
+    pub fn stop(&mut self, out: &mut Outbox) {
+        if matches!(self, Self::Running { .. }) {
+            out.act(Action::KillFollowHook);
+        }
+        *self = Self::Idle;
+        out.clear(Trouble::Follow);
+    }
+
+    pub fn poll_timeout(&self) -> Time {
+        match *self {
+            Self::Due { at, .. } => at,
+            Self::Running { gives_up_at, .. } => gives_up_at,
+            Self::Idle | Self::Done { .. } => Time::NEVER,
+        }
+    }
+
+    fn start(
+        &mut self,
+        now: Time,
+        term: Term,
+        retry: Retry,
+        definition: &Definition,
+        out: &mut Outbox,
+    ) {
+        *self = Self::Running { term, gives_up_at: now + definition.order_limit(), retry };
+        out.act(Action::Follow(term));
     }
 }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use super::io::{Due, JobEnd};
-use crate::types::{Booking, Time};
+use super::definition::Definition;
+use super::io::{Due, Event, JobEnd, WatchdogOrder};
+use super::outbox::Outbox;
+use crate::types::{Booking, Term, Time};
 
 /// A program that goes into the background has done so by then.
 const FORKING_TIME: Duration = Duration::from_secs(5);
@@ -33,6 +35,40 @@ impl Job {
 
     pub fn is_scheduled_run(self) -> bool {
         matches!(self, Self::Launching { time: Some(_), .. } | Self::Alive { time: Some(_), .. })
+    }
+
+    pub fn launch(
+        &mut self,
+        now: Time,
+        time: Option<Booking>,
+        definition: &Definition,
+        out: &mut Outbox,
+    ) {
+        *self = Self::Launching { time, gives_up_at: now + definition.order_limit() };
+        out.order(WatchdogOrder::RunJob(time));
+    }
+
+    pub fn note_start(&mut self, now: Time, term: Term, out: &mut Outbox) {
+        if let Self::Launching { time, .. } = *self {
+            *self = Self::Alive { time, since: now };
+            out.record.last_run = time;
+            out.log(Event::JobStarted(term, time));
+        }
+    }
+
+    pub fn note_end(&mut self, term: Term, account: &str, how: JobEnd, out: &mut Outbox) {
+        if self.is_launched() {
+            out.record.last_exit = Some(account.into());
+            out.log(Event::JobEnded { term, account: account.into(), how });
+        }
+        *self = Self::Idle;
+    }
+
+    /// To kill a continuous job at the end of its term is routine. To kill a scheduled run leaves
+    /// its task undone.
+    pub fn note_killing(&mut self, term: Term, account: &str, out: &mut Outbox) {
+        let how = if self.is_scheduled_run() { JobEnd::Failed } else { JobEnd::Expected };
+        self.note_end(term, account, how, out);
     }
 
     /// What it means that the job has exited by itself, with this result, though nobody asked it to.

@@ -1,19 +1,18 @@
 //! The duty machine.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use humantime::format_duration;
 
 use super::definition::{Definition, Grant, JobKind};
-use super::follow::Follow;
+use super::follow::Follower;
 use super::io::{
     Action, Due, Event, JobEnd, Progress, Report, SessionCount, Trigger, WatchdogOrder,
 };
 use super::job::Job;
+use super::outbox::{DutyRecord, Outbox, Trouble};
 use super::retry::Retry;
-use super::status::{DutyRecord, Trouble};
-use crate::types::{Booking, Term, Time};
+use crate::types::{Term, Time};
 
 /// Where a duty is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,7 +73,7 @@ pub struct Duty {
     definition: Definition,
     state: State,
     job: Job,
-    follow: Option<Follow>,
+    follower: Follower,
     last_granted: Option<Term>,
     /// The present term, or the last. An earlier life of the node may have begun it.
     term: Term,
@@ -91,8 +90,7 @@ pub struct Duty {
     told_deadline: Time,
     told_of_sessions: bool,
 
-    record: DutyRecord,
-    actions: VecDeque<Action>,
+    out: Outbox,
 }
 
 /// What the driver calls.
@@ -107,7 +105,7 @@ impl Duty {
             definition,
             state,
             job: Job::Idle,
-            follow: None,
+            follower: Follower::default(),
             last_granted: None,
             term: pending_release.unwrap_or_default(),
             confirmation: Progress::Recovered,
@@ -117,8 +115,7 @@ impl Duty {
             is_shutting_down: false,
             told_deadline: Time::default(),
             told_of_sessions: false,
-            record: DutyRecord::default(),
-            actions: VecDeque::new(),
+            out: Outbox::default(),
         };
         duty.advance(now);
         duty
@@ -152,7 +149,7 @@ impl Duty {
         assert!(self.awaits_time(), "a time is due, but the duty awaits none");
         let (Due::Begin(time) | Due::Run(time)) = due;
         self.job = Job::Booking(due);
-        self.tell(Progress::Book(self.term, time));
+        self.out.tell(Progress::Book(self.term, time));
     }
 
     /// The answer to [`Action::StorePendingRelease`].
@@ -169,7 +166,7 @@ impl Duty {
     /// A report of the watchdog that was told to begin.
     pub fn handle_report(&mut self, now: Time, report: Report) {
         match report {
-            Report::Started => self.note_job_start(now),
+            Report::Started => self.job.note_start(now, self.term, &mut self.out),
             Report::Done(result) => self.note_done(now, result),
             Report::Ended { trigger, released } => {
                 match trigger {
@@ -185,7 +182,7 @@ impl Duty {
                 }
                 if let State::Releasing { gives_up_at, .. } = &mut self.state {
                     *gives_up_at = now + self.definition.order_limit();
-                    self.actions.push_back(Action::Release(self.term));
+                    self.out.act(Action::Release(self.term));
                 }
             }
         }
@@ -200,7 +197,7 @@ impl Duty {
 
     /// The answer to the last [`Action::Follow`].
     pub fn handle_followed(&mut self, now: Time, result: Result<(), String>) {
-        self.note_followed(now, result);
+        self.follower.handle_result(now, result, &mut self.out);
         self.advance(now);
     }
 
@@ -211,7 +208,7 @@ impl Duty {
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
-        self.actions.pop_front()
+        self.out.actions.pop_front()
     }
 
     /// When [`Duty::handle_grant`] is next due, if nothing happens before.
@@ -221,7 +218,7 @@ impl Duty {
                 State::Releasing { gives_up_at, .. } => gives_up_at,
                 State::Unconfirmed { release: Release::Running { gives_up_at }, .. } => gives_up_at,
                 State::Unconfirmed { release: Release::Due(at), .. } => at,
-                _ => self.follow.map_or(Time::NEVER, |follow| follow.timeout()),
+                _ => self.follower.poll_timeout(),
             };
         };
         let own = match self.state {
@@ -307,7 +304,7 @@ impl Duty {
     }
 
     pub fn record(&self) -> &DutyRecord {
-        &self.record
+        &self.out.record
     }
 }
 
@@ -324,25 +321,24 @@ impl Duty {
         self.confirmation = Progress::Stopped(term);
         self.state = State::Starting { step: Step::StopTime, gives_up_at: Time::NEVER };
         // It would otherwise run beside the acquire hook, and might undo it.
-        self.stop_following();
-        self.follow = None;
+        self.follower.stop(&mut self.out);
     }
 
     fn become_running(&mut self, now: Time) {
         assert_eq!(self.phase(), Phase::Starting);
         self.state = State::Running;
-        self.record.is_active = true;
-        self.record.clear(Trouble::Start);
+        self.out.record.is_active = true;
+        self.out.clear(Trouble::Start);
         let is_ending = self.grant.is_some_and(|grant| grant.is_ending);
         if self.definition.job == Some(JobKind::Continuous) && !is_ending {
-            self.launch_job(now, None);
+            self.job.launch(now, None, &self.definition, &mut self.out);
         }
     }
 
     fn become_stopping(&mut self, now: Time) {
         assert_eq!(self.phase(), Phase::Running);
         self.state = State::Stopping { since: now, is_job_told: false };
-        self.actions.push_back(Action::StopSessions);
+        self.out.act(Action::StopSessions);
     }
 
     fn become_releasing(&mut self, now: Time) {
@@ -350,18 +346,18 @@ impl Duty {
         let gives_up_at = now + self.definition.order_limit();
         self.state = State::Releasing { since: now, gives_up_at };
         self.job = Job::Idle;
-        self.order(WatchdogOrder::End);
-        self.actions.push_back(Action::StopSessions);
+        self.out.order(WatchdogOrder::End);
+        self.out.act(Action::StopSessions);
     }
 
     fn become_unconfirmed(&mut self, release: Release, retry: Retry) {
         assert_eq!(self.phase(), Phase::Releasing);
         self.state = State::Unconfirmed { release, retry };
-        self.record.is_active = false;
+        self.out.record.is_active = false;
         if self.sessions.holding > 0 {
-            self.note(Trouble::Session, "a session was told to stop, and is still open");
+            self.out.note(Trouble::Session, "a session was told to stop, and is still open");
         }
-        self.tell(Progress::Unconfirmed(self.term));
+        self.out.tell(Progress::Unconfirmed(self.term));
     }
 
     /// This is the only place that confirms a stop.
@@ -373,9 +369,9 @@ impl Duty {
         assert!(is_released || !self.may_be_running(), "{:?} has not stopped", self.state);
         assert_eq!(self.sessions.holding, 0, "a session is still open");
         self.state = State::Waiting;
-        self.record.is_active = false;
-        self.record.clear(Trouble::Session);
-        self.tell(self.confirmation);
+        self.out.record.is_active = false;
+        self.out.clear(Trouble::Session);
+        self.out.tell(self.confirmation);
     }
 }
 
@@ -390,7 +386,8 @@ impl Duty {
                     None => self.expire(now),
                 }
             } else if self.state == State::Waiting {
-                self.advance_follow(now);
+                let holder = self.other_holder.filter(|_| !self.is_shutting_down);
+                self.follower.advance(now, holder, &self.definition, &mut self.out);
             } else {
                 self.advance_release(now);
             }
@@ -403,7 +400,7 @@ impl Duty {
     fn advance_under(&mut self, now: Time, grant: Grant) {
         if self.is_under_watchdog() && grant.deadline != self.told_deadline {
             self.told_deadline = grant.deadline;
-            self.order(WatchdogOrder::Deadline(grant.deadline));
+            self.out.order(WatchdogOrder::Deadline(grant.deadline));
         }
         match self.state {
             State::Starting { step, gives_up_at } if now >= gives_up_at => self.time_out(now, step),
@@ -423,7 +420,7 @@ impl Duty {
             Step::StopTime | Step::Store | Step::AddressExpiry if grant.is_ending => self.end(now),
             Step::StopTime if grant.stop_time >= self.definition.stop_time => {
                 if self.definition.needs_release() {
-                    self.actions.push_back(Action::StorePendingRelease(self.term));
+                    self.out.act(Action::StorePendingRelease(self.term));
                 }
                 // What a hook starts may outlive a reboot, so a later life must know of it. An
                 // address expires by itself, and need not wait for the disk.
@@ -437,7 +434,7 @@ impl Duty {
             Step::AddressExpiry if now >= grant.addresses_free_at => {
                 let gives_up_at = now + self.definition.order_limit();
                 self.state = State::Starting { step: Step::Addresses, gives_up_at };
-                self.order(WatchdogOrder::HoldAddresses);
+                self.out.order(WatchdogOrder::HoldAddresses);
             }
             _ => {}
         }
@@ -449,11 +446,11 @@ impl Duty {
         };
         self.told_deadline = grant.deadline;
         self.told_of_sessions = false;
-        self.order(WatchdogOrder::Begin { term: self.term, deadline: grant.deadline });
+        self.out.order(WatchdogOrder::Begin { term: self.term, deadline: grant.deadline });
         let gives_up_at = now + self.definition.order_limit();
         self.state = State::Starting { step: Step::AcquireHook, gives_up_at };
         if self.definition.has_acquire_hook {
-            self.order(WatchdogOrder::Acquire);
+            self.out.order(WatchdogOrder::Acquire);
         } else {
             self.note_acquired(now);
         }
@@ -463,12 +460,12 @@ impl Duty {
         if self.definition.has_addresses {
             self.state = State::Starting { step: Step::AddressExpiry, gives_up_at: Time::NEVER };
             if let Some(grant) = self.grant.filter(|grant| now < grant.addresses_free_at) {
-                self.log(Event::AwaitingAddresses(self.term, grant.addresses_free_at - now));
+                self.out.log(Event::AwaitingAddresses(self.term, grant.addresses_free_at - now));
             }
         } else {
             self.become_running(now);
         }
-        self.tell(Progress::Acquired(self.term));
+        self.out.tell(Progress::Acquired(self.term));
     }
 
     fn note_done(&mut self, now: Time, result: Result<(), String>) {
@@ -478,7 +475,7 @@ impl Duty {
                 self.fail(now, &format!("the acquire hook failed: {why}"));
             }
             (State::Starting { step: Step::Addresses, .. }, Ok(())) => {
-                self.log(Event::AddressesHeld(self.term));
+                self.out.log(Event::AddressesHeld(self.term));
                 self.become_running(now);
             }
             (State::Starting { step: Step::Addresses, .. }, Err(why)) => self.fail(now, &why),
@@ -493,7 +490,7 @@ impl Duty {
             let limit = format_duration(self.definition.patience);
             format!("the disk did not store the pending release within {limit}")
         } else {
-            self.no_answer()
+            self.definition.no_answer()
         };
         self.fail(now, &why);
     }
@@ -510,10 +507,10 @@ impl Duty {
         let is_held = self.sessions.holding > 0;
         if is_held != self.told_of_sessions {
             self.told_of_sessions = is_held;
-            self.order(WatchdogOrder::SessionsHeld(is_held));
+            self.out.order(WatchdogOrder::SessionsHeld(is_held));
         }
         if admits {
-            self.actions.push_back(Action::AdmitSessions(self.term));
+            self.out.act(Action::AdmitSessions(self.term));
         }
     }
 
@@ -521,9 +518,11 @@ impl Duty {
         match self.job {
             Job::Booking(Due::Begin(time)) if grant.won == time => self.job = Job::Idle,
             // No other node will run a time that is booked, so it runs here even during a stop.
-            Job::Booking(Due::Run(time)) if grant.won == time => self.launch_job(now, Some(time)),
+            Job::Booking(Due::Run(time)) if grant.won == time => {
+                self.job.launch(now, Some(time), &self.definition, &mut self.out);
+            }
             Job::Launching { gives_up_at, .. } if now >= gives_up_at => {
-                self.fail(now, &self.no_answer());
+                self.fail(now, &self.definition.no_answer());
             }
             _ => {}
         }
@@ -535,7 +534,7 @@ impl Duty {
         let State::Stopping { since, is_job_told } = self.state else { return };
         if self.job.is_launched() && !is_job_told && now >= self.job_is_told_at(since) {
             self.state = State::Stopping { since, is_job_told: true };
-            self.order(WatchdogOrder::Terminate);
+            self.out.order(WatchdogOrder::Terminate);
         }
         let grace = self.definition.stop_grace;
         match self.job {
@@ -546,7 +545,7 @@ impl Duty {
             Job::Booking(_) => self.fail(now, "no majority stored the time of the next run"),
             Job::Launching { .. } | Job::Alive { .. } => {
                 let account = format!("killed after its stop grace of {}", format_duration(grace));
-                self.note_job_end(&account, self.end_of_stopped_job());
+                self.job.note_killing(self.term, &account, &mut self.out);
                 self.end(now);
             }
         }
@@ -565,51 +564,30 @@ impl Duty {
         since + grace.saturating_sub(running_out).max(grace / 2)
     }
 
-    fn launch_job(&mut self, now: Time, time: Option<Booking>) {
-        self.job = Job::Launching { time, gives_up_at: now + self.definition.order_limit() };
-        self.order(WatchdogOrder::RunJob(time));
-    }
-
-    fn note_job_start(&mut self, now: Time) {
-        if let Job::Launching { time, .. } = self.job {
-            self.job = Job::Alive { time, since: now };
-            self.record.last_run = time;
-            self.log(Event::JobStarted(self.term, time));
-        }
-    }
-
     fn note_job_exit(&mut self, now: Time, result: Result<(), String>) {
         let is_continuous = !self.job.is_scheduled_run();
         let was_asked = is_continuous && self.phase() == Phase::Stopping;
         let how = if was_asked { JobEnd::Expected } else { self.job.judge_exit(now, &result) };
-        self.note_job_end(result.as_ref().err().map_or("exit status: 0", String::as_str), how);
+        let account = result.as_ref().err().map_or("exit status: 0", String::as_str);
+        self.job.note_end(self.term, account, how, &mut self.out);
         if is_continuous && !was_asked {
             self.become_stopping(now);
         }
     }
 
-    /// To stop a continuous job is routine. To stop a scheduled run leaves its task undone.
-    fn end_of_stopped_job(&self) -> JobEnd {
-        if self.job.is_scheduled_run() { JobEnd::Failed } else { JobEnd::Expected }
-    }
-
-    fn note_job_end(&mut self, account: &str, how: JobEnd) {
-        if self.job.is_launched() {
-            self.record.last_exit = Some(account.into());
-            self.log(Event::JobEnded { term: self.term, account: account.into(), how });
-        }
-        self.job = Job::Idle;
-    }
-
     fn expire(&mut self, now: Time) {
         self.confirmation = Progress::Expired(self.term);
-        self.note_job_end("killed, because the lease was running out", self.end_of_stopped_job());
+        self.job.note_killing(
+            self.term,
+            "killed, because the lease was running out",
+            &mut self.out,
+        );
         self.end(now);
     }
 
     fn fail(&mut self, now: Time, why: &str) {
-        self.note_job_end(why, JobEnd::Failed);
-        self.note(Trouble::Start, why);
+        self.job.note_end(self.term, why, JobEnd::Failed, &mut self.out);
+        self.out.note(Trouble::Start, why);
         self.end(now);
     }
 
@@ -619,7 +597,7 @@ impl Duty {
             return self.become_releasing(now);
         }
         if matches!(self.state, State::Starting { step: Step::Store, .. }) {
-            self.actions.push_back(Action::ClearPendingRelease);
+            self.out.act(Action::ClearPendingRelease);
         }
         self.become_waiting();
     }
@@ -630,15 +608,15 @@ impl Duty {
             | State::Unconfirmed { release: Release::Running { gives_up_at }, .. }
                 if now >= gives_up_at =>
             {
-                self.actions.push_back(Action::KillWatchdog);
-                self.note_release(now, Err(self.no_answer()));
+                self.out.act(Action::KillWatchdog);
+                self.note_release(now, Err(self.definition.no_answer()));
             }
             State::Unconfirmed { release: Release::Due(at), retry }
                 if now >= at && !self.is_shutting_down =>
             {
                 let release = Release::Running { gives_up_at: now + self.definition.order_limit() };
                 self.state = State::Unconfirmed { release, retry };
-                self.actions.push_back(Action::Release(self.term));
+                self.out.act(Action::Release(self.term));
             }
             State::Unconfirmed { release: Release::Done, .. } if self.sessions.holding == 0 => {
                 self.become_waiting();
@@ -656,14 +634,14 @@ impl Duty {
         };
         let release = match result {
             Ok(()) => {
-                self.record.clear(Trouble::Release);
+                self.out.clear(Trouble::Release);
                 if self.definition.needs_release() {
-                    self.actions.push_back(Action::ClearPendingRelease);
+                    self.out.act(Action::ClearPendingRelease);
                 }
                 Release::Done
             }
             Err(why) => {
-                self.note(Trouble::Release, &format!("the release failed: {why}"));
+                self.out.note(Trouble::Release, &format!("the release failed: {why}"));
                 Release::Due(retry.after_failure(now))
             }
         };
@@ -672,54 +650,12 @@ impl Duty {
             return;
         };
         if release == Release::Done && self.definition.has_release_hook {
-            self.log(Event::Released(self.term, now - since));
+            self.out.log(Event::Released(self.term, now - since));
         }
         if release == Release::Done && self.sessions.holding == 0 {
             self.become_waiting();
         } else {
             self.become_unconfirmed(release, retry);
-        }
-    }
-
-    fn advance_follow(&mut self, now: Time) {
-        let follows = self.definition.has_follow_hook && !self.is_shutting_down;
-        let Some(term) = self.other_holder.filter(|_| follows) else {
-            return self.stop_following();
-        };
-        if self.follow.is_none_or(|follow| follow.term != term) {
-            self.stop_following();
-            self.follow = Some(Follow::new(now, term));
-        }
-        if self.follow.is_some_and(|follow| follow.is_overdue(now)) {
-            self.actions.push_back(Action::KillFollowHook);
-            self.note_followed(now, Err(self.no_answer()));
-        }
-        let limit = self.definition.order_limit();
-        self.actions.extend(self.follow.as_mut().and_then(|it| it.start_if_due(now, limit)));
-    }
-
-    /// Only a hook that has succeeded is remembered, so that it is not run again if the same holder
-    /// is heard of again.
-    fn stop_following(&mut self) {
-        if self.follow.take_if(|follow| !follow.is_done()).is_some_and(|it| it.is_running()) {
-            self.actions.push_back(Action::KillFollowHook);
-        }
-        self.record.clear(Trouble::Follow);
-    }
-
-    fn note_followed(&mut self, now: Time, result: Result<(), String>) {
-        let Some(follow) = self.follow.as_mut().filter(|follow| follow.is_running()) else {
-            return;
-        };
-        match result {
-            Ok(()) => {
-                follow.note_success();
-                self.record.clear(Trouble::Follow);
-            }
-            Err(why) => {
-                follow.note_failure(now);
-                self.note(Trouble::Follow, &format!("the follow hook failed: {why}"));
-            }
         }
     }
 
@@ -731,29 +667,5 @@ impl Duty {
     /// Whether a watchdog has been told to begin, and not yet to end.
     fn is_under_watchdog(&self) -> bool {
         self.needs_grant() && self.may_be_running()
-    }
-
-    fn no_answer(&self) -> String {
-        let limit = format_duration(self.definition.order_limit());
-        format!("its watchdog did not answer within {limit}")
-    }
-
-    /// Logs a trouble if it is new, and shows it until it is over.
-    fn note(&mut self, trouble: Trouble, account: &str) {
-        if self.record.note(trouble, account) {
-            self.log(Event::Problem(account.into()));
-        }
-    }
-
-    fn order(&mut self, order: WatchdogOrder) {
-        self.actions.push_back(Action::Order(order));
-    }
-
-    fn tell(&mut self, progress: Progress) {
-        self.actions.push_back(Action::Tell(progress));
-    }
-
-    fn log(&mut self, event: Event) {
-        self.actions.push_back(Action::Log(event));
     }
 }

@@ -19,12 +19,12 @@ mod follow;
 mod io;
 mod job;
 mod machine;
+mod outbox;
 mod retry;
-mod status;
 #[cfg(test)]
 mod tests;
 
 pub use definition::{Definition, Grant, JobKind};
 pub use io::{Action, Due, Event, JobEnd, Progress, Report, SessionCount, Trigger, WatchdogOrder};
 pub use machine::{Duty, Phase};
-pub use status::DutyRecord;
+pub use outbox::DutyRecord;
