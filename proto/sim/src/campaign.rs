@@ -31,6 +31,8 @@ pub const LEADER_BOUND: u32 = 20;
 /// And the right one within this many. A node that has crashed as leader many times backs off for
 /// up to 40 leases here.
 pub const RIGHT_LEADER_BOUND: u32 = 70;
+/// A release that has failed is tried again within this time.
+const LONGEST_RETRY: Duration = Duration::from_secs(31);
 
 /// What a seed would otherwise pick.
 #[derive(Clone, Debug, Default)]
@@ -502,6 +504,9 @@ impl Run {
             |world| world.promises().is_settled() || world.promises().rightful_leader().is_none(),
         )?;
         let Setup { settings, job, schedule, .. } = world.setup().clone();
+        world.run_until(LONGEST_RETRY + stop_time * 2 + lease, "every release", |world| {
+            !(0..world.count()).any(|node| world.owes_release(node))
+        })?;
         if job.is_some() && schedule.is_none() {
             world.run_until(lease * RIGHT_LEADER_BOUND, "the job", |world| {
                 world.worker().is_some() || world.promises().rightful_leader().is_none()

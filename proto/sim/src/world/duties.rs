@@ -228,6 +228,13 @@ impl Cluster {
 
 /// The promises.
 impl Cluster {
+    /// Whether the node runs and does not lead, and has yet to release its last term.
+    pub fn owes_release(&self, index: usize) -> bool {
+        let machine = &self.machines[index];
+        let leads = self.leader().is_some_and(|leader| leader.node == index);
+        machine.is_running() && machine.host.is_unreleased && !leads
+    }
+
     fn check_beginning(&mut self, index: usize, term: Term) {
         self.check_stopped(index);
         let host = &self.machines[index].host;
