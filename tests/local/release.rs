@@ -176,6 +176,32 @@ fn a_node_that_exits_with_its_release_failing_says_so_and_a_start_that_is_refuse
 }
 
 #[test]
+fn a_clean_up_needs_no_topology() {
+    let cluster = Cluster::generate("--nodes 1");
+    let node = || {
+        let mut node = cluster.hmnode("n1");
+        node.args(["--reuse-state-dir", ACQUIRE, "--on-release=echo stopping; rm -rf service"]);
+        node
+    };
+    // The state of an earlier cluster sends that of this one into a folder inside.
+    cluster.ok("up");
+    cluster.ok("down");
+    cluster.edit("cluster_id = \"", "cluster_id = \"new");
+    let daemon = Child::spawn(node().stderr(Stdio::null()));
+    wait_acquired(&cluster, "n1");
+    let both = [vec![daemon.pid()], children(daemon.pid())].concat();
+    for how in [Signal::STOP, Signal::KILL] {
+        both.iter().for_each(|&pid| signal(pid, how));
+    }
+    drop(daemon);
+
+    fs::rename(cluster.path("topology.toml"), cluster.path("elsewhere")).unwrap();
+    run(node().arg("--clean-up")).succeeded().complained("stopping");
+    assert!(!cluster.path("service").exists());
+    fs::rename(cluster.path("elsewhere"), cluster.path("topology.toml")).unwrap();
+}
+
+#[test]
 fn the_log_says_what_happened_to_a_job_and_to_a_check() {
     let cluster = Cluster::generate("--nodes 3");
     let job = "[ $HM_NODE = n1 ] && { sleep 1000 & exit 0; }; echo $$ >job; exec sleep 1000";

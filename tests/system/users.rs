@@ -74,6 +74,21 @@ fn a_check_that_cannot_be_killed_fails_on_time_and_holds_up_no_handover() {
 }
 
 #[test]
+fn a_job_that_may_not_be_signalled_keeps_its_leader_until_it_has_gone() {
+    let cluster = Cluster::without_top();
+    let stuck = Strays(cluster.path("stuck"));
+    let job = "setpriv --reuid=65534 sh -c 'echo $$ >>stuck; exec sleep 1000' & wait";
+    let _node = unprivileged(&cluster, "n6", &["--stop-grace=10ms", "--", "sh", "-c", job]);
+    let survivor = stuck.wait_for(1)[0];
+    let term = cluster.wait_leader("n6");
+    let _drain = Child::spawn(cluster.command("drain n6").stdout(Stdio::null()));
+    cluster.wait_log("n6", &format!("process {survivor} of the job may not be signalled"));
+    assert_eq!(cluster.leader(), ("n6".into(), term));
+    signal(survivor, Signal::KILL);
+    cluster.wait_leader("n5");
+}
+
+#[test]
 fn a_job_that_changes_user_dies_with_its_daemon_and_watchdog() {
     let cluster = Cluster::generate("--size 1");
     let workers = Strays(cluster.path("workers"));

@@ -51,7 +51,7 @@ pub struct Args {
 
     /// If that folder has the state of another node or cluster, leave it be, and use one inside it
     #[arg(long, env = "HM_REUSE_STATE_DIR", value_parser = BoolishValueParser::new())]
-    reuse_state_dir: bool,
+    pub reuse_state_dir: bool,
 
     /// Reread the topology and the key whenever they change, as on SIGHUP
     #[arg(long, env = "HM_WATCH_FILES", value_parser = BoolishValueParser::new())]

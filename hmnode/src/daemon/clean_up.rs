@@ -1,6 +1,7 @@
 //! Cleaning up after an earlier life of the node, without running the node.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use hm_client::state::{self, Stored};
 use tracing::info;
@@ -15,21 +16,27 @@ use crate::state_file;
 /// Kills what is left of the job, and does any release that is pending. It needs neither the
 /// topology nor the key, since the node may have been removed from the one and shut out by the other.
 pub async fn run(args: &Args, children: Children) -> Result<(), Error> {
-    let state_dir = state_dir(args);
-    let _lock = state_file::lock(&state_dir)?;
+    for state_dir in state_dirs(args) {
+        clean_up(args, &state_dir, children.clone()).await?;
+    }
+    Ok(())
+}
+
+async fn clean_up(args: &Args, state_dir: &Path, children: Children) -> Result<(), Error> {
+    let _lock = state_file::lock(state_dir)?;
     let mut flags = args.duties.clone();
     // A device that has gone has taken its address along, and must not keep the hook from running.
     if !flags.vip.is_empty() && Devices::find(&flags.vip).await.is_err() {
         flags.vip.clear();
     }
-    let Setup { run_as, duty, .. } = Setup::new(&flags, &args.key_path(), &state_dir).await?;
-    let name = match state::read(&state_dir) {
+    let Setup { run_as, duty, .. } = Setup::new(&flags, &args.key_path(), state_dir).await?;
+    let name = match state::read(state_dir) {
         Ok(Some(Stored::Second(record))) => record.node,
         _ => args.config().map(|config| config.node).unwrap_or_default(),
     };
-    let supervisor = Supervisor::new(name, &state_dir, children, run_as, duty).await?;
+    let supervisor = Supervisor::new(name, state_dir, children, run_as, duty).await?;
     let pending_release = supervisor.duty.releasable_term();
-    let mut records = Records::open(&state_dir, pending_release);
+    let mut records = Records::open(state_dir, pending_release);
     if let Some(term) = pending_release {
         info!("the last release was never confirmed, so it is done again");
         let released = supervisor.release(term).await;
@@ -45,21 +52,27 @@ pub async fn run(args: &Args, children: Children) -> Result<(), Error> {
 /// For a node that cannot start, for whatever reason. It may never start again, so what its last
 /// life left running is stopped now. It gives the error to exit with.
 pub async fn before_refusing(args: &Args, children: Children, refusal: Error) -> Error {
-    let state_dir = state_dir(args);
-    // If the folder is locked, the release is that of a daemon which is running.
-    if PendingReleaseFile::of(&state_dir).read().is_none() || state_file::lock(&state_dir).is_err()
-    {
-        return refusal;
-    }
-    match run(args, children).await {
-        Ok(()) => refusal,
-        Err(error) => {
-            Error::Unfit(format!("{refusal}. Its last duties may still run, too: {error}"))
+    // If a folder is locked, its release is that of a daemon which is running.
+    let is_pending = |folder: &PathBuf| {
+        PendingReleaseFile::of(folder).read().is_some() && state_file::lock(folder).is_ok()
+    };
+    for state_dir in state_dirs(args).into_iter().filter(is_pending) {
+        if let Err(error) = clean_up(args, &state_dir, children.clone()).await {
+            return Error::Unfit(format!("{refusal}. Its last duties may still run, too: {error}"));
         }
     }
+    refusal
 }
 
-fn state_dir(args: &Args) -> PathBuf {
-    let given = || args.state_dir.clone().unwrap_or_default();
-    args.config().map_or_else(|_| given(), |config| config.state_dir)
+/// With `--reuse-state-dir`, the node's state may be in a folder inside the given one, and only the
+/// topology says which. If that cannot be read, every folder with a pending release is taken.
+fn state_dirs(args: &Args) -> Vec<PathBuf> {
+    if let Ok(config) = args.config() {
+        return vec![config.state_dir];
+    }
+    let given = args.state_dir.clone().unwrap_or_default();
+    let inside = fs::read_dir(&given).into_iter().flatten().flatten().map(|entry| entry.path());
+    let pending = inside
+        .filter(|folder| args.reuse_state_dir && PendingReleaseFile::of(folder).read().is_some());
+    pending.chain([given]).collect()
 }

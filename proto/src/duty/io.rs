@@ -59,6 +59,9 @@ pub enum WatchdogOrder {
 pub enum Report {
     Started,
     Done(Result<(), String>),
+    /// The watchdog is ending the duties, but may not signal the process with this pid, which runs
+    /// on. It says so every second.
+    Survivor(i32),
     /// The watchdog's last report. None of its processes is left.
     Ended {
         trigger: Trigger,
@@ -79,7 +82,8 @@ pub enum Trigger {
 /// What the giver of the grants must know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// The acquire hook, if there is one, has succeeded, and so has fenced any earlier holder.
+    /// Nothing more is owed to an earlier holder that never confirmed its stop: the acquire hook has
+    /// fenced it, and its addresses have expired.
     Acquired(Term),
     /// Have a majority store this scheduled time. [`Grant::won`](super::Grant::won) says when it has.
     Book(Term, Booking),
@@ -89,7 +93,7 @@ pub enum Progress {
     Expired(Term),
     /// The term is over, but its duties may still run. One of the last two follows if they stop.
     Unconfirmed(Term),
-    /// The release that an earlier life of the node left pending has succeeded.
+    /// The duty is unconfirmed no longer, and can take a grant again.
     Recovered,
 }
 

@@ -66,8 +66,8 @@ enum Release {
 /// carries out every [`poll_action`](Self::poll_action). It wakes at the latest at
 /// [`poll_timeout`](Self::poll_timeout). `now` never goes back.
 ///
-/// No wait on a disk, a watchdog or a hook is endless. So a node that holds a grant either runs its
-/// duties, or gives the grant up.
+/// No wait on a disk, a watchdog or a hook is endless. So a node keeps a grant only while its duties
+/// run, or are on their way up or down.
 #[derive(Clone, Debug)]
 pub struct Duty {
     definition: Definition,
@@ -78,7 +78,7 @@ pub struct Duty {
     /// The present term, or the last. An earlier life of the node may have begun it.
     term: Term,
     /// What is to be told once the stop of that term is confirmed.
-    confirmation: Progress,
+    confirmation: Option<Progress>,
 
     // What the driver has said.
     grant: Option<Grant>,
@@ -108,7 +108,7 @@ impl Duty {
             follower: Follower::default(),
             last_granted: None,
             term: pending_release.unwrap_or_default(),
-            confirmation: Progress::Recovered,
+            confirmation: None,
             grant: None,
             other_holder: None,
             sessions: SessionCount::default(),
@@ -168,6 +168,7 @@ impl Duty {
         match report {
             Report::Started => self.job.note_start(now, self.term, &mut self.out),
             Report::Done(result) => self.note_done(now, result),
+            Report::Survivor(pid) => self.note_survivor(now, pid),
             Report::Ended { trigger, released } => {
                 match trigger {
                     Trigger::Deadline if self.is_under_watchdog() => self.expire(now),
@@ -318,7 +319,7 @@ impl Duty {
         );
         self.last_granted = Some(term);
         self.term = term;
-        self.confirmation = Progress::Stopped(term);
+        self.confirmation = Some(Progress::Stopped(term));
         self.state = State::Starting { step: Step::StopTime, gives_up_at: Time::NEVER };
         // It would otherwise run beside the acquire hook, and might undo it.
         self.follower.stop(&mut self.out);
@@ -368,10 +369,15 @@ impl Duty {
         );
         assert!(is_released || !self.may_be_running(), "{:?} has not stopped", self.state);
         assert_eq!(self.sessions.holding, 0, "a session is still open");
+        if let Some(confirmation) = self.confirmation.take() {
+            self.out.tell(confirmation);
+        }
+        if self.phase() == Phase::Unconfirmed {
+            self.out.tell(Progress::Recovered);
+        }
         self.state = State::Waiting;
         self.out.record.is_active = false;
         self.out.clear(Trouble::Session);
-        self.out.tell(self.confirmation);
     }
 }
 
@@ -435,6 +441,7 @@ impl Duty {
                 let gives_up_at = now + self.definition.order_limit();
                 self.state = State::Starting { step: Step::Addresses, gives_up_at };
                 self.out.order(WatchdogOrder::HoldAddresses);
+                self.out.tell(Progress::Acquired(self.term));
             }
             _ => {}
         }
@@ -464,8 +471,8 @@ impl Duty {
             }
         } else {
             self.become_running(now);
+            self.out.tell(Progress::Acquired(self.term));
         }
-        self.out.tell(Progress::Acquired(self.term));
     }
 
     fn note_done(&mut self, now: Time, result: Result<(), String>) {
@@ -576,7 +583,7 @@ impl Duty {
     }
 
     fn expire(&mut self, now: Time) {
-        self.confirmation = Progress::Expired(self.term);
+        self.confirmation = Some(Progress::Expired(self.term));
         self.job.note_killing(
             self.term,
             "killed, because the lease was running out",
@@ -600,6 +607,18 @@ impl Duty {
             self.out.act(Action::ClearPendingRelease);
         }
         self.become_waiting();
+    }
+
+    /// A process that runs on is the one copy. So the grant is kept for as long as it is renewed,
+    /// and no other node starts a second.
+    fn note_survivor(&mut self, now: Time, pid: i32) {
+        if let State::Releasing { gives_up_at, .. } = &mut self.state {
+            if self.grant.is_some_and(|grant| now < grant.deadline) {
+                *gives_up_at = now + self.definition.order_limit();
+            }
+            let account = format!("process {pid} of the job may not be signalled; kill it by hand");
+            self.out.note(Trouble::Release, &account);
+        }
     }
 
     fn advance_release(&mut self, now: Time) {

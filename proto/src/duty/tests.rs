@@ -107,7 +107,17 @@ fn a_watchdog_that_never_answers_is_killed_and_confirms_nothing() {
     let release = Action::Release(TERM);
     assert_eq!(all, [END, Action::StopSessions, Action::KillWatchdog, UNCONFIRMED, release]);
     duty.handle_released(at(28), Ok(()));
-    assert_eq!(actions(&mut duty), [STOPPED]);
+    assert_eq!(actions(&mut duty), [STOPPED, Action::Tell(Progress::Recovered)]);
+}
+
+#[test]
+fn a_process_that_cannot_be_killed_keeps_the_grant_for_as_long_as_that_is_renewed() {
+    let mut duty = running(JOB);
+    for (seconds, grant) in (0..200).map(|it| (it, Some(ENDING).filter(|_| it < 100))) {
+        duty.handle_grant(at(seconds), grant);
+        duty.handle_report(at(seconds), Report::Survivor(42));
+        assert_eq!(actions(&mut duty).contains(&UNCONFIRMED), seconds == 99 + 13, "{seconds}");
+    }
 }
 
 #[test]
@@ -150,7 +160,7 @@ fn the_watchdog_hears_of_a_session_before_it_is_admitted_and_its_closing_confirm
     duty.handle_report(at(8), RELEASED);
     assert_eq!(actions(&mut duty).last(), Some(&UNCONFIRMED));
     duty.handle_sessions(at(9), SessionCount::default());
-    assert_eq!(actions(&mut duty), [STOPPED]);
+    assert_eq!(actions(&mut duty), [STOPPED, Action::Tell(Progress::Recovered)]);
 }
 
 #[test]

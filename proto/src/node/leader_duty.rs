@@ -33,7 +33,7 @@ impl From<Progress> for Order {
             Progress::Book(term, time) => Self::Book(term, time),
             Progress::Stopped(term) => Self::WorkStopped(term),
             Progress::Expired(term) => Self::LeaseExpiring(term),
-            Progress::Unconfirmed(term) => Self::StopUnconfirmed(term),
+            Progress::Unconfirmed(_) => Self::StopUnconfirmed,
             Progress::Recovered => Self::Leftovers(false),
         }
     }

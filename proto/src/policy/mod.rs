@@ -366,16 +366,21 @@ impl Policy {
                 lease.set_stop_time(stop_time);
                 self.pacer.hurry(now);
             }
-            Order::WorkBegun(term) | Order::Book(term, _) | Order::StopUnconfirmed(term)
+            Order::WorkBegun(term) | Order::Book(term, _)
                 if leadership.is_none_or(|it| it.term != term) => {}
             Order::WorkBegun(_) => lease.note_work_begun(),
             Order::Book(_, time) => {
                 lease.book(time);
                 self.pacer.hurry(now);
             }
-            Order::StopUnconfirmed(term) => {
-                lease.abandon();
-                self.end_term(now, term, Ending::Unconfirmed);
+            Order::StopUnconfirmed => {
+                self.conditions.has_leftovers = true;
+                // The work's own term may have expired, and the node have won another since. It
+                // could start nothing in that one, so it gives up whichever it has.
+                if let Some(leadership) = leadership {
+                    lease.abandon();
+                    self.end_term(now, leadership.term, Ending::Unconfirmed);
+                }
             }
             Order::ResetBackOff => {
                 self.conditions.aside_until = None;

@@ -13,7 +13,7 @@ pub enum Order {
     HasWork(bool),
     /// How long that work may need to stop, once the node's leadership is over.
     StopTime(Duration),
-    /// Whether the work of the node's last life may not have stopped.
+    /// Whether the work of an earlier term, or of the node's last life, may not have stopped.
     Leftovers(bool),
     DeviceDown(bool),
     /// The work of this term has begun, and has dealt with the last leader's.
@@ -35,6 +35,7 @@ pub enum Order {
     WorkStopped(Term),
     /// The work of this term has stopped because the lease was about to expire.
     LeaseExpiring(Term),
-    /// The work of this term is over, but may not have stopped. One of the last two says when it has.
-    StopUnconfirmed(Term),
+    /// The node's work is over, but may not have stopped. The node has leftovers from now on, and one
+    /// of the last two says when the lease may be released.
+    StopUnconfirmed,
 }

@@ -129,7 +129,7 @@ impl<'a> WatchdogSlot<'a> {
         match report {
             Report::Ended { .. } => drop(self.vacate()),
             Report::Lost => self.kill(),
-            Report::Started | Report::Done(_) => {}
+            Report::Started | Report::Done(_) | Report::Survivor(_) => {}
         }
         Some(report)
     }

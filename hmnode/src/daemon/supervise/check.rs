@@ -79,7 +79,7 @@ async fn wait_until_gone(mut watchdog: WatchdogHandle) {
         match watchdog.report().await {
             Report::Ended { .. } => return,
             Report::Lost => return watchdog.into_orphans().kill().await,
-            Report::Started | Report::Done(_) => {}
+            Report::Started | Report::Done(_) | Report::Survivor(_) => {}
         }
     }
 }

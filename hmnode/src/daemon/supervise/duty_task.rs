@@ -6,6 +6,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, PipeWriter};
+use std::pin::pin;
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ use crate::daemon::vip::Holder;
 
 /// How long the release hook waits for the job to die.
 pub const SWEEP_LIMIT: Duration = Duration::from_millis(500);
+const SURVIVOR_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) async fn serve(
     job: &[OsString],
@@ -275,7 +277,7 @@ impl<'a> Watchdog<'a> {
             None => Ok(()),
         };
         let Some(line) = self.config.on_release.clone() else {
-            kill_children_but(&[]).await;
+            reporting_survivors(kill_children_but(&[])).await;
             return removed;
         };
         // A process that is stuck in the kernel must not keep the hook from stopping the rest.
@@ -285,13 +287,13 @@ impl<'a> Watchdog<'a> {
         let released = self.run_release_hook(&line).await;
         self.guard.tripwires.trip_except(&Default::default());
         // What the hook has left running survives, unless it cannot be told from the job.
-        tree::kill_until_gone(|| {
+        let killing = tree::kill_until_gone(|| {
             reap();
             let mut left = tree::children(getpid());
             left.retain(|child| !is_job_gone || before_hook.contains(child));
             tree::any(left)
-        })
-        .await;
+        });
+        reporting_survivors(killing).await;
         removed.and(released)
     }
 
@@ -351,6 +353,16 @@ impl<'a> Watchdog<'a> {
         let job_output = self.job_output.map(|(output, _writer)| output);
         for mut output in job_output.into_iter().chain(self.acquire_output) {
             output.wait_for_end().await;
+        }
+    }
+}
+
+/// Waits for the `killing`, and meanwhile tells the daemon of any process that it cannot reach.
+async fn reporting_survivors(killing: impl Future<Output = ()>) {
+    let mut killing = pin!(killing);
+    while tokio::time::timeout(SURVIVOR_PAUSE, &mut killing).await.is_err() {
+        if let Some(pid) = tree::first_unkillable() {
+            report(Report::Survivor(pid.as_raw_pid()));
         }
     }
 }

@@ -55,8 +55,8 @@ impl Orders {
     }
 }
 
-/// A watchdog writes only a line or two for each order. So the pipe never fills, and this never
-/// waits for a daemon that is frozen.
+/// A watchdog writes only a line or two for each order. So the pipe has room, and no release waits
+/// for a daemon that is frozen.
 pub(super) fn tell_daemon(message: &ToDaemon) {
     _ = io::stdout().write_all(to_line(message).as_bytes());
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use hm_client::state::{PENDING_RELEASE_FILE, RUNNING_FILE};
 use hm_proto::types::Term;
 use serde::{Deserialize, Serialize};
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 /// How long a daemon that is exiting waits for its last writes.
 const FLUSH_LIMIT: Duration = Duration::from_secs(3);
@@ -112,8 +112,10 @@ async fn keep_writing(
     while changes.changed().await.is_ok() {
         let wanted = *changes.borrow_and_update();
         let folder = folder.clone();
-        let writing = tokio::task::spawn_blocking(move || write(&folder, on_disk, wanted));
-        let result = writing.await.unwrap_or_else(|error| Err(error.to_string()));
+        let (done, result) = oneshot::channel();
+        // Unlike tokio's pool, this does not panic if the system has no thread to give.
+        _ = std::thread::Builder::new().spawn(move || done.send(write(&folder, on_disk, wanted)));
+        let result = result.await.unwrap_or(Err("no thread could be started to write".into()));
         // A write that has failed may have left the file, so the next one writes or removes it again.
         let unknown = Some(Term::default());
         let pending_release = if result.is_ok() { wanted.pending_release } else { unknown };

@@ -132,10 +132,14 @@ async fn result_of(watchdog: WatchdogHandle) -> Result<(), String> {
         }
     }
     let mut guard = KillOnDrop(Some(watchdog));
-    let report = guard.0.as_mut().expect("it was just set").report().await;
+    let watchdog = guard.0.as_mut().expect("it was just set");
+    let mut report = watchdog.report().await;
+    while let Report::Survivor(_) = report {
+        report = watchdog.report().await;
+    }
     guard.0 = None;
     match report {
         Report::Done(result) | Report::Ended { released: result, .. } => result,
-        Report::Started | Report::Lost => Err("killed, because its watchdog died".into()),
+        _ => Err("killed, because its watchdog died".into()),
     }
 }

@@ -25,7 +25,7 @@ pub fn adopt_orphans() -> io::Result<()> {
 /// Kills what `roots` gives, and all below it, again and again until it gives `None`.
 ///
 /// A process that forks just before it is killed leaves an orphan, which the next pass finds. One
-/// that cannot be killed keeps this from returning, and so keeps the lease from being released.
+/// that cannot be killed keeps this from returning.
 pub async fn kill_until_gone(mut roots: impl FnMut() -> Option<Vec<Pid>>) {
     let (mut pause, mut exits) =
         (FIRST_PAUSE, signal(SignalKind::child()).expect("SIGCHLD can be handled"));
@@ -44,6 +44,12 @@ pub fn kill_all(roots: Vec<Pid>) {
         _ = os::kill_process_group(pid, Signal::KILL);
         _ = os::kill_process(pid, Signal::KILL);
     }
+}
+
+/// A process below this one that it has no permission to signal.
+pub fn first_unkillable() -> Option<Pid> {
+    let mut below = with_descendants(children(os::getpid())).into_iter();
+    below.find(|&pid| os::test_kill_process(pid) == Err(rustix::io::Errno::PERM))
 }
 
 /// `None` for an empty list, which ends [`kill_until_gone`].

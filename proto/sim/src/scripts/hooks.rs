@@ -5,7 +5,7 @@ use std::time::Duration;
 use hm_proto::mesh::Mesh;
 use hm_proto::policy::{Ineligibility, Order};
 
-use super::helpers::{LEASE, Outcome, settled};
+use super::helpers::{LEASE, Outcome, expect_leader, settled};
 use crate::{Cluster, DutyFault, Setup, Violation, World};
 
 const STOP_TIME: Duration = Duration::from_secs(4);
@@ -117,6 +117,29 @@ fn an_address_moves_with_no_such_wait_from_a_leader_that_hands_over_or_falls_sil
     let mut world = with_address(3, 1)?;
     world.kill(TOP);
     expect_worker(&mut world, NEXT, LEASE / 5)
+}
+
+#[test]
+fn the_wait_for_an_address_is_passed_on_by_a_leader_that_ends_during_it() -> Outcome {
+    for seed in 0..10 {
+        let mut world = with_address(6, seed)?;
+        world.kill_both(5);
+        expect_leader(&mut world, 4, LEASE * 2)?;
+        world.run(LEASE / 4)?;
+        world.order(4, Order::Drain(true));
+        expect_worker(&mut world, 3, LEASE * 5)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_node_that_is_elected_again_before_its_last_job_is_known_to_have_gone_steps_down() -> Outcome {
+    let mut world = started(Setup::new(Mesh::with_nodes(3), 1))?;
+    world.set_duty_fault(TOP, Some(DutyFault::WatchdogHangsAtEnd));
+    [NEXT, LAST].into_iter().for_each(|node| world.freeze(node));
+    world.run(LEASE)?;
+    world.start_all();
+    expect_worker(&mut world, NEXT, LEASE * 4)
 }
 
 #[test]

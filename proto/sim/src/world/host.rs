@@ -24,10 +24,12 @@ pub enum DutyFault {
     StoreHangs,
     /// The watchdog starts no job, and never answers again.
     WatchdogHangs,
+    /// It kills the job, and then never answers again.
+    WatchdogHangsAtEnd,
 }
 
 impl DutyFault {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::AcquireFails,
         Self::AcquireHangs,
         Self::ReleaseFails,
@@ -36,6 +38,7 @@ impl DutyFault {
         Self::FollowHangs,
         Self::StoreHangs,
         Self::WatchdogHangs,
+        Self::WatchdogHangsAtEnd,
     ];
 }
 
@@ -334,6 +337,7 @@ impl Host {
         };
         watchdog.step = None;
         watchdog.ending = Some((ends_at, trigger, released));
+        watchdog.is_hung = self.fault == Some(DutyFault::WatchdogHangsAtEnd) && watchdog.has_daemon;
     }
 }
 
