@@ -11,14 +11,7 @@ use hm_proto::topology::Roster;
 use tokio::sync::{Mutex, oneshot};
 
 use crate::error::Error;
-use crate::handle::{Chore, Command, Handle};
-
-/// What a second reading has found. A file that is bad, or was not read, changes nothing.
-pub(crate) struct Reading {
-    pub keys: Option<Keys>,
-    pub roster: Option<Arc<Roster>>,
-    pub problem: Option<String>,
-}
+use crate::handle::{Command, Handle, Reading};
 
 pub(crate) struct Files {
     pub topology: PathBuf,
@@ -31,7 +24,7 @@ pub(crate) struct Files {
 
 impl Files {
     pub async fn history(&self, engine: &Handle) -> io::Result<Vec<Entry>> {
-        let recent = engine.ask(|reply| Command::Chronicle(Chore::Recent(reply))).await;
+        let recent = engine.ask(Command::RecentHistory).await;
         let folder = self.state_dir.clone();
         Ok([on_thread(move || history::read(&folder)).await?, recent.unwrap_or_default()].concat())
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hm_client::control::{DutyStatus, JobStatus, Status};
 use hm_client::history::Entry;
-use hm_client::{Connection, NetError};
+use hm_client::{Connection, Keys, NetError};
 use hm_proto::config::{MemberId, Stamp};
 use hm_proto::mesh::{Denial, Origin};
 use hm_proto::node::Rejection;
@@ -16,7 +16,6 @@ use hm_proto::topology::{Configuration, Roster};
 use hm_proto::wire::{Claimant, Notice};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::files::Reading;
 use crate::leadership::SharedLeadership;
 use crate::view::View;
 
@@ -48,14 +47,15 @@ pub(crate) enum Command {
     Removed(u64),
     Propose(Arc<Roster>, oneshot::Sender<Result<(), Rejection>>),
     Read(Box<Reading>),
-    Chronicle(Chore),
+    /// The latest entries of the history, which its file may not have yet.
+    RecentHistory(oneshot::Sender<Vec<Entry>>),
 }
 
-/// What is due in keeping the history, or is asked of it.
-pub(crate) enum Chore {
-    Spread,
-    Write,
-    Recent(oneshot::Sender<Vec<Entry>>),
+/// What a second reading of the files has found. One that is bad, or was not read, changes nothing.
+pub(crate) struct Reading {
+    pub keys: Option<Keys>,
+    pub roster: Option<Arc<Roster>>,
+    pub problem: Option<String>,
 }
 
 #[derive(Clone)]
@@ -78,11 +78,17 @@ pub(crate) struct Handle {
 
 impl Handle {
     pub fn new(view: View) -> (Self, mpsc::UnboundedReceiver<Command>) {
-        let ((commands, receiver), view) =
-            (mpsc::unbounded_channel(), watch::Sender::new(view.into()));
-        let (changes, peers_up, hurries, in_line, leadership, removed_by) = Default::default();
-        let handle =
-            Self { commands, changes, peers_up, hurries, in_line, leadership, view, removed_by };
+        let (commands, receiver) = mpsc::unbounded_channel();
+        let handle = Self {
+            commands,
+            changes: watch::Sender::new(()),
+            peers_up: watch::Sender::new(Vec::new()),
+            hurries: watch::Sender::new(false),
+            in_line: watch::Sender::new(false),
+            leadership: SharedLeadership::default(),
+            view: watch::Sender::new(view.into()),
+            removed_by: Arc::default(),
+        };
         (handle, receiver)
     }
 

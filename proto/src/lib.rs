@@ -3,12 +3,13 @@
 //! An [`election`] names a nominee, and a [`lease`] from a majority makes it the leader. [`policy`]
 //! decides when to do either, and [`node`] joins them in the state machine that both the daemon
 //! and the simulator drive. Beside it they drive a [`duty`] machine, which starts and stops what the
-//! leader runs.
+//! leader runs, and a recorder of the [`history`].
 
 pub mod broadcast;
 pub mod config;
 pub mod duty;
 pub mod election;
+pub mod history;
 pub mod lease;
 pub mod mesh;
 pub mod node;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use hm_proto::config::{Algorithm, MemberId, MemberSet, Phase, Priority, Stamp, Standing};
 use hm_proto::election::{Aggregate, ElectionMessage, Elector, LocalInput, Occasion, Rank};
+use hm_proto::history::{Cause, Change, Entry, TermEnd};
 use hm_proto::mesh::{Denial, Mesh, Position};
 use hm_proto::topology::{Configuration, IdOrder, Roster, Settings, Topology, numbered_nodes};
 use hm_proto::types::{Booking, BootId, Round, Term, Time};
@@ -138,6 +139,20 @@ fn hello() -> Hello {
 
 fn frames() -> Vec<Frame> {
     let mark = Mark { term: Term(300), seq: 6 };
+    let end = TermEnd {
+        leader: "n18".into(),
+        term: Term(300),
+        at_us: Some(1_800_000_000_000_000),
+        cause: Cause::FailedCheck,
+        detail: Some("exit status: 1".into()),
+    };
+    let change = Change {
+        leader: "n17".into(),
+        term: Term(302),
+        at_us: 1_800_000_000_000_400,
+        after: Some(end.clone()),
+        gap_us: Some(400),
+    };
     let others = [
         Message::Beat,
         Message::Poll(lease_messages().remove(0)),
@@ -146,7 +161,8 @@ fn frames() -> Vec<Frame> {
         Message::Handover(handover()),
         Message::Probe(lease_messages().remove(0), vec![0; 300]),
         Message::LeaderExited(mark),
-        Message::Gossip(b"{}".into()),
+        Message::Gossip(codec::encode(&Entry::TermEnd(end))),
+        Message::Gossip(codec::encode(&Entry::Change(change))),
     ];
     let lease = lease_messages().into_iter().map(Message::Lease);
     let election = election_messages().into_iter().map(Message::Election);

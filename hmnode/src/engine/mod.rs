@@ -1,8 +1,8 @@
 //! The loop that drives the state machine. It never waits for a disk, a name, a log or a client.
 
-mod chronicle;
 mod disk;
 mod executor;
+mod history;
 mod journal;
 mod meter;
 mod status;
@@ -15,12 +15,11 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use hm_client::control::LinkProblem;
-use hm_client::history::Entry;
 use hm_client::{Connection, NetError};
 use hm_proto::config::MemberId;
 use hm_proto::node::{Effect, StateMachine};
 use hm_proto::policy::{Event, Order};
-use hm_proto::wire::{Frame, Intent, LeaseMessage, Message, codec};
+use hm_proto::wire::{Frame, Intent, codec};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -30,12 +29,11 @@ pub(crate) use executor::Executor;
 pub(crate) use meter::{Measurement, Meter};
 
 use crate::clock::{self, Alarm};
-use crate::files::Reading;
-use crate::handle::{Chore, Command, Handle};
+use crate::handle::{Command, Handle, Reading};
 use crate::state_file::StateFile;
 use crate::view::View;
-use chronicle::Chronicle;
 use disk::Disk;
+use history::{History, moment, troubles};
 use journal::Journal;
 use status::Facts;
 
@@ -58,7 +56,7 @@ pub(crate) struct Engine {
     /// Connections that are sending their last.
     closing: JoinSet<()>,
     facts: Facts,
-    chronicle: Chronicle,
+    history: History,
     meter: Meter,
     prepare_thread: fn(Duration),
     /// By a signal, an operator or the program, as opposed to its removal from the cluster.
@@ -76,13 +74,14 @@ impl Engine {
         prepare_thread: fn(Duration),
     ) -> io::Result<(Self, Handle)> {
         let (handle, commands) = Handle::new(view);
+        let history = History::open(node.me().member, state_file.path().with_file_name(""));
         let engine = Self {
             node,
             handle: handle.clone(),
             commands,
             knocks,
             alarm: Alarm::new()?,
-            chronicle: Chronicle::new(handle.clone(), state_file.path().with_file_name("")),
+            history,
             disk: Disk::start(state_file, handle.clone(), prepare_thread)?,
             executor,
             wires: Vec::new(),
@@ -115,9 +114,9 @@ impl Engine {
         tasks.shutdown().await;
         let last = (!self.node.is_saved()).then(|| self.node.disk_state());
         let limit = self.facts.view.timing().lease;
-        let (history, state) =
-            (self.chronicle.finish(&self.facts.view.name), self.disk.finish(last));
-        _ = tokio::join!(self.closing.join_all(), timeout(limit, history), timeout(limit, state));
+        let history = timeout(limit, self.history.finish());
+        let state = timeout(limit, self.disk.finish(last));
+        _ = tokio::join!(self.closing.join_all(), history, state);
     }
 
     fn poll(&mut self, cx: &mut Context) -> Poll<()> {
@@ -135,7 +134,8 @@ impl Engine {
             if self.node.may_exit(clock::now()) && !self.stays_for_release() {
                 return Poll::Ready(());
             }
-            std::task::ready!(self.alarm.poll_until(cx, self.node.deadline()));
+            let deadline = self.node.deadline().min(self.history.recorder.poll_timeout());
+            std::task::ready!(self.alarm.poll_until(cx, deadline));
             self.node.tick(clock::now());
             self.carry_out_effects();
         }
@@ -201,11 +201,7 @@ impl Engine {
             Command::Removed(version) => self.leave_for_good(version),
             Command::Propose(roster, reply) => _ = reply.send(self.node.propose(now, &roster)),
             Command::Read(reading) => self.take_reading(*reading),
-            Command::Chronicle(Chore::Spread) => {
-                self.chronicle.take_unspread().iter().for_each(|it| self.gossip(it))
-            }
-            Command::Chronicle(Chore::Write) => self.chronicle.write(&self.facts.view.name),
-            Command::Chronicle(Chore::Recent(reply)) => _ = reply.send(self.chronicle.recent()),
+            Command::RecentHistory(reply) => _ = reply.send(self.history.recorder.recent()),
             Command::Problem(peer, error) => {
                 if error.is_refusal() || !self.node.peers().is_up(peer) {
                     self.journal().failed_dial(peer, &error);
@@ -278,26 +274,21 @@ impl Engine {
     fn read(&mut self, cx: &mut Context, wire: usize) {
         let peer = self.wires[wire].peer;
         while let Poll::Ready(bytes) = self.wires[wire].connection.poll_receive(cx) {
-            let handled =
-                bytes.and_then(|bytes| Ok(codec::decode(&bytes)?)).and_then(|frame: Frame| {
-                    match &frame.message {
-                        Message::Lease(LeaseMessage::Claim(claim, _)) => {
-                            self.chronicle.heard_claim(claim, &self.facts)
-                        }
-                        Message::Gossip(bytes) => {
-                            serde_json::from_slice(bytes)
-                                .into_iter()
-                                .for_each(|it| self.chronicle.heard_gossip(it));
-                        }
-                        _ => {}
-                    }
-                    let received = self.node.receive(clock::now(), peer, frame);
-                    received.map_err(|invalid| NetError::Refused(invalid.to_string()))
-                });
-            if let Err(error) = handled {
+            if let Err(error) = bytes.and_then(|bytes| self.handle_frame(peer, &bytes)) {
                 return self.lose(peer, &error);
             }
         }
+    }
+
+    fn handle_frame(&mut self, peer: MemberId, bytes: &[u8]) -> Result<(), NetError> {
+        let frame: Frame = codec::decode(bytes)?;
+        let now = clock::now();
+        self.history.recorder.handle_message(
+            moment(now),
+            &frame.message,
+            self.node.configuration(),
+        );
+        Ok(self.node.receive(now, peer, frame)?)
     }
 
     /// All that one turn has queued for a peer leaves in one write. `Err` if a peer was lost.
@@ -311,14 +302,19 @@ impl Engine {
         Err(())
     }
 
-    fn gossip(&mut self, entry: &Entry) {
-        self.node.gossip(clock::now(), &serde_json::to_vec(entry).expect("it is plain data"));
+    /// The frames come back as the node's effects.
+    fn send_gossip(&mut self) {
+        let now = clock::now();
+        while let Some(entry) = self.history.recorder.poll_gossip(now) {
+            self.node.gossip(now, &entry);
+        }
     }
 
     fn lose(&mut self, peer: MemberId, error: &NetError) {
         if matches!(error, NetError::Closed | NetError::Io(_)) {
-            self.chronicle.connection_closed(self.facts.view.name(peer));
-            self.node.handle_remote_close(clock::now(), peer);
+            let now = clock::now();
+            self.history.recorder.handle_close(moment(now), peer, self.node.configuration());
+            self.node.handle_remote_close(now, peer);
         }
         self.wires.retain(|wire| wire.peer != peer);
         if self.node.peers().is_fixed(peer) {
@@ -330,8 +326,10 @@ impl Engine {
     /// Leadership is published and the will is kept here, and frames leave only at the next flush.
     /// So this process and its watchdog know that a term has ended before any other can.
     fn carry_out_effects(&mut self) {
+        self.history.write_if_due(clock::now());
         loop {
             self.review();
+            self.send_gossip();
             while let Some(effect) = self.node.effect() {
                 self.carry_out(effect);
                 self.review();
@@ -369,51 +367,46 @@ impl Engine {
                 }
                 self.lose(peer, &NetError::Timeout);
             }
-            Effect::Report(event @ Event::Unlinked(peer)) => {
-                self.journal().event(event);
-                self.handle.note_peer(peer, false);
+            Effect::Report(event) => self.handle_event(event),
+        }
+    }
+
+    /// Passes it on to the history, the log, the metrics and the other tasks.
+    fn handle_event(&mut self, event: Event) {
+        let now = clock::now();
+        let configuration = self.node.configuration();
+        self.history.recorder.handle_event(
+            moment(now),
+            event,
+            troubles(&self.facts),
+            configuration,
+        );
+        self.send_gossip();
+        self.journal().event(event);
+        self.meter.event(&self.node, event);
+        match event {
+            Event::TooFew => self.facts.awaited = self.journal().too_few(),
+            Event::Unlinked(peer) => self.handle.note_peer(peer, false),
+            Event::Link { peer, up } | Event::Bridge { peer, up } => {
+                self.handle.hurries.send_replace(self.node.hurries(now));
+                self.handle.note_peer(peer, up);
+                self.handle.note_change();
             }
-            Effect::Report(Event::TooFew) => self.facts.awaited = self.journal().too_few(),
-            Effect::Report(event) => {
-                match event {
-                    Event::Leader(Some((leader, term))) => {
-                        self.facts.awaited.clear();
-                        let (name, is_own) =
-                            (self.facts.view.name(leader), leader == self.node.me().member);
-                        self.chronicle.heard_leader(name, term, is_own);
-                    }
-                    Event::Leaving(_, motive) => self.chronicle.leaving(motive, &self.facts),
-                    Event::SteppedDown(term, how) => {
-                        let ending = self.chronicle.stepped_down(term, how, &self.facts);
-                        self.gossip(&ending);
-                    }
-                    _ => {}
+            Event::Leader(_) | Event::Successor(_) => {
+                if matches!(event, Event::Leader(Some(_))) {
+                    self.facts.awaited.clear();
                 }
-                self.journal().event(event);
-                if let Event::Link { peer, up } | Event::Bridge { peer, up } = event {
-                    self.handle.hurries.send_replace(self.node.hurries(clock::now()));
-                    self.handle.note_peer(peer, up);
-                }
-                if let Event::Leader(_) | Event::Successor(_) = event {
-                    let (now, me) = (clock::now(), self.node.me().member);
-                    let leads = self.node.leadership(now).is_some();
-                    let in_line = leads || self.node.successor(now) == Some(me);
-                    self.handle
-                        .in_line
-                        .send_if_modified(|it| std::mem::replace(it, in_line) != in_line);
-                }
-                self.meter.event(&self.node, event);
-                if let Event::Link { .. }
-                | Event::Bridge { .. }
-                | Event::Remembers
-                | Event::Leader(_)
-                | Event::Successor(_)
-                | Event::Eligibility(_)
-                | Event::Leaving(..) = event
-                {
-                    self.handle.note_change();
-                }
+                let leads = self.node.leadership(now).is_some();
+                let in_line = leads || self.node.successor(now) == Some(self.node.me().member);
+                self.handle
+                    .in_line
+                    .send_if_modified(|it| std::mem::replace(it, in_line) != in_line);
+                self.handle.note_change();
             }
+            Event::Remembers | Event::Eligibility(_) | Event::Leaving(..) => {
+                self.handle.note_change()
+            }
+            _ => {}
         }
     }
 

@@ -43,7 +43,7 @@ pub enum Message {
     Summon(Occasion),
     /// The packed topologies that the frame's stamp names.
     Configuration(Vec<u8>),
-    /// From one driver to another. The protocol does not read it.
+    /// An entry of the history. It is encoded apart, so that one of a later release spoils no frame.
     Gossip(Vec<u8>),
     /// On its way through the mesh, to a successor that the leader could not dial.
     Handover(Handover),
