@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hm_client::{Fingerprint, Keys};
+use hm_proto::catch_up::{self, CatchUp};
 use hm_proto::config::MemberId;
 use hm_proto::timing::Timing;
 use hm_proto::topology::{Address, Configuration, Roster, Row};
@@ -59,17 +60,13 @@ impl View {
         self.filed.settings.version < self.configuration.version()
     }
 
-    /// Whether this node has been removed, if `version` of the cluster's topology lacks it. If no
-    /// earlier one that it knows of lists it, it is only waiting to be added.
-    pub fn is_dropped_by(&self, version: u64) -> bool {
-        let known = [&self.filed, &self.configuration.old, &self.configuration.new].into_iter();
-        known.filter(|it| it.find(self.me()).is_some()).all(|it| it.settings.version < version)
+    pub fn catch_up(&self) -> CatchUp<'_> {
+        CatchUp { greeting: &self.greeting, configuration: &self.configuration, filed: &self.filed }
     }
 
     /// The version that has removed this node, if its own configuration shows that.
     pub fn removal(&self) -> Option<u64> {
-        let version = self.configuration.version();
-        (!self.configuration.lists(self.me()) && self.is_dropped_by(version)).then_some(version)
+        catch_up::removal(self.me(), &self.configuration, &self.filed)
     }
 
     /// How the file differs from the cluster's topology, with the remedy.

@@ -6,6 +6,7 @@
 //! leader runs, and a recorder of the [`history`].
 
 pub mod broadcast;
+pub mod catch_up;
 pub mod config;
 pub mod duty;
 pub mod election;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hm_client::{Connection, NetError, look_up, within};
+use hm_proto::catch_up::{Outcome, Step};
 use hm_proto::config::MemberId;
 use hm_proto::mesh::{Denial, Origin};
 use hm_proto::timing::Timing;
-use hm_proto::topology::Configuration;
 use hm_proto::wire::{Claimant, Greeting, Hello, Intent};
 use tokio::sync::watch;
 
@@ -98,40 +98,26 @@ impl Host {
     ) -> Result<(&'a Greeting, bool), NetError> {
         theirs.body.check_cluster(&view.filed.settings.cluster_id).map_err(NetError::Refused)?;
         let greeting = theirs.body.node.as_ref().ok_or(NetError::Handshake)?;
-        view.greeting.conflict(greeting).map_or(Ok(()), |it| Err(NetError::Refused(it)))?;
-        let (ours, stamp) = (view.greeting.stamp, greeting.stamp);
-        let is_other = stamp.edition.digest != ours.edition.digest;
-        if stamp < ours && is_other {
-            let is_listed = view.configuration.lists(greeting.life.member);
-            connection.send(&is_listed.then(|| view.configuration.pack())).await?;
-        } else if stamp > ours && stamp.edition != ours.edition {
-            let packed = if is_other { self.receive_topology(connection).await? } else { None };
-            if is_other && packed.is_none() {
-                if self.engine.view().is_dropped_by(greeting.version) {
-                    self.engine.send(Command::Removed(greeting.version));
-                }
-                return Ok((greeting, false));
+        let outcome = match view.catch_up().begin(greeting).map_err(NetError::Refused)? {
+            Step::Send(packed) => {
+                connection.send(&packed).await?;
+                Outcome::UpToDate
             }
-            let sent = packed.map(|it| Configuration::unpack(&it, stamp.edition)).transpose()?;
-            self.engine.ask(|reply| Command::Heard(stamp, sent, reply)).await;
+            Step::Receive => {
+                let packed = connection.receive().await?;
+                self.engine.view().catch_up().finish(greeting, packed)?
+            }
+            Step::Done(outcome) => outcome,
+        };
+        let is_listed = matches!(outcome, Outcome::UpToDate | Outcome::Newer(..));
+        match outcome {
+            Outcome::UpToDate | Outcome::NotYetListed => {}
+            Outcome::Newer(stamp, sent) => {
+                _ = self.engine.ask(|reply| Command::Heard(stamp, sent, reply)).await
+            }
+            Outcome::Removed(version) => self.engine.send(Command::Removed(version)),
         }
-        Ok((greeting, true))
-    }
-
-    /// This is the first large message on a connection. It gives up before the whole handshake does,
-    /// so as to say what was stuck.
-    async fn receive_topology(
-        &self,
-        connection: &mut Connection,
-    ) -> Result<Option<Vec<u8>>, NetError> {
-        match within(self.handshake_limit() * 3 / 4, connection.receive()).await {
-            Err(NetError::Timeout) => Err(NetError::Refused(
-                "its hello arrives, but its newer topology does not; if the network drops large \
-                 packets, check its MTU"
-                    .into(),
-            )),
-            received => received,
-        }
+        Ok((greeting, is_listed))
     }
 
     /// After the hellos, each end tells the other whether it accepts, and if not, why.

@@ -86,4 +86,9 @@ impl Stamp {
     pub fn is_seed(self) -> bool {
         self.step == 0
     }
+
+    /// Whether a node with this stamp must be sent the topologies before it can take the other.
+    pub fn lacks_topologies_of(self, other: Self) -> bool {
+        self < other && self.edition.digest != other.edition.digest
+    }
 }
