@@ -29,13 +29,13 @@
 #![cfg_attr(not(feature = "daemon"), allow(dead_code, unused_imports))]
 
 mod clock;
-mod courier;
 #[cfg(feature = "daemon")]
 mod daemon;
 mod engine;
 mod error;
 mod files;
 mod handle;
+mod handover;
 mod leadership;
 mod net;
 mod node;

@@ -22,11 +22,11 @@ use tokio::sync::mpsc;
 use tracing::{info, warn};
 
 use crate::clock;
-use crate::courier::WillFile;
-use crate::engine::{Engine, Executor, Meter};
+use crate::engine::{Engine, HandoverSender, Meter};
 use crate::error::Error;
 use crate::files::Files;
 use crate::handle::{Command, Handle};
+use crate::handover::HandoverFile;
 use crate::net::listen::Listeners;
 use crate::net::peer::Host;
 use crate::net::{accept, bridge, dial, propose};
@@ -99,7 +99,7 @@ pub(crate) struct Extras {
     /// From `hmctl`: the topology, and a file that is locked while other nodes are being started.
     pub parsed: Option<(Arc<Roster>, File)>,
     pub meter: Meter,
-    pub will_file: Option<WillFile>,
+    pub handover_file: Option<HandoverFile>,
     /// Each of the node's threads calls it with the lease: first, and whenever that may have changed.
     pub prepare_thread: fn(Duration),
     /// What the engine must know before it takes part in any election.
@@ -123,7 +123,7 @@ impl Node {
             Extras {
                 parsed: None,
                 meter: Meter::new(|_| ()),
-                will_file: None,
+                handover_file: None,
                 prepare_thread: |_| (),
                 first_commands: Vec::new(),
             },
@@ -160,13 +160,13 @@ impl Node {
         info!(address = %listeners.first()?, term = term.0, "{name} starts");
         view.file_difference().inspect(|difference| warn!("{difference}"));
         let (knocks, wanted) = mpsc::unbounded_channel();
-        let executor = Executor::new(extras.will_file);
+        let handover_sender = HandoverSender::new(extras.handover_file);
         let (engine, handle) = Engine::new(
             node,
             state_file,
             view,
             knocks,
-            executor,
+            handover_sender,
             extras.meter,
             extras.prepare_thread,
         )?;

@@ -58,11 +58,11 @@ pub async fn run(
 
     let metrics = Arc::new(Metrics::new());
     let recorder = metrics.clone();
-    let (handover, will_file) = HandoverAccess::new()?;
+    let (handover, handover_file) = HandoverAccess::new()?;
     let extras = Extras {
         parsed: parsed_topology(),
         meter: Meter::new(move |it| recorder.record(it)),
-        will_file: Some(will_file),
+        handover_file: Some(handover_file),
         prepare_thread: |lease| _ = realtime::is_short(lease).then(realtime::raise_priority),
         first_commands: first_commands(&setup, &state_dir).await,
     };

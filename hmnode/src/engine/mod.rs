@@ -1,7 +1,7 @@
 //! The loop that drives the state machine. It never waits for a disk, a name, a log or a client.
 
 mod disk;
-mod executor;
+mod handover_sender;
 mod history;
 mod journal;
 mod meter;
@@ -25,7 +25,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-pub(crate) use executor::Executor;
+pub(crate) use handover_sender::HandoverSender;
 pub(crate) use meter::{Measurement, Meter};
 
 use crate::clock::{self, Alarm};
@@ -51,7 +51,7 @@ pub(crate) struct Engine {
     knocks: mpsc::UnboundedSender<(MemberId, Intent)>,
     alarm: Alarm,
     disk: Disk,
-    executor: Executor,
+    handover_sender: HandoverSender,
     wires: Vec<Wire>,
     /// Connections that are sending their last.
     closing: JoinSet<()>,
@@ -69,7 +69,7 @@ impl Engine {
         state_file: StateFile,
         view: View,
         knocks: mpsc::UnboundedSender<(MemberId, Intent)>,
-        executor: Executor,
+        handover_sender: HandoverSender,
         meter: Meter,
         prepare_thread: fn(Duration),
     ) -> io::Result<(Self, Handle)> {
@@ -83,7 +83,7 @@ impl Engine {
             alarm: Alarm::new()?,
             history,
             disk: Disk::start(state_file, handle.clone(), prepare_thread)?,
-            executor,
+            handover_sender,
             wires: Vec::new(),
             closing: JoinSet::new(),
             facts: Facts::new(handle.view(), clock::now()),
@@ -110,7 +110,7 @@ impl Engine {
         .await;
         drop(closing);
         std::mem::take(&mut self.wires).into_iter().for_each(|wire| self.close(wire));
-        self.executor.finish().await;
+        self.handover_sender.finish().await;
         tasks.shutdown().await;
         let last = (!self.node.is_saved()).then(|| self.node.disk_state());
         let limit = self.facts.view.timing().lease;
@@ -123,7 +123,7 @@ impl Engine {
         self.node.woken(clock::now(), self.alarm.set_for);
         loop {
             while let Poll::Ready(Some(command)) = self.commands.poll_recv(cx) {
-                self.obey(command);
+                self.handle_command(command);
                 self.carry_out_effects();
             }
             (0..self.wires.len()).rev().for_each(|wire| self.read(cx, wire));
@@ -147,7 +147,7 @@ impl Engine {
         !self.is_told_to_stop && self.facts.duties.as_ref().is_some_and(|it| it.release_pending)
     }
 
-    fn obey(&mut self, command: Command) {
+    fn handle_command(&mut self, command: Command) {
         let now = clock::now();
         match command {
             Command::Order(order) => {
@@ -159,7 +159,8 @@ impl Engine {
                 self.node.obey(now, Order::Health(self.facts.health_error.is_none()));
             }
             Command::Duties(job, duties) => {
-                (self.facts.job, self.facts.duties) = (job, duties);
+                self.facts.job = job;
+                self.facts.duties = duties;
                 self.handle.note_change();
             }
             Command::Device(error) => {
@@ -192,7 +193,7 @@ impl Engine {
                 }
             }
             Command::Notice(notice) => _ = self.node.receive_notice(now, notice),
-            Command::Found(successor, found) => self.executor.note_found(successor, &found),
+            Command::Found(successor, found) => self.handover_sender.note_found(successor, &found),
             Command::Heard(stamp, configuration, reply) => {
                 self.node.hear_of(now, stamp, configuration);
                 self.carry_out_effects();
@@ -212,8 +213,10 @@ impl Engine {
     }
 
     fn take_reading(&mut self, Reading { keys, roster, problem }: Reading) {
-        let (old, has_topology) = (self.handle.view(), roster.is_some());
-        let (keys, filed) = (keys.unwrap_or(old.keys.clone()), roster.unwrap_or(old.filed.clone()));
+        let old = self.handle.view();
+        let has_topology = roster.is_some();
+        let keys = keys.unwrap_or(old.keys.clone());
+        let filed = roster.unwrap_or(old.filed.clone());
         match &problem {
             Some(problem) => warn!("keeping what was read before: {problem}"),
             None => info!(keys = keys.all().count(), "the files have been read again"),
@@ -228,7 +231,7 @@ impl Engine {
     }
 
     /// Keeps the other tasks' view up with the state machine.
-    fn review(&mut self) {
+    fn update_view(&mut self) {
         if self.handle.view.borrow().greeting.stamp == self.node.stamp() {
             return;
         }
@@ -250,7 +253,7 @@ impl Engine {
         let removal = view.removal();
         self.handle.view.send_replace(Arc::new(view));
         self.facts.follow(self.handle.view());
-        self.executor.refresh();
+        self.handover_sender.refresh();
         self.handle.note_change();
         removal.into_iter().for_each(|version| self.leave_for_good(version));
     }
@@ -323,18 +326,18 @@ impl Engine {
         self.node.disconnect(clock::now(), peer);
     }
 
-    /// Leadership is published and the will is kept here, and frames leave only at the next flush.
+    /// Leadership is published and the prepared handover is kept here, and frames leave only at the next flush.
     /// So this process and its watchdog know that a term has ended before any other can.
     fn carry_out_effects(&mut self) {
         self.history.write_if_due(clock::now());
         loop {
-            self.review();
+            self.update_view();
             self.send_gossip();
             while let Some(effect) = self.node.effect() {
                 self.carry_out(effect);
-                self.review();
+                self.update_view();
             }
-            self.executor.keep(&self.node, &self.handle);
+            self.handover_sender.keep(&self.node, &self.handle);
             let now = clock::now();
             let leadership = self.node.leadership(now);
             self.meter.lease(now, leadership.map(|leadership| leadership.until));
@@ -358,7 +361,9 @@ impl Engine {
             }
             Effect::Knock(member) => _ = self.knocks.send((member, Intent::Knock)),
             Effect::Greet(member) => _ = self.knocks.send((member, Intent::Consult)),
-            Effect::Execute(will) => self.executor.execute(will, &self.node, &self.handle),
+            Effect::Execute(prepared) => {
+                self.handover_sender.send(prepared, &self.node, &self.handle)
+            }
             Effect::Write(stored) => self.disk.write(stored),
             Effect::Hangup(peer) => {
                 if let Some(at) = self.wires.iter().position(|wire| wire.peer == peer) {

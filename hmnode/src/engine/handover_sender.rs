@@ -1,4 +1,4 @@
-//! Sealing the node's will, keeping it where a watchdog will find it, and sending it.
+//! Sealing the node's prepared handover, keeping it where a watchdog will find it, and sending it.
 
 use std::net::SocketAddr;
 
@@ -8,38 +8,42 @@ use hm_proto::node::StateMachine;
 use hm_proto::wire::{Claimant, Notice, Will};
 use tokio::task::JoinSet;
 
-use crate::courier::{Fallback, Letter, MAX_ADDRESSES, SealedWill, WillFile};
 use crate::handle::{Command, Handle};
+use crate::handover::{AddressedNotice, Fallback, HandoverFile, MAX_ADDRESSES, SealedHandover};
 use crate::view::View;
 
-pub(crate) struct Executor {
+pub(crate) struct HandoverSender {
     /// `None` in an embedded node, which has no watchdog.
-    file: Option<WillFile>,
+    file: Option<HandoverFile>,
     kept: Option<Will>,
     is_stale: bool,
     /// The successor's name is looked up ahead, so that no handover waits for a name server.
     successor: Option<(Claimant, Vec<String>)>,
-    couriers: JoinSet<()>,
+    sending: JoinSet<()>,
 }
 
-impl Executor {
-    pub fn new(file: Option<WillFile>) -> Self {
-        Self { file, kept: None, is_stale: false, successor: None, couriers: JoinSet::new() }
+impl HandoverSender {
+    pub fn new(file: Option<HandoverFile>) -> Self {
+        Self { file, kept: None, is_stale: false, successor: None, sending: JoinSet::new() }
     }
 
-    /// The key or the addresses have changed, so the will is to be sealed again.
+    /// The key or the addresses have changed, so the handover is to be sealed again.
     pub(super) fn refresh(&mut self) {
-        (self.is_stale, self.successor) = (true, None);
+        self.is_stale = true;
+        self.successor = None;
     }
 
     /// Call it before anything leaves the process that the node has decided since the last call.
     pub(super) fn keep(&mut self, node: &StateMachine, engine: &Handle) {
-        let will = node.will();
-        if (std::mem::replace(&mut self.kept, will) == will) & !std::mem::take(&mut self.is_stale) {
+        let prepared = node.will();
+        if prepared == self.kept && !self.is_stale {
             return;
         }
+        self.kept = prepared;
+        self.is_stale = false;
         let view = engine.view();
-        if let Some(successor) = will.and_then(|will| Some(will.handover?.offer.claimant))
+        if let Some(successor) =
+            prepared.and_then(|prepared| Some(prepared.handover?.offer.claimant))
             && self.successor.as_ref().is_none_or(|(known, _)| *known != successor)
             && let Some(address) = view.addresses(successor.member).into_iter().next()
         {
@@ -50,7 +54,7 @@ impl Executor {
             });
         }
         if let Some(file) = &self.file {
-            let sealed = will.map(|will| self.seal(will, node, &view));
+            let sealed = prepared.map(|prepared| self.seal(prepared, node, &view));
             file.replace(sealed.as_ref()).expect("a file in memory can be emptied");
         }
     }
@@ -62,37 +66,38 @@ impl Executor {
     }
 
     /// The sending begins when the engine next yields.
-    pub(super) fn execute(&mut self, will: Will, node: &StateMachine, engine: &Handle) {
-        while self.couriers.try_join_next().is_some() {}
-        let (sealed, engine) = (self.seal(will, node, &engine.view()), engine.clone());
+    pub(super) fn send(&mut self, prepared: Will, node: &StateMachine, engine: &Handle) {
+        while self.sending.try_join_next().is_some() {}
+        let (sealed, engine) = (self.seal(prepared, node, &engine.view()), engine.clone());
         // The links may work where no new connection does.
-        self.couriers.spawn(sealed.send_and(move |fallback| {
-            engine.send(Command::Notice(match (fallback, will.handover) {
+        self.sending.spawn(sealed.send_and(move |fallback| {
+            engine.send(Command::Notice(match (fallback, prepared.handover) {
                 (Fallback::Handover, Some(handover)) => Notice::Handover(handover),
-                _ => Notice::Release(will.release),
+                _ => Notice::Release(prepared.release),
             }));
         }));
     }
 
     pub(super) async fn finish(self) {
-        self.couriers.join_all().await;
+        self.sending.join_all().await;
     }
 
-    fn seal(&self, will: Will, node: &StateMachine, view: &View) -> SealedWill {
+    fn seal(&self, prepared: Will, node: &StateMachine, view: &View) -> SealedHandover {
         let address = |member: MemberId| Some(view.find(member)?.address().to_string());
-        let letter = |notice, to| Letter { sealed: notice::seal(&notice, &view.keys.first), to };
-        let handover = will.handover.map(|handover| {
+        let addressed =
+            |notice, to| AddressedNotice { sealed: notice::seal(&notice, &view.keys.first), to };
+        let handover = prepared.handover.map(|handover| {
             let to = match &self.successor {
                 Some((known, found)) if *known == handover.offer.claimant => found.clone(),
                 _ => address(handover.offer.claimant.member).into_iter().collect(),
             };
-            letter(Notice::Handover(handover), to)
+            addressed(Notice::Handover(handover), to)
         });
         let bridged = node.peers().bridges().map(|peer| node.peers().member(peer));
         let peers = node.peers().fixed().chain(bridged).filter_map(address).take(MAX_ADDRESSES);
-        SealedWill {
+        SealedHandover {
             handover: handover.unwrap_or_default(),
-            release: letter(Notice::Release(will.release), peers.collect()),
+            release: addressed(Notice::Release(prepared.release), peers.collect()),
             limit: view.timing().renew,
             patience: view.timing().tally_wait,
         }

@@ -1,4 +1,4 @@
-//! Sending a will. The engine does so in an orderly handover, and a watchdog after a crash.
+//! Sending a prepared handover. The engine does so when it steps down, and a watchdog after a crash.
 
 use std::fs::File;
 use std::io;
@@ -14,24 +14,25 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-/// A will has up to [`MAX_ADDRESSES`] a letter, so it fits one page, whose write SIGKILL does not cut short.
+/// Each notice has at most [`MAX_ADDRESSES`], so that the file fits one page. SIGKILL cannot cut
+/// the write of one page short.
 const PAGE_BYTES: usize = 4096;
 pub(crate) const MAX_ADDRESSES: usize = 5;
 
 /// A sealed notice, and the addresses that it is for.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Letter {
+pub(crate) struct AddressedNotice {
     pub sealed: Vec<u8>,
     pub to: Vec<String>,
 }
 
-/// A will that is ready to be sent by a process with no key and no topology.
+/// A prepared handover that is ready to be sent by a process with no key and no topology.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct SealedWill {
+pub(crate) struct SealedHandover {
     /// For the first of its addresses that answers. They are all the successor's.
-    pub handover: Letter,
+    pub handover: AddressedNotice,
     /// For every one of its addresses.
-    pub release: Letter,
+    pub release: AddressedNotice,
     /// How long each has to get a connection.
     pub limit: Duration,
     /// How long the successor has to answer before the handover goes to the release's addresses too.
@@ -46,7 +47,7 @@ pub(crate) enum Fallback {
     Release,
 }
 
-impl SealedWill {
+impl SealedHandover {
     pub async fn send(self) {
         self.send_and(drop).await;
     }
@@ -79,22 +80,22 @@ impl SealedWill {
     }
 }
 
-/// Where a daemon keeps its will for its watchdog: a file in memory, which outlasts the daemon.
-pub(crate) struct WillFile(pub File);
+/// Where a daemon keeps its prepared handover for its watchdog: a file in memory, which outlasts the daemon.
+pub(crate) struct HandoverFile(pub File);
 
-impl WillFile {
-    /// It fails only if the earlier will may still be there.
-    pub fn replace(&self, will: Option<&SealedWill>) -> io::Result<()> {
-        match will.map(|will| self.0.write_all_at(&codec::encode(will), 0)) {
+impl HandoverFile {
+    /// It fails only if the earlier one may still be there.
+    pub fn replace(&self, prepared: Option<&SealedHandover>) -> io::Result<()> {
+        match prepared.map(|prepared| self.0.write_all_at(&codec::encode(prepared), 0)) {
             Some(Ok(())) => Ok(()),
             None | Some(Err(_)) => self.0.set_len(0),
         }
     }
 
-    pub fn read(&self) -> Option<SealedWill> {
+    pub fn read(&self) -> Option<SealedHandover> {
         let mut page = [0; PAGE_BYTES];
         let length = self.0.read_at(&mut page, 0).ok()?;
-        codec::decode_prefix(&page[..length]).ok().map(|(will, _)| will)
+        codec::decode_prefix(&page[..length]).ok().map(|(prepared, _)| prepared)
     }
 }
 
