@@ -135,7 +135,7 @@ impl Lines {
     /// Skips to the first line that is `wanted`.
     #[track_caller]
     pub fn find(&self, what: &str, mut wanted: impl FnMut(&str) -> bool) -> String {
-        let deadline = Instant::now() + crate::WAIT_LIMIT;
+        let deadline = Instant::now() + crate::wait::WAIT_LIMIT;
         loop {
             match self.0.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(line) if wanted(&line) => return line,
