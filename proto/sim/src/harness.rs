@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hm_proto::config::{Edition, MemberId, Members, Peer, PeerSet, Phase, Priority, Stamp};
-use hm_proto::lease::{Eligibility, HardState, Lease, LeaseEvent};
+use hm_proto::lease::{Eligibility, HardState, Leadership, Lease, LeaseEvent};
 use hm_proto::policy::Pacer;
 use hm_proto::storage::Revision;
 use hm_proto::timing::Timing;
-use hm_proto::types::{BootId, Time};
+use hm_proto::types::{Booking, BootId, Time};
 use hm_proto::wire::{Claimant, LeaseMessage, Notice, Will};
 
 use crate::clock::Clock;
@@ -123,6 +123,22 @@ impl Harness {
         &self.checker.terms
     }
 
+    /// What the node believes, by its own clock.
+    pub fn leadership(&self, node: usize) -> Option<Leadership> {
+        let Participant { lease, clock, .. } = &self.nodes[node];
+        lease.leadership(clock.read(self.now))
+    }
+
+    /// The true time at which the node's clock shows `shown`.
+    pub fn true_time(&self, node: usize, shown: Time) -> Time {
+        self.nodes[node].clock.when(shown)
+    }
+
+    /// Whether the node has led since it last started.
+    pub fn has_led(&self, node: usize) -> bool {
+        self.terms().iter().any(|term| term.claimant == self.nodes[node].me)
+    }
+
     /// Whether the node has something to do by its own clock.
     pub fn is_due(&self, node: usize) -> bool {
         let Participant { lease, pacer, clock, .. } = &self.nodes[node];
@@ -185,6 +201,25 @@ impl Harness {
 
     pub fn release(&mut self, node: usize) -> Outcome {
         self.call(node, |lease, _| lease.release())
+    }
+
+    /// Has the leader book a time of its schedule, and ask for it at once.
+    pub fn book(&mut self, node: usize, time: Booking) -> Outcome {
+        self.nodes[node].pacer.hurry(Time::default());
+        self.call(node, |lease, _| lease.book(time))
+    }
+
+    /// Has the leader step down, with its duties not known to have stopped.
+    pub fn abandon(&mut self, node: usize) -> Outcome {
+        self.call(node, |lease, _| lease.abandon())
+    }
+
+    pub fn confirm_stop(&mut self, node: usize) -> Outcome {
+        self.call(node, |lease, _| {
+            if let Some(term) = lease.unconfirmed() {
+                lease.confirm_stop(term);
+            }
+        })
     }
 
     /// Has the node offer to take over, with this priority.
