@@ -2,9 +2,12 @@
 # Takes each rule out of a copy of the protocol, and reports which of the simulator's checks notice.
 # It fails if a rule's script does not, or if the campaign misses a rule of safety.
 #
-#   tests/mutants.sh [NAME…]   every rule, or those whose name contains a NAME
-#   CHECKS=script tests/mutants.sh   the scripts alone, which is several times quicker
+#   tests/mutants.sh           every rule; run this before a release
+#   tests/mutants.sh NAME…     the rules whose name contains a NAME
+#   tests/mutants.sh --share   a few rules, picked by the commit's ID, with only the checks that must fail
 #   tests/mutants.sh --check   only that each change still applies
+#
+# With CHECKS=script it runs the scripts alone, which is several times quicker.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
@@ -71,34 +74,61 @@ every renewal carries the last booking | rare | lease/work.rs | booked: leadersh
 END
 )
 
-copy=$PWD/target/mutants
-failed=0
-fails() { ! cargo test -q --manifest-path "$copy/Cargo.toml" -p hm-sim --lib -- "$@" >/dev/null 2>&1; }
+# As many as take about three minutes on two cores.
+share=4
 
-while IFS=$'\t' read -r name need file code mutant; do
-  source=$(<"proto/src/$file")
-  if [[ $source != *"$code"* ]]; then
+rules=${mutants// | /$'\t'}
+while IFS=$'\t' read -r name _ file code _; do
+  if [[ $(<"proto/src/$file") != *"$code"* ]]; then
     echo "error: $name: proto/src/$file no longer has: $code" >&2
     exit 1
   fi
-  [[ ${1:-} != --check ]] || continue
-  (($# == 0)) || grep -qFf <(printf '%s\n' "$@") <<<"$name" || continue
+done <<<"$rules"
 
-  mkdir -p "$copy"
-  git ls-files -z --cached --others --exclude-standard | tar -c --null -T - | tar -xm -C "$copy"
+checks=${CHECKS:-all}
+case ${1:-} in
+  '') ;;
+  --check) exit 0 ;;
+  --share)
+    checks=${CHECKS:-required}
+    commit=$(git rev-parse HEAD)
+    rules=$(while IFS= read -r rule; do
+      printf '%s\t%s\n' "$(sha256sum <<<"$commit $rule")" "$rule"
+    done <<<"$rules" | sort | sed -n "1,${share}p" | cut -f 2-)
+    ;;
+  *)
+    rules=$(while IFS= read -r rule; do
+      if grep -qFf <(printf '%s\n' "$@") <<<"${rule%%$'\t'*}"; then echo "$rule"; fi
+    done <<<"$rules")
+    [[ -n $rules ]] || { echo "error: no rule's name contains: $*" >&2 && exit 2; }
+    ;;
+esac
+
+copy=$PWD/target/mutants
+export RUSTFLAGS=-Awarnings
+sim_tests() { cargo test -q --manifest-path "$copy/Cargo.toml" -p hm-sim --lib "$@" </dev/null; }
+fails() { ! sim_tests -- "$@" >/dev/null 2>&1; }
+
+mkdir -p "$copy"
+find "$copy" -mindepth 1 -maxdepth 1 ! -name target -exec rm -r {} +
+git ls-files -z --cached --others --exclude-standard | tar -c --null --ignore-failed-read -T - | tar -xm -C "$copy"
+
+failed=0
+while IFS=$'\t' read -r name need file code mutant; do
+  source=$(<"proto/src/$file")
   printf '%s\n' "${source/"$code"/"$mutant"}" >"$copy/proto/src/$file"
-  RUSTFLAGS=-Awarnings
-  export RUSTFLAGS
-  cargo test -q --manifest-path "$copy/Cargo.toml" -p hm-sim --lib --no-run
+  sim_tests --no-run
   caught=()
-  if fails --skip checks::; then caught+=(script); fi
-  if [[ ${CHECKS:-} == script ]]; then
-    need=script
-  else
-    if fails three_thousand_seeds; then caught+=(campaign); fi
-    if fails no_schedule_of_three; then caught+=(search); fi
+  if fails --skip checks::; then caught+=(script); else failed=1; fi
+  if [[ $checks == all || ($checks == required && $need == safety) ]]; then
+    if fails three_thousand_seeds; then
+      caught+=(campaign)
+    elif [[ $need == safety ]]; then
+      failed=1
+    fi
   fi
-  printf '%-42s %s\n' "$name" "${caught[*]:-NOTHING}"
-  [[ ${caught[*]} == script* && ($need != safety || ${caught[*]} == *campaign*) ]] || failed=1
-done <<<"${mutants// | /$'\t'}"
+  if [[ $checks == all ]] && fails no_schedule_of_three; then caught+=(search); fi
+  printf '%-44s %-9s %s\n' "$name" "$need" "${caught[*]:-NOTHING}"
+  cp "proto/src/$file" "$copy/proto/src/$file"
+done <<<"$rules"
 exit $failed
