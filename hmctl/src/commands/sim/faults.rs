@@ -9,7 +9,7 @@ use anstream::{print, println};
 use anyhow::{Result, bail};
 use hm_sim::Violation;
 use hm_sim::campaign::{self, Choices, Report};
-use hm_sim::search::{Bounds, SEARCHES, search};
+use hm_sim::search::{SEARCHES, search};
 use serde_json::json;
 
 use super::args::Args;
@@ -163,12 +163,19 @@ pub fn exhaustive(args: &Args) -> Result<()> {
         if let Some((violation, schedule)) = findings.violation {
             bail!("{violation}, within {bounds:?}, after {schedule:?}");
         }
-        let Bounds { nominations, waits, crashes, releases, deliveries, relay, notices, steps } =
-            bounds;
         rows.push(json!({
-            "nominations": nominations, "waits": waits, "crashes": crashes, "releases": releases,
-            "deliveries": deliveries, "relay": relay, "notices": notices, "steps": steps,
-            "states": findings.states, "successions": findings.successions,
+            "nominations": bounds.nominations,
+            "waits": bounds.waits,
+            "crashes": bounds.crashes,
+            "releases": bounds.releases,
+            "deliveries": bounds.deliveries,
+            "relay": bounds.relay,
+            "notices": bounds.notices,
+            "steps": bounds.steps,
+            "bookings": bounds.bookings,
+            "stop_time": bounds.stop_time,
+            "states": findings.states,
+            "successions": findings.successions,
         }));
         bar.inc(1);
     }
@@ -185,13 +192,15 @@ pub fn exhaustive(args: &Args) -> Result<()> {
             "RELAY",
             "NOTICES",
             "STEPS",
+            "BOOKINGS",
+            "STOP_TIME",
             "STATES",
             "SUCCESSIONS",
         ];
         let cells =
             rows.iter().map(|row| header.map(|key| row[key.to_lowercase()].to_string()).to_vec());
         println!(
-            "{}\nNo schedule within these bounds gives two leaders or a falling term.",
+            "{}\nNo schedule within these bounds gives two leaders, a falling term, two jobs or a second run.",
             table(&header, cells)
         );
     }
