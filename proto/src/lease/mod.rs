@@ -643,6 +643,10 @@ impl Lease {
             }
             answers.taken = reserved.err();
             if self.role.is_follower() {
+                // It can take over only with a term above all that it has used. Mostly its stored term
+                // says as much, but an empty node that learns a term gives that to the leader.
+                let used = Some(self.incoming.used).filter(|&used| used >= term);
+                answers.taken = answers.taken.max(used);
                 answers.offer = self.incoming.offer(now, self.me, &claim.succession);
                 answers.contested = self.incoming.contests(&claim.succession);
             }

@@ -324,3 +324,29 @@ fn a_successor_declines_when_it_has_no_time_to_repeat_a_renewal() -> Outcome {
     assert!(harness.leader().is_some(), "B has released the promises");
     Ok(())
 }
+
+#[test]
+fn a_node_that_stood_with_the_reserved_term_while_it_was_empty_can_still_be_the_successor()
+-> Outcome {
+    let mut harness = triangle();
+    harness.wipe(B)?;
+    harness.now = harness.now + LEASE * 2;
+    harness.volunteer(B, 1);
+    harness.nominate(A)?;
+    harness.exchange(&[A, B, C], None, |packet| !is_renewal(packet))?;
+    for _ in 0..2 {
+        harness.now = harness.now + LEASE / 10;
+        harness.tick(A)?;
+    }
+    // The renewal that names B, and reserves term 2, comes after B has stood with that term.
+    let renewals = hold(&mut harness, is_renewal);
+    harness.nominate(B)?;
+    harness.release(B)?;
+    let names_b =
+        |it: &Packet| matches!(&it.message, LeaseMessage::Claim(_, named) if named.count() > 0);
+    deliver(&mut harness, renewals.into_iter().filter(names_b).collect())?;
+    assert!(harness.nodes[B].lease.state().value().remembers);
+    (0..2).try_for_each(|_| harness.seal(&[A, B, C]))?;
+    assert!(harness.nodes[A].lease.seal().is_some());
+    Ok(())
+}

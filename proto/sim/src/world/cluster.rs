@@ -14,7 +14,7 @@ use hm_proto::random::Random;
 use hm_proto::timing::Timing;
 use hm_proto::topology::{Configuration, Roster};
 use hm_proto::types::Time;
-use hm_proto::wire::{Claimant, Notice, Will};
+use hm_proto::wire::{Claimant, LeaseMessage, Message, Notice, Will};
 
 use super::machine::{Disk, Machine};
 use super::network::{Network, Segment};
@@ -70,6 +70,8 @@ pub struct Cluster {
     /// The newest configuration that any node has had, and the longest lease of any.
     pub(super) newest: (Stamp, Arc<Configuration>),
     pub(super) longest_lease: Duration,
+    /// Those that have been the newest, each with the time at which another followed.
+    replaced: Vec<(Time, Arc<Configuration>)>,
     /// By the first one.
     pub(super) timing: Timing,
     pub(super) random: Random,
@@ -114,6 +116,7 @@ impl Cluster {
             agenda: BinaryHeap::new(),
             post: Post::default(),
             violation: None,
+            replaced: Vec::new(),
             last_upheaval: Time::default(),
             counts: Counts::default(),
             trace: Vec::new(),
@@ -214,7 +217,8 @@ impl Cluster {
         let newest = running.filter_map(|it| it.node.as_ref()).max_by_key(|node| node.stamp());
         let configuration = newest.map_or(self.configuration(), StateMachine::configuration);
         let (indices, lease) = (&self.indices, self.longest_lease + setup.stop_time);
-        Promises { now, setup, machines, network, checker, configuration, indices, lease }
+        let replaced = &self.replaced;
+        Promises { now, setup, machines, network, checker, configuration, replaced, indices, lease }
     }
 
     /// Runs for `span` of simulated time, or until a promise is broken.
@@ -290,7 +294,10 @@ impl Cluster {
         if let Some(newer) = newer.filter(|(stamp, _)| !stamp.is_seed()) {
             self.counts.steps += u64::from(newer.0.step > 1);
             self.longest_lease = self.longest_lease.max(newer.1.timing.longest_lease);
-            self.newest = newer;
+            let (_, old) = std::mem::replace(&mut self.newest, newer);
+            if old.edition != self.configuration().edition {
+                self.replaced.push((self.now, old));
+            }
         }
         if deadline < self.machines[index].timer {
             self.machines[index].timer = deadline;
@@ -564,7 +571,7 @@ impl Cluster {
             return;
         }
         sides.iter().for_each(|&((end, _), _, other)| self.network.drop_socket(end, other));
-        self.network.connect((from, ours.member), (to, theirs.member));
+        self.network.connect(self.now, (from, ours.member), (to, theirs.member));
         for ((end, origin), other, remote) in sides {
             if self.call(end, |node, now| node.connect(now, other, origin)) != Some(Ok(())) {
                 self.close(end, remote);
@@ -627,6 +634,7 @@ impl Cluster {
             Effect::Send(member, frame) => {
                 self.counts.messages += 1;
                 if let Some(to) = self.network.remote(index, member) {
+                    self.note_delayed_grants(index, to, &frame.message);
                     self.transmit(index, to, Some(frame));
                 }
             }
@@ -685,6 +693,22 @@ impl Cluster {
                     self.violate(violation);
                 }
             }
+        }
+    }
+
+    fn note_delayed_grants(&mut self, from: usize, to: usize, message: &Message) {
+        let (Message::Lease(LeaseMessage::Tally(tally)), Some(node)) = (message, self.node(from))
+        else {
+            return;
+        };
+        if self.network.path(from, to).delay.is_zero() {
+            return;
+        }
+        let members = node.configuration().members.clone();
+        for (_, member) in
+            members.list().iter().enumerate().filter(|&(at, _)| tally.granted.contains(at))
+        {
+            self.machines[self.indices[member]].grant_delayed = Some(self.now);
         }
     }
 

@@ -59,6 +59,8 @@ pub(super) struct Machine {
     /// Until when it dials its silent links often, and since when it has had too many peers.
     pub hurries_until: Time,
     pub crowded_since: Option<Time>,
+    /// When a tally with its grant last set out on a path that a fault has delayed.
+    pub grant_delayed: Option<Time>,
     /// When a fault of this machine last began or ended.
     pub disturbed: Option<Time>,
 }
@@ -83,6 +85,7 @@ impl Machine {
             timer: Time::NEVER,
             hurries_until: Time::default(),
             crowded_since: None,
+            grant_delayed: None,
             disturbed: None,
         }
     }

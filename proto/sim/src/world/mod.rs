@@ -263,8 +263,6 @@ impl World {
     /// Delays all that goes from one machine to another from now on.
     pub fn delay(&mut self, from: usize, to: usize, delay: Duration) {
         if std::mem::replace(&mut self.cluster.network.path_mut(from, to).delay, delay) != delay {
-            let until = if delay.is_zero() { self.cluster.now } else { Time::NEVER };
-            self.cluster.network.path_mut(from, to).delayed_until = Some(until);
             self.disturb_path(from, to, &format!("is delayed by {delay:?}"));
         }
     }

@@ -19,8 +19,6 @@ pub(super) struct Path {
     /// A fault's delay, and one that is always there. Both are on top of the world's hop time.
     pub delay: Duration,
     pub latency: Duration,
-    /// Until when it has had a fault's delay.
-    pub delayed_until: Option<Time>,
     /// When a fault on it last began or ended.
     pub disturbed: Option<Time>,
 }
@@ -37,6 +35,7 @@ pub(super) type Segment = Option<Frame>;
 /// One end of a connection.
 struct Socket {
     connection: u64,
+    since: Time,
     /// The machine at the other end, and the member that it runs.
     remote: usize,
     member: MemberId,
@@ -77,12 +76,17 @@ impl Network {
         self.sockets[machine].iter().map(|socket| socket.remote).collect()
     }
 
+    /// The machines that have been connected to this one since `time` or longer.
+    pub fn remotes_since(&self, machine: usize, time: Time) -> impl Iterator<Item = usize> {
+        self.sockets[machine].iter().filter(move |it| it.since <= time).map(|it| it.remote)
+    }
+
     /// Joins two machines, each given with its own member. Neither has a socket for the other.
-    pub fn connect(&mut self, one: (usize, MemberId), other: (usize, MemberId)) {
+    pub fn connect(&mut self, now: Time, one: (usize, MemberId), other: (usize, MemberId)) {
         self.connections += 1;
         for ((machine, _), (remote, member)) in [(one, other), (other, one)] {
             let (connection, inbox) = (self.connections, VecDeque::new());
-            self.sockets[machine].push(Socket { connection, remote, member, inbox });
+            self.sockets[machine].push(Socket { connection, since: now, remote, member, inbox });
         }
     }
 

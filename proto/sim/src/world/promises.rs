@@ -1,17 +1,17 @@
 //! Progress and calm, which hold only for the part of a cluster that faults have left alone.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hm_proto::config::{MemberId, MemberSet, Phase};
 use hm_proto::mesh::Route;
-use hm_proto::node::StateMachine;
 use hm_proto::policy::{Ending, Event, Ineligibility};
 use hm_proto::topology::Configuration;
 use hm_proto::types::Time;
 
 use super::machine::{Disk, Machine};
-use super::network::{Network, Path};
+use super::network::Network;
 use super::setup::Setup;
 use crate::invariants::{InvariantChecker, Violation};
 
@@ -28,6 +28,8 @@ pub struct Promises<'a> {
     pub(super) checker: &'a InvariantChecker,
     /// The newest that any running node has.
     pub(super) configuration: &'a Configuration,
+    /// The earlier ones, each with the time at which another followed.
+    pub(super) replaced: &'a [(Time, Arc<Configuration>)],
     pub(super) indices: &'a BTreeMap<MemberId, usize>,
     /// The longest that there has been.
     pub(super) lease: Duration,
@@ -55,11 +57,34 @@ impl Promises<'_> {
 
     /// Whether no change is under way, and all of the reachable majority have the same configuration.
     pub fn is_settled(&self) -> bool {
-        let group = self.reachable_majority().unwrap_or_default();
-        let mut running = group.iter().filter_map(|&it| self.machines[it].node.as_ref());
+        let is_settled = |&index: &usize| self.has_newest_edition(index) || self.is_lost(index);
         self.configuration.phase().is_settled()
-            && running
-                .all(|node| node.stamp().edition == self.configuration.edition || is_lost(node))
+            && self.reachable_majority().unwrap_or_default().iter().all(is_settled)
+    }
+
+    fn has_newest_edition(&self, index: usize) -> bool {
+        let node = self.machines[index].node.as_ref();
+        node.is_some_and(|node| node.stamp().edition == self.configuration.edition)
+    }
+
+    /// Whether the node has only its file to go by, and can reach nobody there who knows better. That
+    /// befalls a wiped node whose file is of a change that never came about.
+    fn is_lost(&self, index: usize) -> bool {
+        let Some(node) = self.machines[index].node.as_ref() else { return false };
+        let could_tell = |member: &MemberId| {
+            let other = self.indices[member];
+            self.machines[other].is_running()
+                && self.has_newest_edition(other)
+                && self.is_open(index, other)
+        };
+        node.stamp().is_seed()
+            && node.configuration().version() > 1
+            && !node.configuration().members.list().iter().any(could_tell)
+    }
+
+    fn is_open(&self, one: usize, other: usize) -> bool {
+        let paths = [self.network.path(one, other), self.network.path(other, one)];
+        paths.iter().all(|path| !path.blocked && path.delay.is_zero())
     }
 
     /// The members that run.
@@ -94,8 +119,7 @@ impl Promises<'_> {
             matches!(self.configuration.phase(), Phase::Announced | Phase::Preparing);
         let added = &self.configuration.members.added;
         let votes = |&&index: &&usize| !(is_preparing && added.covers(&self.set_of([index])));
-        let counts =
-            |it: &&usize| votes(it) && !self.machines[**it].node.as_ref().is_some_and(is_lost);
+        let counts = |it: &&usize| votes(it) && !self.is_lost(**it);
         self.reachable_majority()?.iter().filter(counts).all(agrees).then_some(leader.node)
     }
 
@@ -107,27 +131,15 @@ impl Promises<'_> {
         last_upheaval: Time,
     ) -> Option<Violation> {
         let recovery = self.lease * RECOVERY_LEASES;
-        let calm_group =
-            |without| self.majority(recovery, without).filter(|it| it.contains(&index));
         match event {
             Event::SteppedDown(_, Ending::Expired) => {
-                // A peer whose replies are late still hears each wave first if every other way is
-                // slow, and then holds up the tallies of all who hear it from there.
-                let is_late =
-                    |path: &Path| path.delayed_until.is_some_and(|at| at + recovery > self.now);
-                let is_excused =
-                    !self.setup.slow_links.is_zero() && self.network.paths().iter().any(is_late);
-                // The quorum of a step ago may have needed a bridge that has just been cut.
-                let is_cut = |other| {
-                    self.network
-                        .path(other, index)
-                        .disturbed
-                        .is_some_and(|at| at + recovery > self.now)
-                };
-                let has_stepped = !self.configuration.phase().is_settled()
-                    && self.now < last_upheaval + self.lease;
-                let is_excused = is_excused || (has_stepped && (0..self.indices.len()).any(is_cut));
-                calm_group(None).filter(|_| !is_excused).map(|_| Violation::Unseated(index))
+                // The job is killed before the lease ends, and the leader steps down only once it has
+                // gone. The lease may have been saved meanwhile, and a step taken.
+                let lately =
+                    self.replaced.iter().filter(|(until, _)| self.now < *until + self.lease);
+                let mut configurations = lately.map(|(_, it)| &**it).chain([self.configuration]);
+                let is_calm = configurations.all(|it| self.could_renew(index, it));
+                is_calm.then_some(Violation::Unseated(index))
             }
             // An election cannot see a node that returned, or became eligible, after it had passed.
             Event::Elected(..)
@@ -137,7 +149,17 @@ impl Promises<'_> {
                     self.id(other) > self.id(index) && self.ineligibility(other).is_none()
                 };
                 let previous = self.checker.terms.last().map(|last| last.node);
-                let higher = calm_group(previous)?.into_iter().find(outranks)?;
+                // An election travels by links only.
+                let links = |here: usize| {
+                    let peers =
+                        self.machines[here].fixed.iter().filter(|it| it.route != Route::Standing);
+                    let others = peers.map(|peer| self.indices[&peer.member]);
+                    others.filter(|&other| Some(other) != previous).collect()
+                };
+                let group = self.calm_group(index, links);
+                let is_majority = self.configuration.members.is_quorum(&self.set_of(group.clone()));
+                let counts = is_majority && previous != Some(index);
+                let higher = group.into_iter().find(outranks).filter(|_| counts)?;
                 Some(Violation::PassedOver { taker: index, higher })
             }
             _ => None,
@@ -148,10 +170,7 @@ impl Promises<'_> {
     /// Those with the most bad paths are left out first, so it is not always the largest.
     pub fn reachable_majority(&self) -> Option<Vec<usize>> {
         let (count, mut group) = (self.indices.len(), self.running().collect::<Vec<usize>>());
-        let is_bad = |a, b| {
-            let paths = [self.network.path(a, b), self.network.path(b, a)];
-            paths.iter().any(|path| path.blocked || !path.delay.is_zero())
-        };
+        let is_bad = |a, b| !self.is_open(a, b);
         let mut bad: Vec<usize> =
             (0..count).map(|a| group.iter().filter(|&&b| is_bad(a, b)).count()).collect();
         while let Some(&worst) = group.iter().filter(|&&it| bad[it] > 0).max_by_key(|&&it| bad[it])
@@ -183,43 +202,51 @@ impl Promises<'_> {
         self.machines[index].node.as_ref().expect("it is running").policy().ineligibility()
     }
 
-    /// The majority, connected by links alone, of machines and paths that have been free of faults for `span`.
-    fn majority(&self, span: Duration, without: Option<usize>) -> Option<Vec<usize>> {
-        let left_alone = |disturbed: Option<Time>| disturbed.is_none_or(|at| at + span <= self.now);
+    /// Whether the leader is joined to a calm quorum of `configuration`: by its links and standing
+    /// bridges, and by any bridge that has been there for a lease.
+    fn could_renew(&self, leader: usize, configuration: &Configuration) -> bool {
+        let peers = |here: usize| {
+            let fixed = configuration.fixed_peers(self.machines[here].member);
+            let lasting = self.network.remotes_since(here, self.now.earlier_by(self.lease));
+            fixed.iter().map(|peer| self.indices[&peer.member]).chain(lasting).collect()
+        };
+        // If every other way is slow, a peer whose replies are delayed still hears each wave first.
+        // It then holds up the grants of all who hear the wave from there.
+        let is_held_up = |index: usize| {
+            let delayed = self.machines[index].grant_delayed;
+            !self.setup.slow_links.is_zero() && delayed.is_some_and(|at| self.now < at + self.lease)
+        };
+        let group = self.calm_group(leader, peers).into_iter().filter(|&it| !is_held_up(it));
+        let members = &configuration.members;
+        members
+            .is_quorum(&group.filter_map(|it| members.index_of(self.machines[it].member)).collect())
+    }
+
+    /// The members that `start` is joined to by way of `peers`, over machines and paths that have lately
+    /// been free of faults. It is empty unless `start` is such a machine itself.
+    fn calm_group(&self, start: usize, peers: impl Fn(usize) -> Vec<usize>) -> Vec<usize> {
+        let recovery = self.lease * RECOVERY_LEASES;
+        let left_alone =
+            |disturbed: Option<Time>| disturbed.is_none_or(|at| at + recovery <= self.now);
         let is_calm = |&index: &usize| {
             let machine = &self.machines[index];
-            let is_current =
-                |node: &StateMachine| node.stamp().edition == self.configuration.edition;
             machine.disk == Disk::Sound
                 && left_alone(machine.disturbed)
-                && machine.node.as_ref().is_some_and(is_current)
-                && Some(index) != without
+                && self.has_newest_edition(index)
         };
         let is_usable = |one: usize, other: usize| {
             let paths = [self.network.path(one, other), self.network.path(other, one)];
-            paths
-                .iter()
-                .all(|path| !path.blocked && path.delay.is_zero() && left_alone(path.disturbed))
+            self.is_open(one, other) && paths.iter().all(|path| left_alone(path.disturbed))
         };
         let mut left: BTreeSet<usize> = self.running().filter(is_calm).collect();
-        while let Some(start) = left.pop_first() {
-            let (mut group, mut next) = (vec![start], 0);
-            while let Some(&here) = group.get(next) {
-                let links =
-                    self.machines[here].fixed.iter().filter(|it| it.route != Route::Standing);
-                let others = links.map(|peer| self.indices[&peer.member]);
-                group.extend(others.filter(|&it| is_usable(here, it) && left.remove(&it)));
-                next += 1;
-            }
-            if self.configuration.members.is_quorum(&self.set_of(group.clone())) {
-                return Some(group);
-            }
+        let mut group: Vec<usize> = left.take(&start).into_iter().collect();
+        let mut next = 0;
+        while let Some(&here) = group.get(next) {
+            group.extend(
+                peers(here).into_iter().filter(|&it| is_usable(here, it) && left.remove(&it)),
+            );
+            next += 1;
         }
-        None
+        group
     }
-}
-
-/// A wiped node's file may be a later one, which names nobody whom it could ask.
-fn is_lost(node: &StateMachine) -> bool {
-    node.stamp().is_seed() && node.configuration().version() > 1
 }
