@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::single::{Outcome, Scenario};
 use hm_proto::config::{Algorithm, Grouping};
 use hm_proto::election::{Groups, Plan};
-use hm_proto::mesh::{Mesh, Position, Seat};
+use hm_proto::mesh::{Mesh, Position, RingPlace};
 use hm_proto::topology::IdOrder;
 
 /// A figure as a paper gives it, and as measured here.
@@ -62,7 +62,7 @@ pub fn honeycomb(size: u16) -> HoneycombRow {
 
 /// The node opposite a ring's accumulator. That of ring 1 is the paper's example detector.
 pub fn mid_ring(mesh: &Mesh, ring: u16) -> Position {
-    mesh.rings().position(Seat { ring, index: mesh.rings().length() / 2 })
+    mesh.rings().position(RingPlace { ring, index: mesh.rings().length() / 2 })
 }
 
 /// One size of the second paper's tables, with every node able to reach every other.

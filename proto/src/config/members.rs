@@ -49,7 +49,8 @@ impl Members {
                 Phase::Joint => vec![old.clone(), new.clone()],
                 _ => vec![phase.choose(&old, &new).0.clone()],
             };
-            (members.added, members.new) = (new.without(&old), new);
+            members.added = new.without(&old);
+            members.new = new;
         }
         members
     }

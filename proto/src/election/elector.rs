@@ -345,7 +345,8 @@ impl Call<'_> {
         if summary.outcome.is_some_and(|old| merit(old) >= merit(aggregate)) {
             return;
         }
-        (summary.outcome, summary.took) = (Some(aggregate), self.now - self.round.began);
+        summary.outcome = Some(aggregate);
+        summary.took = self.now - self.round.began;
         self.progress.outcome = Some(aggregate);
         for link in onward.iter() {
             self.send(link, ElectionMessage::Announce { aggregate, step: step.saturating_add(1) });

@@ -3,11 +3,11 @@
 use super::aggregate::{Aggregate, Rank};
 use super::payload::{HoneycombStep as Step, Payload};
 use super::turn::{Election, Turn};
-use crate::mesh::{Position, Rings, Seat};
+use crate::mesh::{Position, RingPlace, Rings};
 
 /// What a node knows on one of its rings.
 struct Part {
-    seat: Seat,
+    place: RingPlace,
     /// A node on two rings bids on both, but counts as a voter on one only.
     counts: bool,
     /// The highest initiator seen here. Lower ones' messages die.
@@ -30,7 +30,7 @@ impl Part {
         if self.initiator.is_some() {
             return;
         }
-        let (Seat { ring, index }, initiator) = (self.seat, turn.rank);
+        let (RingPlace { ring, index }, initiator) = (self.place, turn.rank);
         self.initiator = Some(initiator);
         for &outward in directions {
             let next = if outward { ring + 1 } else { ring - 1 };
@@ -56,7 +56,7 @@ impl Part {
         self.halves[usize::from(forward)] = Some(half);
         if let ([Some(one), Some(other)], None) = (self.halves, self.own_result) {
             self.own_result = Some(one.merge(other));
-            turn.gathered = Some((self.seat.ring.into(), one.merge(other)));
+            turn.gathered = Some((self.place.ring.into(), one.merge(other)));
             self.pass_inward(turn);
         }
     }
@@ -66,7 +66,7 @@ impl Part {
             (self.own_result, self.outer_result, self.passed_inward)
         {
             self.passed_inward = true;
-            turn.send(Step::Result { ring: self.seat.ring - 1, aggregate: own.merge(outer) });
+            turn.send(Step::Result { ring: self.place.ring - 1, aggregate: own.merge(outer) });
         }
     }
 }
@@ -78,13 +78,13 @@ pub(super) struct Honeycomb {
 
 impl Honeycomb {
     pub(super) fn new(rings: Rings, me: Position) -> Self {
-        let part = |(nth, seat): (usize, Seat)| Part {
-            seat,
+        let part = |(nth, place): (usize, RingPlace)| Part {
+            place,
             counts: nth == 0,
             initiator: None,
             halves: [None; 2],
             own_result: None,
-            outer_result: (seat.ring == rings.count()).then(Aggregate::default),
+            outer_result: (place.ring == rings.count()).then(Aggregate::default),
             passed_inward: false,
         };
         Self { rings, parts: rings.seats(me).enumerate().map(part).collect() }
@@ -96,7 +96,7 @@ impl Honeycomb {
         if forward { length - 1 - origin } else { origin }
     }
 
-    fn listed_seat(&self, step: Step, cursor: u32) -> Option<Seat> {
+    fn listed_seat(&self, step: Step, cursor: u32) -> Option<RingPlace> {
         let (cursor, length) = (i64::from(cursor), i64::from(self.rings.length()));
         let (ring, index) = match step {
             Step::Inform { ring, index, outward } => {
@@ -112,7 +112,7 @@ impl Honeycomb {
         };
         let exists =
             (1..=self.rings.count().into()).contains(&ring) && (0..length).contains(&index);
-        exists.then_some(Seat { ring: ring as u16, index: index as u16 })
+        exists.then_some(RingPlace { ring: ring as u16, index: index as u16 })
     }
 }
 
@@ -123,15 +123,15 @@ impl Election for Honeycomb {
 
     fn addressee(&self, payload: &Payload, cursor: u32) -> Option<Position> {
         let Payload::Honeycomb(step) = *payload else { return None };
-        self.listed_seat(step, cursor).map(|seat| self.rings.position(seat))
+        self.listed_seat(step, cursor).map(|place| self.rings.position(place))
     }
 
     fn arrive(&mut self, payload: Payload, cursor: u32, turn: &mut Turn) {
         let Payload::Honeycomb(step) = payload else { return };
-        let seat = self.listed_seat(step, cursor);
+        let place = self.listed_seat(step, cursor);
         let as_member = matches!(step, Step::Ring { origin, forward, .. }
             if i64::from(cursor) < self.members_ahead(origin, forward));
-        let part = self.parts.iter_mut().find(|part| Some(part.seat) == seat);
+        let part = self.parts.iter_mut().find(|part| Some(part.place) == place);
         let part = part.expect("a payload arrives only at a node on its list");
         match step {
             Step::Inform { outward, .. } => part.initiate(&[outward], self.rings.count(), turn),
@@ -157,7 +157,8 @@ impl Election for Honeycomb {
             }
             // Phase 4: no ring is left inside this one.
             Payload::Honeycomb(Step::Result { aggregate, .. }) => {
-                (turn.outcome, turn.flood) = (Some(aggregate), true);
+                turn.outcome = Some(aggregate);
+                turn.flood = true;
             }
             _ => {}
         }

@@ -27,9 +27,9 @@ impl Payload {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HoneycombStep {
-    /// Phase 1. Its list: seat `index` of `ring`, the rest of that ring, then the rings beyond.
+    /// Phase 1. Its list: place `index` of `ring`, the rest of that ring, then the rings beyond.
     Inform { ring: u16, index: u16, outward: bool },
-    /// Phase 2. Its list: the seats after `origin` in its direction, as members; then the ring
+    /// Phase 2. Its list: the places after `origin` in its direction, as members; then the ring
     /// from its start, as accumulator. So a ring's accumulator is its first reachable node.
     Ring { ring: u16, origin: u16, forward: bool, initiator: Rank, aggregate: Aggregate },
     /// Phase 3. Its list: `ring` from its start, then the rings inside it.

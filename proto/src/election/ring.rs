@@ -55,7 +55,8 @@ impl Election for Ring {
         } else if Some(step.initiator) >= self.initiator {
             self.initiator = Some(step.initiator);
             if home {
-                (turn.outcome, turn.gathered) = (Some(step.aggregate), Some((1, step.aggregate)));
+                turn.outcome = Some(step.aggregate);
+                turn.gathered = Some((1, step.aggregate));
                 turn.send(Step { decided: true, ..step });
             } else {
                 turn.pass_on(Step { aggregate: step.aggregate.merge(turn.own), ..step }, cursor);

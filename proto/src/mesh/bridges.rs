@@ -6,12 +6,11 @@
 
 use std::sync::Arc;
 
+use super::bridge_search::{BridgeSearch, Ticket};
 use super::peers::{Denial, Peers, Route};
-use super::scout::{Scout, Ticket};
 use crate::config::{MemberId, Members};
 use crate::timing::Timing;
 use crate::types::{BootId, Time};
-use crate::wire::Purpose;
 
 /// A node holds no more bridges than this for longer than half a lease.
 const MAX_BRIDGES: usize = 2;
@@ -62,7 +61,7 @@ enum Vetting {
 pub struct Bridges {
     timing: Timing,
     me: MemberId,
-    scout: Scout,
+    search: BridgeSearch,
     /// From when this node will have missed the waves.
     starves_at: Time,
     vetting: Vetting,
@@ -85,7 +84,7 @@ impl Bridges {
         Self {
             timing,
             me,
-            scout: Scout::new(members, timing, me, boot),
+            search: BridgeSearch::new(members, timing, me, boot),
             // Time for its links and a first election, so a mesh that starts whole builds none.
             starves_at: now + timing.lease * 3 / 4,
             vetting: Vetting::Due,
@@ -108,35 +107,40 @@ impl Bridges {
         let is_gone = |member| peers.is_fixed(member) || members.index_of(member).is_none();
         self.own.take_if(|own| is_gone(own.member));
         self.knocks.retain(|knock| !is_gone(knock.member));
-        (self.timing, self.starves_at) = (timing, now + timing.missed);
+        self.timing = timing;
+        self.starves_at = now + timing.missed;
         if peers.fixed().any(|member| peers.is_up(member)) {
             self.next_vetting = None;
         } else {
             self.next_vetting.get_or_insert(now + timing.lease * VETTING_LEASES);
         }
-        self.scout.reconfigure(members, timing);
+        self.search.reconfigure(members, timing);
     }
 
     /// A quorum takes this process for the member, even if it has never had a link.
     pub(crate) fn won_wave(&mut self, now: Time) {
         self.vetting = Vetting::Passed;
-        self.heard_wave(now, Purpose::Renew);
+        self.heard_renewal(now);
     }
 
-    /// Another node's wave has passed.
-    pub(crate) fn heard_wave(&mut self, now: Time, purpose: Purpose) {
-        // A candidate may leave twice as long between two waves as a leader does.
-        let more = if purpose.is_renewal() { Default::default() } else { self.timing.renew };
-        self.starves_at = now + self.timing.missed + more;
-        self.scout.begin_afresh();
+    /// Another node's renewal has passed.
+    pub(crate) fn heard_renewal(&mut self, now: Time) {
+        self.starves_at = now + self.timing.missed;
+        self.search.begin_afresh();
+    }
+
+    /// A candidate may leave twice as long between two waves as a leader does.
+    pub(crate) fn heard_first_claim(&mut self, now: Time) {
+        self.heard_renewal(now + self.timing.renew);
     }
 
     pub(crate) fn is_paused(&self, now: Time) -> bool {
-        now < self.scout.paused_until
+        now < self.search.paused_until
     }
 
     pub(crate) fn pause(&mut self, until: Time) {
-        (self.scout.paused_until, self.starves_at) = (until, self.starves_at.max(until));
+        self.search.paused_until = until;
+        self.starves_at = self.starves_at.max(until);
     }
 
     /// An election has met every member by links alone, so there is nobody to join.
@@ -147,7 +151,7 @@ impl Bridges {
 
     /// An election has missed somebody.
     pub(crate) fn mesh_is_damaged(&mut self, now: Time, met: usize) {
-        self.scout.company = met;
+        self.search.company = met;
         self.starves_at = self.starves_at.min(now + self.timing.missed + self.timing.renew);
     }
 
@@ -157,7 +161,7 @@ impl Bridges {
         if up {
             self.vetting = Vetting::Passed;
         } else {
-            self.scout.begin_afresh();
+            self.search.begin_afresh();
         }
     }
 
@@ -186,14 +190,15 @@ impl Bridges {
             && peers.is_fixed(member)
             && self.next_vetting.is_some()
         {
-            (self.vetting, self.own) = (Vetting::Due, None);
+            self.vetting = Vetting::Due;
+            self.own = None;
             self.knocks.clear();
-            self.scout.give_up(now);
+            self.search.give_up(now);
             self.steps.extend(peers.bridges().map(|peer| Step::Close(peers.member(peer))));
         } else if answer.is_err() {
             self.knocks.retain(|knock| knock.member != member);
             if self.knocks.iter().all(|knock| now >= knock.at + self.timing.knock) {
-                self.scout.hurry(now);
+                self.search.hurry(now);
             }
         }
     }
@@ -227,7 +232,7 @@ impl Bridges {
     pub(crate) fn connected(&mut self, member: MemberId, origin: Origin) {
         let Some(ticket) = self.knock_at(member).map(|knock| knock.ticket) else { return };
         self.knocks.retain(|knock| knock.member != member);
-        self.scout.found(ticket);
+        self.search.found(ticket);
         if origin == Origin::OwnKnock {
             let old = self.own.replace(Own { member, ticket, needless_since: None });
             self.steps.extend(old.map(|old| Step::Close(old.member)));
@@ -235,18 +240,18 @@ impl Bridges {
     }
 
     /// A bridge has been closed by the other end, or has gone silent.
-    pub(crate) fn lost(&mut self, now: Time, member: MemberId, is_anchored: bool) {
+    pub(crate) fn lost(&mut self, now: Time, member: MemberId, has_unbridged: bool) {
         self.steps.push(Step::Close(member));
-        if self.own.take_if(|own| own.member == member).is_some() && !is_anchored {
+        if self.own.take_if(|own| own.member == member).is_some() && !has_unbridged {
             // The waves may have come by it. A node that was without them keeps to its slow pace.
             self.starves_at = self.starves_at.min(now);
         }
     }
 
     /// A frame has come over a bridge.
-    pub(crate) fn heard(&mut self, now: Time, member: MemberId, both_anchored: bool) {
+    pub(crate) fn heard(&mut self, now: Time, member: MemberId, both_unbridged: bool) {
         let Some(own) = self.own.as_mut().filter(|own| own.member == member) else { return };
-        own.needless_since = both_anchored.then(|| own.needless_since.unwrap_or(now));
+        own.needless_since = both_unbridged.then(|| own.needless_since.unwrap_or(now));
         if own.needless_since.is_some_and(|since| now >= since + self.timing.lease) {
             self.own = None;
             self.steps.push(Step::Close(member));
@@ -268,7 +273,7 @@ impl Bridges {
             self.next_vetting = Some(now + self.timing.lease * VETTING_LEASES);
             self.steps.extend(peers.fixed().map(Step::Knock));
         }
-        if now >= self.starves_at.max(self.scout.next_search()) {
+        if now >= self.starves_at.max(self.search.next_search()) {
             match self.vetting {
                 Vetting::Due => {
                     let left: Vec<MemberId> = peers.fixed().collect();
@@ -276,11 +281,11 @@ impl Bridges {
                     self.vetting = Vetting::Asking { left, until: now + self.timing.listen };
                 }
                 Vetting::Asking { .. } => {}
-                Vetting::Passed => self.scout.search(now, self.own.is_some()),
+                Vetting::Passed => self.search.search(now, self.own.is_some()),
             }
         }
         let judge = |member| (!peers.is_lively(now, member)).then(|| !peers.is_fixed(member));
-        for (member, ticket) in self.scout.step(now, judge) {
+        for (member, ticket) in self.search.step(now, judge) {
             self.knocks.retain(|knock| knock.member != member);
             self.knocks.push(Knock { member, ticket, at: now });
             self.steps.push(Step::Knock(member));
@@ -291,10 +296,10 @@ impl Bridges {
         let search = match &self.vetting {
             Vetting::Asking { left, .. } if left.is_empty() => Time::default(),
             Vetting::Asking { until, .. } => *until,
-            Vetting::Due | Vetting::Passed => self.starves_at.max(self.scout.next_search()),
+            Vetting::Due | Vetting::Passed => self.starves_at.max(self.search.next_search()),
         };
         let thinning = self.crowded_since.map(|since| since + self.timing.lease / 2);
-        [thinning, self.next_vetting, self.scout.next_step()]
+        [thinning, self.next_vetting, self.search.next_step()]
             .into_iter()
             .flatten()
             .fold(search, Time::min)
@@ -310,7 +315,7 @@ impl Bridges {
             let built = peers.bridges().filter(|&peer| peers.route(peer) == Route::Bridge);
             let mut theirs: Vec<MemberId> =
                 built.map(|peer| peers.member(peer)).filter(|&it| Some(it) != own).collect();
-            theirs.sort_by_key(|&it| (Some(it) != leader, self.scout.distance_behind(it)));
+            theirs.sort_by_key(|&it| (Some(it) != leader, self.search.distance_behind(it)));
             self.steps.extend(theirs.into_iter().rev().take(excess).map(Step::Close));
         }
     }

@@ -222,7 +222,9 @@ impl Peers {
             if !connection.hearing {
                 connection.beat_at = now;
             }
-            (connection.heard, connection.hearing, connection.heard_back) = (now, true, hears_you);
+            connection.heard = now;
+            connection.hearing = true;
+            connection.heard_back = hears_you;
         }
     }
 
@@ -253,7 +255,8 @@ impl Peers {
     pub(crate) fn expire(&mut self, now: Time) -> PeerSet {
         for connection in self.entries.iter_mut().filter_map(|entry| entry.connection.as_mut()) {
             if connection.hearing && now >= connection.heard + self.timing.silence {
-                (connection.hearing, connection.beat_at) = (false, now);
+                connection.hearing = false;
+                connection.beat_at = now;
             }
         }
         self.select(|connection| now >= connection.heard + self.timing.hangup)

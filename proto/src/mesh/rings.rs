@@ -1,13 +1,13 @@
 //! The paper's rings: `t` overlapping cycles of `8t − 2` positions that cover a mesh of size `t`.
 //!
-//! Ring `r` is ring 1 moved `r − 1` hexagons along the z chains. So the seats with one index on
+//! Ring `r` is ring 1 moved `r − 1` hexagons along the z chains. So the places with one index on
 //! every ring share a z chain, a colour and a side, and they are whom an inform goes to.
 
 use super::position::Position;
 
 /// A place on one ring. Index 0 is the ring's accumulator, and index 1 is across its link 3.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seat {
+pub struct RingPlace {
     pub ring: u16,
     pub index: u16,
 }
@@ -27,13 +27,13 @@ impl Rings {
         self.size as u16
     }
 
-    /// The number of seats on each ring.
+    /// The number of places on each ring.
     pub fn length(self) -> u16 {
         8 * self.count() - 2
     }
 
-    pub fn position(self, seat: Seat) -> Position {
-        let (t, r, i) = (self.size, seat.ring as i16, seat.index as i16);
+    pub fn position(self, place: RingPlace) -> Position {
+        let (t, r, i) = (self.size, place.ring as i16, place.index as i16);
         if i == 0 {
             Position(r, 1 - r, 1)
         } else if i <= 2 * t {
@@ -52,11 +52,11 @@ impl Rings {
 
     /// The positions of `ring`, from its accumulator.
     pub fn members(self, ring: u16) -> impl Iterator<Item = Position> {
-        (0..self.length()).map(move |index| self.position(Seat { ring, index }))
+        (0..self.length()).map(move |index| self.position(RingPlace { ring, index }))
     }
 
-    /// The one or two seats of a position on the mesh: that of its x side first.
-    pub fn seats(self, position: Position) -> impl Iterator<Item = Seat> {
+    /// The one or two places of a position on the mesh: that of its x side first.
+    pub fn seats(self, position: Position) -> impl Iterator<Item = RingPlace> {
         let (t, Position(x, y, z)) = (self.size, position);
         let black = i16::from(position.is_black());
         let (x_side, y_side) = if z <= 0 {
@@ -69,6 +69,6 @@ impl Rings {
         let on_mesh = [Some(x_side), y_side].into_iter().flatten();
         on_mesh
             .filter(move |(ring, _)| (1..=t).contains(ring))
-            .map(|(ring, index)| Seat { ring: ring as u16, index: index as u16 })
+            .map(|(ring, index)| RingPlace { ring: ring as u16, index: index as u16 })
     }
 }

@@ -39,7 +39,11 @@ fn rings_are_cycles_that_cover_the_mesh_and_seats_invert_them() {
             let members: Vec<Position> = rings.members(ring).collect();
             for (index, &member) in members.iter().enumerate() {
                 assert_eq!(member.distance(members[(index + 1) % members.len()]), 1);
-                assert!(rings.seats(member).any(|seat| seat == Seat { ring, index: index as u16 }));
+                assert!(
+                    rings
+                        .seats(member)
+                        .any(|place| place == RingPlace { ring, index: index as u16 })
+                );
             }
             seen.extend(members);
         }

@@ -27,7 +27,8 @@ impl DiskState {
         let is_same =
             stored.count() == filed.count() && stored.list().iter().all(|&it| seed.lists(it));
         if self.hard.stamp.is_seed() && (is_same || !self.hard.remembers) {
-            (self.hard.stamp.edition, self.configuration) = (seed.edition, seed);
+            self.hard.stamp.edition = seed.edition;
+            self.configuration = seed;
         }
         self
     }

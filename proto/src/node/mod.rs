@@ -17,7 +17,7 @@ use crate::election::{
     Aggregate, ElectionMessage, Elector, LocalInput, Occasion, Progress, RoundSummary,
 };
 use crate::lease::{HardState, Leadership, Lease, LeaseEvent};
-use crate::mesh::{Anchor, Bridges, Denial, Link, Origin, Peers, Position, Route, Step};
+use crate::mesh::{Bridges, Denial, Link, Origin, Peers, Position, Route, Step, UnbridgedRenewals};
 use crate::policy::{
     ElectionCause, Event, LinkInRound, Order, Outcome, Policy, PolicyState, Probe, Reminder,
     newcomer_to_greet,
@@ -43,7 +43,7 @@ pub struct StateMachine {
     me: Claimant,
     peers: Peers,
     bridges: Bridges,
-    anchor: Anchor,
+    unbridged: UnbridgedRenewals,
     reminder: Reminder,
     /// The peers that were up when the other parts were last told.
     up: PeerSet,
@@ -75,7 +75,7 @@ impl StateMachine {
             me,
             peers: Peers::new(&configuration.fixed_peers(me.member), timing),
             bridges: Bridges::new(now, members.clone(), timing, me.member, me.boot),
-            anchor: Anchor::new(timing.lease),
+            unbridged: UnbridgedRenewals::new(timing.lease),
             reminder: Reminder::default(),
             up: PeerSet::default(),
             writer: Writer::new(timing.lease),
@@ -230,7 +230,7 @@ impl StateMachine {
             self.tell(now, peer);
         }
         self.peers.received(now, peer, frame.hears_you);
-        self.pass_on_anchor(now, peer, frame.anchor);
+        self.pass_on_mark(now, peer, frame.anchor);
         if frame.round > self.elector.round() {
             self.elector.adopt(frame.round);
             self.policy.handle_higher_round(now);
@@ -536,7 +536,8 @@ impl StateMachine {
         }
         self.peers.rewire(now, &fixed, timing);
         self.bridges.reconfigure(now, next.members.clone(), timing, &self.peers);
-        (self.anchor.lease, self.writer.lease) = (timing.lease, timing.lease);
+        self.unbridged.lease = timing.lease;
+        self.writer.lease = timing.lease;
         self.place = MeshPlace::new(&next, self.me.member);
         self.elector.move_to(self.place.mesh.clone(), self.place.plan.clone(), self.place.rank);
         self.policy.handle_configuration(now, next.clone());
@@ -584,7 +585,7 @@ impl StateMachine {
                 self.policy.handle_peer_up(now);
                 self.exit_news.handle_peer_up(now, &self.configuration.timing);
             } else if route == Route::Bridge {
-                self.bridges.lost(now, member, self.anchor.fresh(now).is_some());
+                self.bridges.lost(now, member, self.unbridged.fresh(now).is_some());
                 self.policy.handle_bridge_down(now, member, &self.lease);
             } else {
                 let in_round = LinkInRound {
@@ -597,11 +598,11 @@ impl StateMachine {
         }
     }
 
-    fn pass_on_anchor(&mut self, now: Time, from: Peer, theirs: Option<Mark>) {
+    fn pass_on_mark(&mut self, now: Time, from: Peer, theirs: Option<Mark>) {
         if self.peers.route(from) == Route::Bridge {
-            let both = theirs.is_some() && self.anchor.fresh(now).is_some();
+            let both = theirs.is_some() && self.unbridged.fresh(now).is_some();
             self.bridges.heard(now, self.peers.member(from), both);
-        } else if theirs.is_some_and(|mark| self.anchor.raise(now, mark)) {
+        } else if theirs.is_some_and(|mark| self.unbridged.raise(now, mark)) {
             // If the wave itself came first by a bridge, its mark needs frames of its own.
             self.peers.owe_beats(now, from);
         }
@@ -643,9 +644,12 @@ impl StateMachine {
                 LeaseEvent::Claim(Claim { wave, purpose, .. })
                     if purpose.is_renewal() && wave.claimant == self.me =>
                 {
-                    self.anchor.raise(now, Mark { term: wave.term, seq: wave.seq });
+                    self.unbridged.raise(now, Mark { term: wave.term, seq: wave.seq });
                 }
-                LeaseEvent::Claim(claim) => self.bridges.heard_wave(now, claim.purpose),
+                LeaseEvent::Claim(claim) if claim.purpose.is_renewal() => {
+                    self.bridges.heard_renewal(now)
+                }
+                LeaseEvent::Claim(_) => self.bridges.heard_first_claim(now),
                 LeaseEvent::HandedOver(will) => self.effects.push_back(Effect::Execute(will)),
                 LeaseEvent::Elected(..) | LeaseEvent::Renewed(_) => {
                     self.bridges.won_wave(now);
@@ -734,8 +738,8 @@ impl StateMachine {
         let own = Aggregate {
             best: (bid.standing.is_some() && self.place.is_in_mesh).then_some(self.place.rank),
             standing: bid.standing.unwrap_or_default(),
-            voters: (bid.counts && self.place.is_in_mesh).into(),
-            empty: (bid.counts && !self.lease.state().value().remembers).into(),
+            voters: if bid.counts && self.place.is_in_mesh { 1 } else { 0 },
+            empty: if bid.counts && !self.hard_state().remembers { 1 } else { 0 },
             bridged: self.peers.detours().any(leads_elsewhere),
             ahead: false,
         };
@@ -765,7 +769,7 @@ impl StateMachine {
 
     fn send(&mut self, now: Time, peer: Peer, message: Message) {
         if let Some(hears_you) = self.peers.sending(now, peer) {
-            let (round, anchor) = (self.elector.round(), self.anchor.fresh(now));
+            let (round, anchor) = (self.elector.round(), self.unbridged.fresh(now));
             let frame = Frame { round, hears_you, anchor, stamp: self.stamp(), message };
             self.effects.push_back(Effect::Send(self.peers.member(peer), frame));
         }

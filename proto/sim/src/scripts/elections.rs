@@ -7,7 +7,7 @@ use hm_proto::mesh::Mesh;
 use super::helpers::*;
 use crate::{Setup, Violation, World};
 use hm_proto::config::{Algorithm, Grouping};
-use hm_proto::mesh::Seat;
+use hm_proto::mesh::RingPlace;
 use hm_proto::policy::Order;
 use hm_proto::timing::DEFAULT_HOLD_DOWN;
 use hm_proto::topology::IdOrder;
@@ -79,7 +79,7 @@ fn a_leader_is_elected_with_every_accumulator_dead() -> Outcome {
     let mut world = cluster(3)?;
     let mesh = world.setup().settings.mesh.clone();
     for ring in 1..=3 {
-        world.kill(mesh.slot(mesh.rings().position(Seat { ring, index: 0 })));
+        world.kill(mesh.slot(mesh.rings().position(RingPlace { ring, index: 0 })));
     }
     world.kill(53);
     expect_leader(&mut world, 52, LEASE * 21 / 20)

@@ -13,12 +13,12 @@ use crate::wire::Mark;
 /// An old mark is forgotten after this many leases, in case terms have begun again.
 const KEPT_LEASES: u32 = 4;
 
-pub struct Anchor {
+pub struct UnbridgedRenewals {
     pub(crate) lease: Duration,
     newest: Option<(Mark, Time)>,
 }
 
-impl Anchor {
+impl UnbridgedRenewals {
     pub fn new(lease: Duration) -> Self {
         Self { lease, newest: None }
     }

@@ -30,7 +30,8 @@ pub(super) struct Ticket {
     place: Reverse<usize>,
 }
 
-struct Search {
+/// One search, as it goes along the members.
+struct Sweep {
     /// The member that it starts after, and how many it has passed.
     start: usize,
     passed: usize,
@@ -39,12 +40,12 @@ struct Search {
     next_step: Time,
 }
 
-pub(super) struct Scout {
+pub(super) struct BridgeSearch {
     members: Arc<Members>,
     timing: Timing,
     me: MemberId,
     random: Random,
-    search: Option<Search>,
+    search: Option<Sweep>,
     /// Searches in all, and since the last reason to begin afresh.
     searches: u64,
     repeats: usize,
@@ -55,7 +56,7 @@ pub(super) struct Scout {
     pub company: usize,
 }
 
-impl Scout {
+impl BridgeSearch {
     pub(super) fn new(members: Arc<Members>, timing: Timing, me: MemberId, boot: BootId) -> Self {
         let (random, next_search) = (Random::new(boot.0), Time::default());
         Self {
@@ -73,13 +74,16 @@ impl Scout {
     }
 
     pub(super) fn reconfigure(&mut self, members: Arc<Members>, timing: Timing) {
-        (self.members, self.timing, self.search) = (members, timing, None);
+        self.members = members;
+        self.timing = timing;
+        self.search = None;
         self.begin_afresh();
     }
 
     /// The next search is a first one, and may begin at once. One that is under way goes on.
     pub(super) fn begin_afresh(&mut self) {
-        (self.repeats, self.next_search) = (0, Time::default());
+        self.repeats = 0;
+        self.next_search = Time::default();
     }
 
     pub(super) fn next_search(&self) -> Time {
@@ -105,7 +109,7 @@ impl Scout {
         let is_far = !is_early
             && self.random.chance(if has_bridge { 25 } else { 75 })
             && self.random.below(self.company.max(1)) < FAR_SEARCHERS;
-        self.search = Some(Search {
+        self.search = Some(Sweep {
             start: if is_far { self.random.below(self.members.count()) } else { self.place() },
             passed: 0,
             knocks_left: if is_early { usize::MAX } else { LATER_KNOCKS },
@@ -164,8 +168,8 @@ impl Scout {
                 search.knocks_left -= 1;
             }
         }
-        (search.step, search.next_step) =
-            ((search.step * 2).min(MAX_STEP), now + self.timing.knock);
+        search.step = (search.step * 2).min(MAX_STEP);
+        search.next_step = now + self.timing.knock;
         self.search = Some(search);
         knocks
     }
