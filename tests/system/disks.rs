@@ -109,5 +109,6 @@ fn with_slow_syncs_a_transfer_or_a_crash_starts_the_job_once_and_status_names_th
             status["term"] == third && status["leader"] == "n5" && status["successor"] == "n4"
         });
         assert!(cluster.terms().ends_with(&[first, second, third]), "{:?}", cluster.terms());
+        cluster.ok("status").printed("its disk is slow");
     }
 }

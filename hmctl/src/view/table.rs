@@ -117,6 +117,12 @@ pub fn notes(survey: &Survey, index: usize) -> Vec<String> {
         status.empty.then(|| "empty".into()),
         survey.is_cut_off(index).then(|| "cut off".into()),
         ineligibility(status).map(|why| format!("ineligible: {why}")),
+        status.slow_write.map(|took| {
+            format!(
+                "its disk is slow: the last write took {} ms, and elections wait for that",
+                took.as_millis()
+            )
+        }),
         status.preempts_in.map(|wait| format!("takes over in {:.1} s", wait.as_secs_f64())),
         job.filter(|_| status.bar == Some(Ineligibility::BackingOff))
             .and_then(|job| Some(format!("job: {}", job.last_exit.as_ref()?))),

@@ -73,6 +73,8 @@ pub struct Status {
     pub preempts_in: Option<Duration>,
     /// Whether everything that the node must remember is on its disk.
     pub saved: bool,
+    /// How long its last write took, if that is long enough to slow an election down.
+    pub slow_write: Option<Duration>,
     /// Whether it began with no state, and has yet to learn the term from a leader.
     pub empty: bool,
     pub links: Vec<LinkStatus>,

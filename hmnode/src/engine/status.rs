@@ -96,6 +96,7 @@ impl Facts {
             bar_detail: node.policy().ineligibility().and_then(|why| self.detail(node, why, now)),
             preempts_in: node.challenge_at().map(|at| at - now),
             saved: node.is_saved(),
+            slow_write: node.slow_write(),
             empty: !node.hard_state().remembers,
             links: links.collect(),
             bridges: peers.bridges().filter_map(|peer| named(peers.member(peer))).collect(),

@@ -68,6 +68,12 @@ impl<'a> Proposer<'a> {
             }
             if wait.pause().await.is_err() {
                 let trouble = self.target.survey(&mut Clients::default()).await.trouble();
+                if trouble.is_none() && !self.proposal.has_begun() {
+                    bail!(
+                        "the leader answers, but has not taken the new topology; if the network \
+                         drops large packets, check its MTU"
+                    );
+                }
                 bail!(
                     "the change has not finished ({}); a leader will finish it, and `hmctl apply` waits again",
                     trouble.unwrap_or("the last leader may still be stopping its job".into())
@@ -130,6 +136,9 @@ impl<'a> Proposer<'a> {
 /// Adds the remedy.
 pub fn proposal_error(error: ProposalError) -> anyhow::Error {
     match error {
+        ProposalError::Rejected(why @ Rejection::Undelivered { .. }) => {
+            anyhow!("the leader has refused the change, because {why}")
+        }
         ProposalError::Rejected(why) => anyhow!(
             "another change has come first: {why}; run `hmctl pull` once that is in force, and make yours again"
         ),
