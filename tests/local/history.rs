@@ -69,7 +69,8 @@ fn every_cause_is_told_by_a_bare_majority_after_a_restart() {
     }
     cluster.ok("start n1 n4 n5");
     cluster.leader();
-    assert!(told.len() >= 7 && history().starts_with(&told), "{told:?}");
+    assert_eq!(told.len(), 7, "{told:?}");
+    assert!(history().starts_with(&told), "{told:?}");
     wait_until("the restart", || history().get(told.len()).is_some_and(|it| it[0] == "stop"));
 }
 
@@ -109,4 +110,17 @@ fn a_huge_file_costs_no_memory_and_its_last_changes_are_told() {
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
     let peak_kb: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();
     assert!(peak_kb < 50_000, "the node took {peak_kb} kB");
+}
+
+#[test]
+fn up_elects_only_the_highest_node_though_its_check_is_the_slowest() {
+    let cluster = Cluster::generate("--nodes 3");
+    for starts in 1..=2 {
+        let mut up = cluster.command("up --check");
+        run(up.arg("[ $HM_NODE != n3 ] || sleep 2").args(cluster.scribe()))
+            .succeeded()
+            .printed("n3 leads");
+        assert_eq!(cluster.terms().len(), starts);
+        cluster.ok("down");
+    }
 }

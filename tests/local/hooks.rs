@@ -15,13 +15,8 @@ fn start(flags: &str, job: &[&str]) -> Cluster {
     let mut up = cluster.command(&format!("up --stop-time 500ms {flags}"));
     up.args([hook("acquire", "$HM_PREVIOUS $HM_PREVIOUS_STOPPED"), hook("release", "$HM_TERM")]);
     run(up.arg(hook("follow", "$HM_LEADER $HM_LEADER_HOST")).args(job)).succeeded();
-    wait_calls(&cluster, &["acquire n3"]);
-    assert!(
-        cluster
-            .read("calls")
-            .lines()
-            .any(|it| it.starts_with("acquire") && it.split(' ').skip(2).eq(["yes"]))
-    );
+    wait_calls(&cluster, &["acquire n3 yes"]);
+    assert_eq!(cluster.read("calls").matches("acquire").count(), 1);
     cluster.wait_successor("n2");
     cluster
 }
@@ -105,7 +100,7 @@ fn a_failed_acquire_hook_starts_no_job_and_leaves_the_fencing_to_the_next_leader
     cluster.ok("kill n3 --signal power");
     wait_calls(&cluster, &["acquire n2 n3 no", "release n2", "acquire n1 n3 no", "job n1"]);
     cluster.ok("status").printed("the acquire hook failed: no result within 1s: cannot fence");
-    assert!(!cluster.read("calls").rsplit("acquire n2").next().unwrap().contains("job n2"));
+    assert!(!cluster.read("calls").contains("job n2"));
     signal(cluster.pid("n3"), Signal::KILL);
 }
 

@@ -19,12 +19,33 @@ use crate::wait::Wait;
 /// The nodes have this long to agree, and this many leases more.
 const AGREEMENT_LIMIT: Duration = Duration::from_secs(30);
 const AGREEMENT_LEASES: u32 = 20;
-/// With every node agreed, this is how long `up` waits for a higher one to take over.
+/// This is how long `up` waits for the highest node to be checked, and for it to take over.
 const PREEMPTION_LIMIT: Duration = Duration::from_secs(20);
 /// It waits this long for a successor, so that a crash straight after `up` costs no lease.
 const SUCCESSOR_LIMIT: Duration = Duration::from_millis(500);
 /// It waits this long for some node to become eligible.
 const ELIGIBILITY_LIMIT: Duration = Duration::from_secs(10);
+
+/// Waits until an election would name the node that is to lead: until that has been checked, and can
+/// be reached. A lower node that was ready sooner would start its duties only to be deposed.
+pub async fn readiness(
+    cluster: &Cluster,
+    clients: &mut Clients,
+    mut check: impl FnMut() -> Result<()>,
+) -> Result<()> {
+    let began = Instant::now();
+    let is_ready = |survey: &Survey| {
+        check()?;
+        let statuses = || survey.statuses().map(|(_, status)| status);
+        let contenders = statuses().filter(|it| it.bar.is_none() || is_unchecked(it));
+        let is_checked = contenders.max_by_key(|it| it.id).is_none_or(|it| it.bar.is_none());
+        // A link that has not come up within a lease may never.
+        let is_linked = statuses().flat_map(|it| &it.links).all(|link| link.up)
+            || began.elapsed() > cluster.lease();
+        Ok(survey.missing().is_empty() && is_checked && is_linked)
+    };
+    cluster.survey_until(clients, PREEMPTION_LIMIT, is_ready).await.map(drop)
+}
 
 /// Waits until all agree on a leader.
 ///

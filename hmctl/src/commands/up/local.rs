@@ -12,6 +12,7 @@ use hm_proto::timing::MAX_SPAN;
 use hm_proto::topology::{Address, Configuration, Topology};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::agreement::readiness;
 use super::args::Args;
 use super::startup::{Startup, conclude};
 use crate::backend::Starting;
@@ -137,6 +138,7 @@ async fn start_and_agree<'a>(
         && absent.len() == cluster.topology.nodes.len()
         && state::has_none(cluster);
     let flags: &[&str] = if args.restamp { &["--restamp"] } else { &[] };
+    let was_stopped = absent.len() >= cluster.topology.settings.mesh.quorum();
     bar.set_message("started");
     for index in absent {
         launcher.start_with(index, flags)?;
@@ -145,7 +147,11 @@ async fn start_and_agree<'a>(
         tokio::task::yield_now().await;
     }
     // It connects before the gate opens, or its handshakes would compete with the first lease.
-    cluster.survey(clients).await;
+    if was_stopped {
+        readiness(cluster, clients, || launcher.check()).await?;
+    } else {
+        cluster.survey(clients).await;
+    }
     if needs_bootstrap {
         let all_answer = |survey: &Survey| launcher.check().map(|()| survey.missing().is_empty());
         if !cluster.survey_until(clients, MAX_SPAN, all_answer).await?.missing().is_empty() {
