@@ -305,25 +305,21 @@ fn a_transfer_and_a_crash_are_handed_over_to_a_node_that_the_leader_cannot_dial(
 
 #[test]
 fn a_topology_too_large_for_the_network_is_refused_and_costs_no_lease() {
-    // All the nodes are on one host, whose loopback device loses large packets.
-    let network = Network::wired(0, Duration::ZERO);
+    let network = start(25, "--lease 1s");
     let cluster = &network.cluster;
-    network.shell(0, "ip link set lo up mtu 1500");
-    cluster.ok("generate --nodes 40 --lease 1s");
-    cluster.up();
     let before = cluster.leader();
     network.shell(
         0,
-        "nft 'add table ip mtu; add chain ip mtu in { type filter hook input priority 0; }; add rule ip mtu in meta length > 1200 drop'",
+        "nft 'add table bridge mtu; add chain bridge mtu forward { type filter hook forward priority 0; }; add rule bridge mtu forward meta length > 1200 drop'",
     );
-    cluster.hmctl("add").exited(1).complained("MTU");
-    assert_eq!((cluster.leader(), cluster.names().len()), (before.clone(), 40));
+    cluster.hmctl("add host26.test").exited(1).complained("does not reach n01").complained("MTU");
+    assert_eq!((cluster.leader(), cluster.names().len()), (before.clone(), 25));
 
-    network.shell(0, "nft delete table ip mtu");
-    wait_until("the change to be taken", || {
-        cluster.command("add").output().unwrap().status.success()
+    network.shell(0, "nft delete table bridge mtu");
+    wait_until("a change to be taken", || {
+        cluster.command("remove n01").output().unwrap().status.success()
     });
-    cluster.wait_whole(41);
+    cluster.wait_whole(24);
     assert_eq!(cluster.leader(), before);
 }
 
