@@ -2,6 +2,10 @@ use hm_proto::duty::Due;
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
 
+use hm_proto::types::Booking;
+use jiff::tz::TimeZone;
+
+use super::time::{to_booking, to_timestamp};
 use super::*;
 
 fn at(time: &str) -> Booking {

@@ -8,7 +8,9 @@ use jiff::tz::{AmbiguousOffset, Offset};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Schedule, Zone, show, to_booking, to_timestamp};
+use super::line::Schedule;
+use super::time::{show, to_booking, to_timestamp};
+use super::zone::Zone;
 
 /// Cron takes a shorter change of the local time for summer time, and a longer one for a new clock.
 const LONGEST_SUMMER_TIME: SignedDuration = SignedDuration::from_hours(3);
