@@ -5,14 +5,9 @@ use std::process::Stdio;
 
 use hm_tests::{Child, Cluster};
 
-/// The name of this machine, which `/etc/hosts` resolves, and the IP address that it gives.
-fn own_name_and_ip() -> (String, String) {
-    let name = fs::read_to_string("/proc/sys/kernel/hostname").unwrap().trim().to_owned();
-    let hosts = fs::read_to_string("/etc/hosts").unwrap();
-    let line = hosts.lines().find(|line| line.split_whitespace().any(|word| word == name));
-    let ip = line.expect("/etc/hosts names this machine").split_whitespace().next().unwrap();
-    (name, ip.to_owned())
-}
+/// No name is in every machine's `/etc/hosts`. But every resolver finds this one, and without a name server.
+const NAME: &str = "0xc0000209";
+const IP_OF_NAME: &str = "192.0.2.9";
 
 #[test]
 fn add_and_apply_refuse_a_member_in_another_spelling() {
@@ -32,13 +27,12 @@ fn add_and_apply_refuse_a_member_in_another_spelling() {
 
 #[test]
 fn generate_refuses_a_host_in_two_spellings_and_takes_it_with_two_ports() {
-    let (name, ip) = own_name_and_ip();
     for (one, other) in [
         ("alpha.test", "Alpha.Test."),
         ("192.0.2.1", "::ffff:192.0.2.1"),
         ("2001:db8::1", "2001:DB8:0:0::0001"),
         ("localhost", "127.0.0.1"),
-        (&name, &ip),
+        (NAME, IP_OF_NAME),
     ] {
         let cluster = Cluster::empty();
         fs::write(cluster.path("hosts"), format!("{one}\n{other}\n")).unwrap();
@@ -52,12 +46,11 @@ fn generate_refuses_a_host_in_two_spellings_and_takes_it_with_two_ports() {
 
 #[test]
 fn check_refuses_a_name_for_the_ip_address_of_another_member() {
-    let (name, ip) = own_name_and_ip();
     let cluster = Cluster::empty();
     fs::write(cluster.path("hosts"), "192.0.2.1\n192.0.2.2\n192.0.2.3\n").unwrap();
     cluster.ok("generate --hosts hosts");
-    cluster.edit("192.0.2.1", &name);
-    cluster.edit("192.0.2.2", &ip);
+    cluster.edit("192.0.2.1", NAME);
+    cluster.edit("192.0.2.2", IP_OF_NAME);
     cluster.hmctl("check").exited(2).complained("count twice");
 }
 
