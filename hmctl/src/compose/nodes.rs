@@ -11,7 +11,7 @@ use super::docker::{Container, ContainerState, Docker};
 use super::files::{FILE, IMAGE, MARK, share_files};
 use super::release::Unreleased;
 use crate::cluster::Cluster;
-use crate::failure::{error_in_log, refuse};
+use crate::failure::{PendingRelease, error_in_log, refuse};
 use crate::folder::Folder;
 use crate::process::Signal;
 
@@ -110,6 +110,7 @@ impl Compose {
     /// Does every pending release, and only then removes the containers and the network. The
     /// volumes stay.
     pub async fn clean_up(&self) -> Result<()> {
+        self.remake_containers()?;
         let containers = self.docker.containers()?;
         let mut outcomes = Vec::new();
         for unreleased in Unreleased::among(&self.docker, &containers)? {
@@ -135,6 +136,27 @@ impl Compose {
             unreleased.start_and_await().await?;
         }
         self.docker.run_on(&["rm", "--force"], &unlisted).map(drop)
+    }
+
+    /// Call it before the folder is given to another cluster, after which no node would do these releases.
+    pub fn refuse_if_release_pending(&self) -> Result<()> {
+        let containers = self.docker.containers()?;
+        if let Some(unreleased) = Unreleased::among(&self.docker, &containers)?.first() {
+            let node = unreleased.container.service.clone();
+            refuse!("{}", PendingRelease { node, detail: "run `hmctl down` first".into() });
+        }
+        Ok(())
+    }
+
+    /// A pending release is in a node's volume, which can only be read through a container. Docker
+    /// may have been told to remove that, so it is made again, and not started.
+    fn remake_containers(&self) -> Result<()> {
+        let config = self.docker.compose(&["config"])?;
+        let has_release_hook = config.contains("--on-release") || config.contains("HM_ON_RELEASE");
+        if has_release_hook && self.has_volumes()? {
+            self.docker.compose(&["create", "--no-recreate"])?;
+        }
+        Ok(())
     }
 
     fn nodes_with(

@@ -55,13 +55,14 @@ pub fn run(folder: &Folder, args: &Args) -> Result<()> {
     };
     let replaced = existing.as_ref().filter(|_| plan.replaces_cluster());
     let is_change = existing.is_some() && plan.is_new && args.generate.same_cluster;
-    if let Some(old) = replaced
-        && old.running_count()? > 0
-    {
-        refuse!(
-            "nodes of {} are running; stop them with `hmctl down` first",
-            folder.path().display()
-        );
+    if let Some(old) = replaced {
+        if old.running_count()? > 0 {
+            refuse!(
+                "nodes of {} are running; stop them with `hmctl down` first",
+                folder.path().display()
+            );
+        }
+        old.refuse_if_release_pending()?;
     }
     plan.place_added(|_, node| make_service(node));
     if !is_for_compose(&plan.cluster.topology) {
