@@ -13,6 +13,13 @@ use tokio::sync::{Mutex, oneshot};
 use crate::error::Error;
 use crate::handle::{Command, Handle, Reading};
 
+/// Which files are to be read again.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Scope {
+    Keys,
+    KeysAndTopology,
+}
+
 pub(crate) struct Files {
     pub topology: PathBuf,
     pub keys: PathBuf,
@@ -29,10 +36,13 @@ impl Files {
         Ok([on_thread(move || history::read(&folder)).await?, recent.unwrap_or_default()].concat())
     }
 
-    pub async fn reread(self: &Arc<Self>, engine: &Handle, both: bool) -> Result<(), Error> {
-        let (_turn, files) = (self.turn.lock().await, self.clone());
-        let (keys, roster) =
-            on_thread(move || (Keys::read(&files.keys), both.then(|| files.roster()))).await?;
+    pub async fn reread(self: &Arc<Self>, engine: &Handle, scope: Scope) -> Result<(), Error> {
+        let _turn = self.turn.lock().await;
+        let files = self.clone();
+        let (keys, roster) = on_thread(move || {
+            (Keys::read(&files.keys), (scope == Scope::KeysAndTopology).then(|| files.roster()))
+        })
+        .await?;
         let roster = roster.transpose();
         engine.send(Command::Read(Box::new(Reading {
             problem: keys.as_ref().err().or(roster.as_ref().err()).map(BadFile::to_string),

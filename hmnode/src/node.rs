@@ -24,7 +24,7 @@ use tracing::{info, warn};
 use crate::clock;
 use crate::engine::{Engine, HandoverSender, Meter};
 use crate::error::Error;
-use crate::files::Files;
+use crate::files::{Files, Scope};
 use crate::handle::{Command, Handle};
 use crate::handover::HandoverFile;
 use crate::net::listen::Listeners;
@@ -62,7 +62,9 @@ impl Config {
         node: impl Into<String>,
         state_dir: impl Into<PathBuf>,
     ) -> Self {
-        let (topology, node, state_dir) = (topology.into(), node.into(), state_dir.into());
+        let topology = topology.into();
+        let node = node.into();
+        let state_dir = state_dir.into();
         Self {
             topology,
             node,
@@ -135,13 +137,16 @@ impl Node {
             Some((roster, gate)) => (roster, Some(gate)),
             None => (Roster::new(&read_topology(&config.topology)?), None),
         };
-        let (name, keys) = (config.identify(&filed)?, Keys::read(&config.key_path())?);
+        let name = config.identify(&filed)?;
+        let keys = Keys::read(&config.key_path())?;
         let (state_file, stored) =
             StateFile::open(&config.state_dir, &name, Configuration::seed(&filed), config.restamp)?;
-        let (boot, term) = (BootId(getrandom::u64().map_err(io::Error::other)?), stored.hard.term);
+        let boot = BootId(getrandom::u64().map_err(io::Error::other)?);
+        let term = stored.hard.term;
         let me = Claimant { member: MemberId::named(&name), boot };
         let node = StateMachine::new(clock::now(), me, stored, config.healthy);
-        let (greeting, configuration) = (node.greeting(), node.configuration().clone());
+        let greeting = node.greeting();
+        let configuration = node.configuration().clone();
         let files = Arc::new(Files {
             keys: config.key_path(),
             topology: config.topology,
@@ -216,7 +221,7 @@ impl Node {
     /// Reads the topology and the keys again, as the daemon does on SIGHUP. A topology whose version
     /// is above the cluster's is proposed to it. What was read before stays in the place of a bad file.
     pub async fn reload(&self) -> Result<(), Error> {
-        self.files.reread(&self.engine, true).await
+        self.files.reread(&self.engine, Scope::KeysAndTopology).await
     }
 
     /// Whether it has learnt that it is a member no longer. It then stops by itself.

@@ -38,7 +38,9 @@ impl StateFile {
         seed: Arc<Configuration>,
         restamp: bool,
     ) -> Result<(Self, DiskState), BadFile> {
-        let (_lock, folder, node) = (lock(folder)?, folder.into(), node.into());
+        let _lock = lock(folder)?;
+        let folder = folder.into();
+        let node = node.into();
         let mut file = Self { folder, node, serial: None, filed: None, _lock };
         let mut stored = match state::read(&file.folder)? {
             None => DiskState::empty(seed),
@@ -60,8 +62,8 @@ impl StateFile {
     /// Returns once the state is on the disk. If it fails, what was there before still is.
     pub fn write(&mut self, stored: &DiskState) -> io::Result<()> {
         let edition = stored.hard.stamp.edition;
-        let (own, is_new) =
-            (state::configuration_path(&self.folder, edition), self.filed != Some(edition.digest));
+        let own = state::configuration_path(&self.folder, edition);
+        let is_new = self.filed != Some(edition.digest);
         if is_new {
             // The one that was filed may be deleted below, or by whoever has deleted the record.
             self.filed = None;
@@ -87,7 +89,8 @@ impl StateFile {
         if self.serial.is_some() {
             let file = OpenOptions::new().write(true).open(self.path()).inspect_err(|error| {
                 if error.kind() == io::ErrorKind::NotFound {
-                    (self.serial, self.filed) = (None, None);
+                    self.serial = None;
+                    self.filed = None;
                 }
             })?;
             file.write_all_at(&slot, serial % 2 * SLOT_BYTES as u64)?;
@@ -180,7 +183,8 @@ impl StateFile {
 
 /// Its stamp outranks every one that the node has heard of, and the term rises with it.
 fn restamped(DiskState { configuration, mut hard, policy }: DiskState, is_own: bool) -> DiskState {
-    (hard.term, hard.owner) = (hard.term.next(), None);
+    hard.term = hard.term.next();
+    hard.owner = None;
     hard.stamp = Stamp { term: hard.term, step: 0, edition: configuration.edition };
     // A node is given a copy of another's state for the sake of its term only.
     DiskState { configuration, hard, policy: if is_own { policy } else { PolicyState::default() } }

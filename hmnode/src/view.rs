@@ -74,7 +74,8 @@ impl View {
         if self.configuration.rosters().any(|it| it.bytes() == self.filed.bytes()) {
             return None;
         }
-        let (filed, version) = (self.filed.settings.version, self.configuration.version());
+        let filed = self.filed.settings.version;
+        let version = self.configuration.version();
         let differences = || {
             let lines = self.configuration.current().topology().differences(&self.filed.topology());
             lines.join("; ")

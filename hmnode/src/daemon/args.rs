@@ -131,8 +131,9 @@ impl Args {
     pub fn config(&self) -> Result<Config, Error> {
         let state_dir = self.state_dir.clone().unwrap_or_default();
         let mut config = Config::new(&self.topology, self.node()?, state_dir);
-        (config.key_file, config.listen, config.restamp) =
-            (self.key_file.clone(), self.listen, self.restamp);
+        config.key_file = self.key_file.clone();
+        config.listen = self.listen;
+        config.restamp = self.restamp;
         config.healthy = self.duties.check.is_none();
         if self.reuse_state_dir && !self.probe {
             config.state_dir = own_folder(&config)?;
@@ -171,8 +172,10 @@ impl Args {
 /// A volume or a unit's folder outlives its node, and the next one there has a new name or cluster.
 fn own_folder(config: &Config) -> Result<PathBuf, Error> {
     let roster = Roster::new(&read_topology(&config.topology)?);
-    let (cluster, name) = (&roster.settings.cluster_id, config.identify(&roster)?);
-    let (me, whose) = (MemberId::named(&name), format!("{cluster}\n{}", name.to_lowercase()));
+    let cluster = &roster.settings.cluster_id;
+    let name = config.identify(&roster)?;
+    let me = MemberId::named(&name);
+    let whose = format!("{cluster}\n{}", name.to_lowercase());
     let inner = config.state_dir.join(format!("node-{:08x}", crc32fast::hash(whose.as_bytes())));
     let is_taken = match state::read(&config.state_dir)? {
         Some(Stored::First(record)) => record.whose.cluster_id != *cluster,

@@ -68,7 +68,8 @@ impl HandoverSender {
     /// The sending begins when the engine next yields.
     pub(super) fn send(&mut self, prepared: Will, node: &StateMachine, engine: &Handle) {
         while self.sending.try_join_next().is_some() {}
-        let (sealed, engine) = (self.seal(prepared, node, &engine.view()), engine.clone());
+        let sealed = self.seal(prepared, node, &engine.view());
+        let engine = engine.clone();
         // The links may work where no new connection does.
         self.sending.spawn(sealed.send_and(move |fallback| {
             engine.send(Command::Notice(match (fallback, prepared.handover) {

@@ -235,7 +235,8 @@ impl Engine {
         if self.handle.view.borrow().greeting.stamp == self.node.stamp() {
             return;
         }
-        let (greeting, configuration) = (self.node.greeting(), self.node.configuration().clone());
+        let greeting = self.node.greeting();
+        let configuration = self.node.configuration().clone();
         let view = View { greeting, configuration, ..View::clone(&self.handle.view()) };
         if view.configuration.edition == self.facts.view.configuration.edition {
             self.handle.view.send_if_modified(|old| {
@@ -269,7 +270,8 @@ impl Engine {
     /// What is queued leaves once the engine has yielded.
     fn close(&mut self, wire: Wire) {
         while self.closing.try_join_next().is_some() {}
-        let (limit, connection) = (self.facts.view.timing().renew, wire.connection);
+        let limit = self.facts.view.timing().renew;
+        let connection = wire.connection;
         self.closing.spawn(async move { _ = timeout(limit, connection.close()).await });
     }
 
@@ -341,7 +343,8 @@ impl Engine {
             let now = clock::now();
             let leadership = self.node.leadership(now);
             self.meter.lease(now, leadership.map(|leadership| leadership.until));
-            let (grant, unconfirmed) = (self.node.grant(now), self.node.unconfirmed());
+            let grant = self.node.grant(now);
+            let unconfirmed = self.node.unconfirmed();
             let Some(term) = self.handle.leadership.publish(leadership, grant, unconfirmed) else {
                 return;
             };

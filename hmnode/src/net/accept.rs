@@ -42,7 +42,8 @@ pub(crate) async fn serve(mut listeners: Listeners, host: Arc<Host>) {
         calls: Pool::new(MAX_CALLS),
         next_warning: Mutex::default(),
     });
-    let (handshakes, mut views) = (Pool::new(MAX_HANDSHAKES), port.host.engine.view.subscribe());
+    let handshakes = Pool::new(MAX_HANDSHAKES);
+    let mut views = port.host.engine.view.subscribe();
     loop {
         let (stream, port) = tokio::select! {
             stream = listeners.next() => (stream, port.clone()),
@@ -111,7 +112,8 @@ impl Port {
     ) -> Result<(), NetError> {
         let host = &self.host;
         let (greeting, _) = host.compare(view, theirs, &mut connection).await?;
-        let (peer, member) = (greeting.life, greeting.life.member);
+        let peer = greeting.life;
+        let member = greeting.life.member;
         let is_stranger = member == view.me() || !host.engine.view().configuration.lists(member);
         match theirs.body.intent {
             Intent::Consult => self.sessions.spawn(control::serve(connection, host.clone())),
@@ -144,8 +146,8 @@ impl Port {
     }
 
     fn may_warn(&self) -> bool {
-        let (now, mut next) =
-            (clock::now(), self.next_warning.lock().expect("it is never poisoned"));
+        let now = clock::now();
+        let mut next = self.next_warning.lock().expect("it is never poisoned");
         let due = now >= *next;
         if due {
             *next = now + WARNING_INTERVAL;

@@ -21,7 +21,8 @@ pub(crate) async fn keep_knocking(
 ) {
     let turns = Arc::new(Semaphore::new(MAX_KNOCKS));
     while let Some((member, intent)) = wanted.recv().await {
-        let (host, turn) = (host.clone(), turns.clone().try_acquire_owned());
+        let host = host.clone();
+        let turn = turns.clone().try_acquire_owned();
         tokio::spawn(async move {
             if intent != Intent::Knock {
                 if turn.is_ok() {

@@ -11,6 +11,7 @@ use hm_proto::topology::Roster;
 
 use super::peer::Host;
 use super::propose::propose;
+use crate::files::Scope;
 use crate::handle::Command;
 
 /// A session that neither asks nor reads for this long is closed.
@@ -18,7 +19,8 @@ const IDLE_LIMIT: Duration = Duration::from_secs(60);
 
 /// It ends at once if its key is taken out of the file.
 pub(super) async fn serve(mut connection: Connection, host: Arc<Host>) {
-    let (mut views, key) = (host.engine.view.subscribe(), connection.key);
+    let mut views = host.engine.view.subscribe();
+    let key = connection.key;
     tokio::select! {
         biased;
         _ = views.wait_for(|view| !view.accepts(key)) => {}
@@ -27,7 +29,8 @@ pub(super) async fn serve(mut connection: Connection, host: Arc<Host>) {
 }
 
 async fn answer(connection: &mut Connection, host: &Host) -> Result<(), NetError> {
-    let (engine, request) = (&host.engine, within(IDLE_LIMIT, connection.receive_request()).await?);
+    let engine = &host.engine;
+    let request = within(IDLE_LIMIT, connection.receive_request()).await?;
     match request {
         Request::Configuration => {
             let view = engine.view();
@@ -48,7 +51,7 @@ async fn answer(connection: &mut Connection, host: &Host) -> Result<(), NetError
             return connection.send_answer(&propose(host, &roster, may_forward).await).await;
         }
         // The status says what went wrong.
-        Request::RereadKeys => _ = host.files.reread(engine, false).await,
+        Request::RereadKeys => _ = host.files.reread(engine, Scope::Keys).await,
         Request::Status | Request::Replay | Request::Watch => {}
         Request::Drain(drained) => engine.send(Command::Order(Order::Drain(drained))),
         Request::ResetBackOff => engine.send(Command::Order(Order::ResetBackOff)),

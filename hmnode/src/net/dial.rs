@@ -23,7 +23,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Keeps a task for each peer that this node dials. A new topology begins them afresh, with no pause to sit out.
 pub(crate) async fn keep_links(host: Arc<Host>) {
-    let (mut views, mut tasks) = (host.engine.view.subscribe(), JoinSet::new());
+    let mut views = host.engine.view.subscribe();
+    let mut tasks = JoinSet::new();
     let mut running: BTreeMap<(MemberId, u64), AbortHandle> = BTreeMap::new();
     loop {
         let mut before = std::mem::take(&mut running);
@@ -41,9 +42,12 @@ pub(crate) async fn keep_links(host: Arc<Host>) {
 }
 
 async fn keep_dialling(host: Arc<Host>, peer: MemberId) {
-    let (found, hurry_until) = (Vec::new(), Instant::now());
+    let found = Vec::new();
+    let hurry_until = Instant::now();
     let mut dialler = Dialler { host: &host, peer, found, failures: 0, hurry_until };
-    let (mut up, mut pause, mut dropped) = (host.engine.peers_up(), FIRST_PAUSE, None);
+    let mut up = host.engine.peers_up();
+    let mut pause = FIRST_PAUSE;
+    let mut dropped = None;
     loop {
         let greeted = tokio::select! {
             biased;
@@ -123,7 +127,8 @@ impl Dialler<'_> {
             // The lookup is not timed, because it cannot be stopped: that would only pile up threads.
             self.found = look_up(address.ok_or(NetError::Closed)?).await?;
         }
-        let (connected, mut attempts) = (AtomicBool::new(false), FuturesUnordered::new());
+        let connected = AtomicBool::new(false);
+        let mut attempts = FuturesUnordered::new();
         loop {
             attempts
                 .push(self.host.greet(self.peer, &self.found, Intent::Stay, || {

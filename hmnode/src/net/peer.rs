@@ -67,7 +67,8 @@ impl Host {
         intent: Intent,
         on_connect: impl Fn(),
     ) -> Result<(Greeting, Connection), NetError> {
-        let (key, limit) = (self.engine.view().keys.first.clone(), self.handshake_limit());
+        let key = self.engine.view().keys.first.clone();
+        let limit = self.handshake_limit();
         let mut connection = Connection::dial(found, &key, limit, on_connect).await?;
         within(limit, async {
             let view = self.engine.view();
