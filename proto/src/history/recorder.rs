@@ -222,7 +222,8 @@ impl Recorder {
             cause: Cause::Silence,
             detail: None,
         };
-        let after = self.last.replace(if_silent);
+        // Terms begin again in a cluster that has lost its state, and a late renewal may name an old one.
+        let after = self.last.replace(if_silent).filter(|end| end.term < term);
         self.last_needs_writing = false;
         let is_new = self.is_up_to_date || leader == self.me;
         self.is_up_to_date = true;

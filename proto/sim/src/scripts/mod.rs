@@ -11,6 +11,7 @@ mod faults;
 mod handover_rules;
 mod handovers;
 mod helpers;
+mod history;
 mod hooks;
 mod lease_rules;
 mod papers;

@@ -1,19 +1,21 @@
 //! The event loop of a simulated cluster: it drives every node, and checks every step.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::fmt::Arguments;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use hm_proto::catch_up::{self, CatchUp, Outcome, Step};
 use hm_proto::config::{MemberId, Stamp};
+use hm_proto::history::Cause;
 use hm_proto::mesh::{Denial, FixedPeer, Origin, Route};
 use hm_proto::node::{DiskState, Effect, StateMachine};
 use hm_proto::policy::{Event, Motive, Order};
 use hm_proto::random::Random;
 use hm_proto::timing::Timing;
 use hm_proto::topology::{Configuration, Roster};
-use hm_proto::types::Time;
+use hm_proto::types::{Term, Time};
 use hm_proto::wire::{Claimant, LeaseMessage, Message, Notice, Will};
 
 use super::machine::{Disk, Machine};
@@ -58,6 +60,8 @@ pub struct Counts {
     /// Starts of the job, or of its scheduled runs.
     pub jobs: u64,
     pub handovers: u64,
+    /// Entries of the history that a node has sent to its peers.
+    pub gossip: u64,
     /// Of configurations, by a leader.
     pub steps: u64,
     /// Dials by a second copy that were refused.
@@ -82,6 +86,9 @@ pub struct Cluster {
     pub(super) network: Network,
     pub(super) post: Post,
     pub(super) checker: InvariantChecker,
+    /// What the nodes' histories are checked against: who has led, and why each said that it stopped.
+    pub(super) elected: BTreeSet<(MemberId, Term)>,
+    pub(super) causes_given: BTreeSet<(Term, Cause)>,
     /// The first broken promise. It stops the run.
     violation: Option<Violation>,
     last_upheaval: Time,
@@ -115,6 +122,8 @@ impl Cluster {
             now: Time::default(),
             agenda: BinaryHeap::new(),
             post: Post::default(),
+            elected: BTreeSet::new(),
+            causes_given: BTreeSet::new(),
             violation: None,
             replaced: Vec::new(),
             last_upheaval: Time::default(),
@@ -278,19 +287,22 @@ impl Cluster {
         let clock = self.machines[index].clock;
         let shown = clock.read(self.now);
         let result = call(self.machines[index].node.as_mut()?, shown);
+        self.drive_recorder(index);
         while let Some(effect) = self.machines[index].node.as_mut()?.effect() {
             self.carry_out(index, effect);
         }
         let node = self.node(index)?;
         let (leadership, me, configuration) =
             (node.leadership(shown), node.me(), node.configuration());
-        let is_removed = !configuration.lists(me.member)
-            && self.machines[index].is_outdated_by(configuration.version());
+        let is_removed =
+            catch_up::removal(me.member, configuration, self.machines[index].filed()).is_some();
         let may_exit = node.may_exit(shown) || (is_removed && leadership.is_none());
         let lease = self.longest_lease.max(configuration.timing.lease);
         let newer = (node.stamp() > self.newest.0).then(|| (node.stamp(), configuration.clone()));
-        let (deadline, is_crowded) =
-            (clock.when(node.deadline()), node.peers().bridges().count() > 2);
+        let (deadline, is_crowded) = (
+            clock.when(node.deadline().min(self.machines[index].recorder.poll_timeout())),
+            node.peers().bridges().count() > 2,
+        );
         if let Some(newer) = newer.filter(|(stamp, _)| !stamp.is_seed()) {
             self.counts.steps += u64::from(newer.0.step > 1);
             self.longest_lease = self.longest_lease.max(newer.1.timing.longest_lease);
@@ -314,6 +326,7 @@ impl Cluster {
         }
         self.drive_duties(index);
         if may_exit {
+            self.flush_recorder(index);
             self.exit(index);
         }
         Some(result)
@@ -440,6 +453,7 @@ impl Cluster {
         {
             let Some(frame) = segment else {
                 self.close(to, from);
+                self.tell_recorder(to, |recorder, now, it| recorder.handle_close(now, member, it));
                 self.call(to, |node, now| {
                     node.handle_remote_close(now, member);
                     node.disconnect(now, member);
@@ -447,6 +461,9 @@ impl Cluster {
                 self.schedule(self.now + self.setup.hop, to, Alarm::Dial(from as u32));
                 return;
             };
+            self.tell_recorder(to, |recorder, now, it| {
+                recorder.handle_message(now, &frame.message, it)
+            });
             if let Some(Err(_)) = self.call(to, |node, now| node.receive(now, member, frame)) {
                 self.violate(Violation::Misbehaved(to, "was sent an invalid frame"));
             }
@@ -501,25 +518,47 @@ impl Cluster {
 
     /// Two running nodes say hello, and the one that is behind catches up. False if they cannot go on.
     fn introduce(&mut self, one: usize, other: usize) -> bool {
-        let (Some(ours), Some(theirs)) = (self.node(one), self.node(other)) else { return false };
-        if ours.stamp().edition == theirs.stamp().edition {
+        let (Some(first), Some(second)) = (self.node(one), self.node(other)) else { return false };
+        if first.stamp().edition == second.stamp().edition {
             return true;
-        } else if ours.greeting().conflict(&theirs.greeting()).is_some() {
-            return false;
         }
-        let (ahead, behind) =
-            if ours.stamp() > theirs.stamp() { (ours, other) } else { (theirs, one) };
-        let (stamp, configuration) = (ahead.stamp(), ahead.configuration().clone());
-        if self.network.path(one, other).loses(|| configuration.pack().len()) {
-            return false;
+        let mut ends = [(one, first, first.greeting()), (other, second, second.greeting())];
+        ends.sort_by_key(|(_, node, _)| node.stamp());
+        let index = ends[0].0;
+        let [behind, ahead] = ends.each_ref().map(|(index, node, greeting)| CatchUp {
+            greeting,
+            configuration: node.configuration(),
+            filed: self.machines[*index].filed(),
+        });
+        let outcome = match (ahead.begin(behind.greeting), behind.begin(ahead.greeting)) {
+            (Err(_), Err(_)) => return false,
+            (Ok(Step::Send(packed)), Ok(Step::Receive)) => {
+                if self.network.path(one, other).loses(|| packed.as_ref().map_or(0, Vec::len)) {
+                    return false;
+                }
+                behind.finish(ahead.greeting, packed).expect("it was packed just now")
+            }
+            (Ok(Step::Done(Outcome::UpToDate)), Ok(Step::Done(outcome))) => outcome,
+            _ => {
+                self.violate(Violation::Misbehaved(
+                    index,
+                    "is out of step with the end that it greets",
+                ));
+                return false;
+            }
+        };
+        match outcome {
+            Outcome::UpToDate => {}
+            Outcome::Newer(stamp, sent) => {
+                _ = self.call(index, |node, now| node.hear_of(now, stamp, sent))
+            }
+            Outcome::NotYetListed => return false,
+            Outcome::Removed(_) => {
+                self.log(index, format_args!("has been removed"));
+                self.order(index, Order::Stop);
+                return false;
+            }
         }
-        let machine = &self.machines[behind];
-        if !configuration.lists(machine.member) && machine.is_outdated_by(configuration.version()) {
-            self.log(behind, format_args!("has been removed"));
-            self.order(behind, Order::Stop);
-            return false;
-        }
-        self.call(behind, |node, now| node.hear_of(now, stamp, Some(configuration)));
         [one, other].iter().all(|&it| self.node(it).is_some())
     }
 
@@ -661,6 +700,8 @@ impl Cluster {
             }
             Effect::Report(event) => {
                 self.counts.events += 1;
+                self.record_event(index, event);
+                self.drive_recorder(index);
                 self.counts.handovers += u64::from(matches!(event, Event::Elected(_, Some(_))));
                 self.log(index, format_args!("{event:?}"));
                 if let Event::Link { up: true, .. }

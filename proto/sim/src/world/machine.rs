@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use hm_proto::config::MemberId;
 use hm_proto::duty::{Duty, Grant};
+use hm_proto::history::{Entry, Recorder};
 use hm_proto::mesh::FixedPeer;
 use hm_proto::node::{DiskState, StateMachine};
-use hm_proto::topology::Configuration;
+use hm_proto::topology::{Configuration, Roster};
 use hm_proto::types::{Term, Time};
 
 use super::host::Host;
@@ -54,6 +55,9 @@ pub(super) struct Machine {
     /// `None` too while the daemon waits for what its last life has left to go.
     pub driver: Option<DutyDriver>,
     pub host: Host,
+    /// That of its last daemon, and what all of them have stored.
+    pub recorder: Recorder,
+    pub history: Vec<Entry>,
     pub timer: Time,
     pub duty_timer: Time,
     /// Until when it dials its silent links often, and since when it has had too many peers.
@@ -81,6 +85,8 @@ impl Machine {
             writing: None,
             driver: None,
             host: Host::default(),
+            recorder: Recorder::new(member, []),
+            history: Vec::new(),
             duty_timer: Time::NEVER,
             timer: Time::NEVER,
             hurries_until: Time::default(),
@@ -90,9 +96,9 @@ impl Machine {
         }
     }
 
-    /// Whether a configuration of this version that leaves the node out means that it has been removed.
-    pub fn is_outdated_by(&self, version: u64) -> bool {
-        self.file.as_ref().is_none_or(|file| version > file.version())
+    /// The topology file of a machine whose daemon has started.
+    pub fn filed(&self) -> &Roster {
+        &self.file.as_ref().expect("a daemon starts only with a file").new
     }
 
     pub fn is_running(&self) -> bool {

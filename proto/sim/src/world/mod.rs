@@ -2,6 +2,7 @@
 
 mod cluster;
 mod duties;
+mod history;
 mod host;
 mod machine;
 mod network;
@@ -13,6 +14,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hm_proto::history::Recorder;
 use hm_proto::node::{DiskState, Rejection, StateMachine};
 use hm_proto::topology::{Configuration, Roster, Topology};
 use hm_proto::types::{BootId, Time};
@@ -63,6 +65,7 @@ impl World {
                 (machine.clock.read(self.cluster.now), BootId(self.cluster.random.number()));
             let stored = machine.stored.clone().unwrap_or(DiskState::empty(file.clone()));
             let me = Claimant { member: machine.member, boot };
+            machine.recorder = Recorder::new(me.member, machine.history.iter().cloned());
             machine.node = Some(StateMachine::new(now, me, stored.under(file), true));
         }
         (machine.timer, machine.powered, machine.crowded_since) = (Time::default(), true, None);
@@ -152,6 +155,7 @@ impl World {
         self.kill(index);
         self.disturb(index, "is wiped");
         self.cluster.machines[index].host.lose_disk();
+        self.cluster.machines[index].history.clear();
         let lost = self.cluster.machines[index].stored.take();
         self.cluster.checker.note_wipe(index, lost.map(|it| it.hard).unwrap_or_default());
     }
