@@ -57,3 +57,41 @@ fn encode(message: &impl Serialize) -> Vec<u8> {
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, NetError> {
     serde_json::from_slice(bytes).map_err(|error| Malformed::because(error).into())
 }
+
+#[cfg(test)]
+mod tests {
+    use hm_proto::policy::Ineligibility;
+    use hm_proto::types::Term;
+
+    use super::*;
+    use crate::control::Status;
+
+    /// If this can no longer be read, neither can a running node of the first release with wire 3.
+    const STATUS: &str = include_str!("../testdata/status-3.json");
+
+    fn status(json: &str) -> Status {
+        match decode(json.as_bytes()).unwrap() {
+            Reply::Answer(status) => status,
+            Reply::Unknown { .. } => panic!("it is an answer"),
+        }
+    }
+
+    #[test]
+    fn the_status_of_an_earlier_or_a_later_release_is_read() {
+        assert_eq!(status(STATUS).bar, Some(Ineligibility::Drained));
+        let later = STATUS.replace(r#""drained""#, r#""paused", "services": [{"name": "db"}]"#);
+        assert_eq!(status(&later), Status { bar: Some(Ineligibility::Other), ..status(STATUS) });
+    }
+
+    #[test]
+    fn requests_have_their_released_form() {
+        for (request, json) in [
+            (Request::Status, r#""Status""#),
+            (Request::Drain(true), r#"{"Drain":true}"#),
+            (Request::AwaitLeadership { above: Term(7) }, r#"{"AwaitLeadership":{"above":7}}"#),
+            (Request::Propose { may_forward: true }, r#"{"Propose":{"may_forward":true}}"#),
+        ] {
+            assert_eq!(encode(&request), json.as_bytes());
+        }
+    }
+}

@@ -37,27 +37,27 @@ pub(super) struct Facts {
 
 impl Facts {
     pub fn new(view: Arc<View>, started: Time) -> Self {
-        let (problems, awaited, read_error, disk_error, health_error, job) = Default::default();
         let (digest, keys, file_difference) = derive(&view);
         Self {
             view,
             digest,
             keys,
             file_difference,
-            read_error,
+            read_error: None,
             started,
-            problems,
-            awaited,
-            disk_error,
-            health_error,
+            problems: Default::default(),
+            awaited: String::new(),
+            disk_error: None,
+            health_error: None,
             device_error: None,
-            job,
+            job: None,
             duties: None,
         }
     }
 
     pub fn follow(&mut self, view: Arc<View>) {
-        ((self.digest, self.keys, self.file_difference), self.view) = (derive(&view), view);
+        (self.digest, self.keys, self.file_difference) = derive(&view);
+        self.view = view;
     }
 
     pub fn status(&self, node: &StateMachine, now: Time) -> Status {

@@ -27,8 +27,11 @@ pub enum Ineligibility {
     Removed,
     /// What it started as leader is not known to have stopped.
     CleaningUp,
-    /// That of a floating address.
+    /// That of a floating address. It also stands for an address that the machine has as its own.
     DeviceDown,
+    /// In the status of a node of a later release: a reason that this one does not know.
+    #[serde(other)]
+    Other,
 }
 
 impl Ineligibility {
@@ -59,7 +62,8 @@ impl fmt::Display for Ineligibility {
             Self::Joining => "not yet a member",
             Self::Removed => "being removed",
             Self::CleaningUp => "cleaning up",
-            Self::DeviceDown => "its device is down",
+            Self::DeviceDown => "it cannot hold its floating address",
+            Self::Other => "for a reason that only a later release knows",
         })
     }
 }
