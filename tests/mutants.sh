@@ -40,6 +40,7 @@ a handover is answered once | safety | lease/incoming.rs | || term <= self.answe
 the successor counts from its reading | safety | lease/incoming.rs | now, offer.reading, timing | now, now, timing
 a later wave seals an offer | rare | lease/outgoing.rs | (self.pending, self.reserved) | (newest.answers.offer, self.reserved)
 an offer ages no faster than the clock | rare | lease/outgoing.rs | span * 98 / 100 | span * 2
+a reservation is above the terms that its taker has used | progress | lease/mod.rs | answers.taken.max(used) | answers.taken.max(used.min(None))
 the term is reserved | rare | lease/outgoing.rs | is_quorum(&reservers) | is_quorum(&newest.granted)
 a reservation has an owner | rare | lease/voter.rs | let is_theirs = (stored.term, stored.owner) == (term, Some(owner)); | let is_theirs = stored.term >= term;
 only a release of the successor's term ends the silence | rare | lease/outgoing.rs | release.covers(offer.claimant, reserved) | release.claimant == offer.claimant

@@ -92,3 +92,10 @@ impl Invalid {
         if valid { Ok(()) } else { Err(Self(what)) }
     }
 }
+
+/// Names one renewal. Later ones are higher.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mark {
+    pub term: Term,
+    pub seq: u64,
+}

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use anstream::println;
 use anyhow::Result;
-use hm_proto::policy::Preempt;
+use hm_proto::config::Preempt;
 use hm_proto::topology::{NodeEntry, Settings};
 use humantime::format_duration;
 

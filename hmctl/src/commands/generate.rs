@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use clap::value_parser;
 use hm_client::Keys;
 use hm_client::files::read_hosts;
+use hm_proto::config::Preempt;
 use hm_proto::mesh::Mesh;
-use hm_proto::policy::Preempt;
 use hm_proto::topology::default_lease;
 use hm_proto::topology::{
     Address, IdOrder, NodeEntry, Settings, Topology, check_lease, numbered_nodes, parse_duration,

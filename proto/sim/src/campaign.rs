@@ -7,9 +7,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hm_proto::config::{Algorithm, Grouping};
+use hm_proto::config::{Algorithm, Grouping, Preempt};
 use hm_proto::mesh::{Mesh, slots};
-use hm_proto::policy::{Order, Preempt, change_patience};
+use hm_proto::policy::{Order, change_patience};
 use hm_proto::random::Random;
 use hm_proto::topology::{IdOrder, Roster};
 use hm_proto::types::Time;

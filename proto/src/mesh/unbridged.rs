@@ -7,8 +7,7 @@
 
 use std::time::Duration;
 
-use crate::types::Time;
-use crate::wire::Mark;
+use crate::types::{Mark, Time};
 
 /// An old mark is forgotten after this many leases, in case terms have begun again.
 const KEPT_LEASES: u32 = 4;

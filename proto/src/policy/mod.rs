@@ -23,7 +23,6 @@ mod transfer;
 
 use std::sync::Arc;
 
-pub use crate::config::Preempt;
 pub use change::change_patience;
 pub(crate) use change::{Reminder, newcomer_to_greet};
 pub use conditions::Ineligibility;
@@ -32,7 +31,7 @@ pub use order::Order;
 pub use pacer::Pacer;
 pub(crate) use probe::{Outcome, Probe};
 
-use crate::config::{MemberId, MemberSet, Peer, PeerSet, Phase, Priority, Standing};
+use crate::config::{MemberId, MemberSet, Peer, PeerSet, Phase, Preempt, Priority, Standing};
 use crate::election::{Aggregate, Occasion};
 use crate::lease::{Eligibility, Lease, LeaseEvent};
 use crate::storage::DiskFault;

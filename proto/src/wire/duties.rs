@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::lease::Claimant;
+use super::claimant::Claimant;
 use crate::config::MemberId;
 use crate::types::{Booking, Term};
 

@@ -8,7 +8,7 @@ use super::sections::{self, Tag, Writer};
 use super::succession::Handover;
 use crate::config::Stamp;
 use crate::election::{ElectionMessage, Occasion};
-use crate::types::{Round, Term};
+use crate::types::{Mark, Round};
 
 /// On the wire it is a list of sections: one for its own fields, and one for any message.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,13 +22,6 @@ pub struct Frame {
     /// The sender's configuration. A wave or an election means nothing under another edition.
     pub stamp: Stamp,
     pub message: Message,
-}
-
-/// Names one renewal. Later ones are higher.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Mark {
-    pub term: Term,
-    pub seq: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

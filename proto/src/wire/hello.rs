@@ -5,9 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::claimant::Claimant;
 use super::codec::{self, Malformed};
 use super::dialect::{Dialect, FIRST_WITH_RANGE};
-use super::lease::Claimant;
 use super::sections::{self, Tag, Writer};
 use crate::config::{Parameters, Stamp};
 

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::lease::Claimant;
+use super::claimant::Claimant;
 
 /// One message holds this many. The rest wait for a later wave.
 pub const MAX_LEARNERS: usize = 1024;

@@ -4,19 +4,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::claimant::{Claimant, Release};
 use super::duties::Duties;
 use super::learners::{Learners, MAX_LEARNERS};
 use super::succession::{Answers, Notice, Succession};
-use crate::config::{MemberId, MemberSet, Members, Priority, Stamp};
+use crate::config::{MemberSet, Members, Priority, Stamp};
 use crate::timing::MAX_SPAN;
-use crate::types::{BootId, Invalid, MAX_COUNTER, Term};
-
-/// A member *in one of its lives*. A restarted node is a stranger to the promises made to it before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Claimant {
-    pub member: MemberId,
-    pub boot: BootId,
-}
+use crate::types::{Invalid, MAX_COUNTER, Term};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct WaveId {
@@ -99,19 +93,6 @@ pub struct Tally {
     pub answers: Answers,
     /// False while the sender still expects more.
     pub settled: bool,
-}
-
-/// The claimant will never again lead with this term or a lower one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Release {
-    pub claimant: Claimant,
-    pub term: Term,
-}
-
-impl Release {
-    pub(crate) fn covers(&self, claimant: Claimant, term: Term) -> bool {
-        self.claimant == claimant && term <= self.term
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

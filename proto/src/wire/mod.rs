@@ -1,5 +1,6 @@
 //! What nodes send each other, and its encoding. `proto/tests/golden.rs` pins the bytes.
 
+mod claimant;
 pub mod codec;
 mod dialect;
 mod duties;
@@ -11,10 +12,12 @@ mod notice;
 mod sections;
 mod succession;
 
+pub use crate::types::Mark;
+pub use claimant::{Claimant, Release};
 pub use dialect::Dialect;
 pub use duties::{Duties, LastLeader, Unfenced};
-pub use frame::{Frame, Mark, Message};
+pub use frame::{Frame, Message};
 pub use hello::{BadHello, Body, Greeting, Hello, Intent};
 pub use learners::Learners;
-pub use lease::{Claim, Claimant, LeaseMessage, Purpose, Refusal, Release, Tally, WaveId};
+pub use lease::{Claim, LeaseMessage, Purpose, Refusal, Tally, WaveId};
 pub use succession::{Answers, Handover, Notice, Offer, Succession, Will};

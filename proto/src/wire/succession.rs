@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::claimant::{Claimant, Release};
 use super::duties::LastLeader;
-use super::lease::{Claimant, Release};
 use crate::config::{Edition, MemberId, MemberSet, Priority};
 use crate::types::{Booking, Invalid, MAX_COUNTER, Term, Time};
 

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use hm_proto::config::Preempt;
 use hm_proto::mesh::Mesh;
 
 use super::helpers::*;
 use crate::Disk;
 use crate::{Setup, Violation, World};
-use hm_proto::policy::{Ineligibility, Order, Preempt};
+use hm_proto::policy::{Ineligibility, Order};
 use hm_proto::random::Random;
 use hm_proto::types::Time;
 
