@@ -299,7 +299,7 @@ impl Cluster {
         // There is no connection yet, or the node has restarted since the last survey.
         if let Err(NetError::Closed | NetError::Io(_)) = answer {
             answer = match self.connect_within(node, limit).await {
-                Ok(client) => kept.insert(client).ask(request, limit).await,
+                Ok(client) => kept.insert(client).ask(request, limit).await.map_err(after_hello),
                 Err(error) => Err(error),
             };
         }
@@ -312,5 +312,15 @@ impl Cluster {
     /// A local node's process explains why that node is silent, and how long it is worth waiting for.
     fn process(&self, node: &NodeEntry) -> Option<Process> {
         Process::find(&self.folder.node(&node.name))
+    }
+}
+
+/// A node that has just said hello is neither frozen nor cut off, so its silence has another cause.
+fn after_hello(error: NetError) -> NetError {
+    let why = "it says hello, but its status does not arrive; it is overloaded, or the network drops \
+               large packets, so check the MTU";
+    match error {
+        NetError::Timeout => std::io::Error::new(std::io::ErrorKind::TimedOut, why).into(),
+        error => error,
     }
 }

@@ -315,6 +315,9 @@ fn a_topology_too_large_for_the_network_is_refused_and_costs_no_lease() {
     cluster.hmctl("add host26.test").exited(1).complained("does not reach n01").complained("MTU");
     assert_eq!((cluster.leader(), cluster.names().len()), (before.clone(), 25));
 
+    network.shell(0, "nft 'add chain bridge mtu in { type filter hook input priority 0; }; add rule bridge mtu in meta length > 600 drop'");
+    cluster.hmctl("status n01").exited(1).printed("its status does not arrive");
+
     network.shell(0, "nft delete table bridge mtu");
     wait_until("a change to be taken", || {
         cluster.command("remove n01").output().unwrap().status.success()
