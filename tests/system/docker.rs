@@ -356,6 +356,17 @@ fn containers_are_not_called_up_removed_or_down_until_their_hooks_have_succeeded
 }
 
 #[test]
+fn a_witness_starts_from_an_image_that_lacks_the_job() {
+    let docker = Containers::with_shell();
+    run(&mut docker.deploy("job", "--nodes 3 --lease 2s --witness n3 -- sleep 1d")).succeeded();
+    let bare = json!({ "services": { "n3": { "image": docker.image("prebuilt") } } });
+    fs::write(docker.cluster.path("compose.override.yaml"), bare.to_string()).unwrap();
+    docker.cluster.ok("up").printed("n2 leads");
+    wait_until("the job", || docker.cluster.node("n2")["job"]["running"] == true);
+    assert_eq!(docker.cluster.node("n3")["ineligible"], "zero-id");
+}
+
+#[test]
 fn the_image_builds_from_source() {
     let docker = Containers::new();
     let (builder, image) = (docker.image("builder"), docker.image("source"));
