@@ -76,7 +76,7 @@ END
 )
 
 # As many as take about three minutes on two cores.
-share=4
+share=8
 
 rules=${mutants// | /$'\t'}
 while IFS=$'\t' read -r name _ file code _; do
