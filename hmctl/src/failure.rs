@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use hm_client::BadFile;
+use hm_client::control::Status;
 use hm_proto::topology::{Twins, UnknownNode};
 
 use crate::view::style::BAD;
@@ -31,6 +32,17 @@ pub struct PendingRelease {
     pub node: String,
     /// Why not, or where to find that out.
     pub detail: String,
+}
+
+impl PendingRelease {
+    /// Fails if the node has stopped leading, and its release has not succeeded.
+    pub fn check(status: &Status) -> Result<(), Self> {
+        let is_follower = status.office.is_none();
+        let duties = status.duties.as_ref().filter(|it| it.release_pending && is_follower);
+        let Some(duties) = duties else { return Ok(()) };
+        let detail = duties.problem.clone().unwrap_or("it is still under way".into());
+        Err(Self { node: status.name.clone(), detail })
+    }
 }
 
 /// The error with which a node has exited.

@@ -79,7 +79,7 @@ fn a_release_hook_that_fails_or_hangs_confirms_nothing_and_is_tried_again() {
     {
         let cluster = start("--hook-timeout 1s", &[]);
         fs::write(cluster.path("release"), script).unwrap();
-        cluster.ok("drain n3");
+        cluster.hmctl("drain n3").exited(1).complained(said);
         wait_calls(&cluster, &["release n3", "acquire n2 n3 no"]);
         cluster.ok("undrain n3").printed(&format!("cleaning up (the release failed: {said})"));
         assert_eq!(cluster.node("n3")["ineligible"], "cleaning-up");

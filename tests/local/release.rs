@@ -55,6 +55,50 @@ fn a_release_hook_that_prints_works_after_a_crash_and_is_logged() {
 }
 
 #[test]
+fn a_release_that_outlasts_the_default_stop_time_after_a_crash_is_waited_for() {
+    let release =
+        "if [ $HM_NODE = n3 ]; then until [ -e go ]; do sleep 0.05; done; fi; rm -rf service";
+    let cluster = start(release, &["--hook-timeout=10m"]);
+    signal(cluster.pid("n3"), Signal::KILL);
+    cluster.wait_log("n2", "its release hook is given up to");
+    fs::write(cluster.path("go"), "").unwrap();
+    assert_eq!(wait_acquired(&cluster, "n2"), "n2 n3 yes");
+}
+
+#[test]
+fn a_release_hook_runs_though_its_work_folder_has_been_deleted() {
+    let cluster = Cluster::generate("--nodes 1");
+    let hook = r#"--on-release=touch "$HM_DIR/released""#;
+    run(cluster.command("up --work-dir app").arg(hook).env("HM_DIR", cluster.dir())).succeeded();
+    fs::remove_dir(cluster.path("app")).unwrap();
+    cluster.ok("drain n1");
+    assert!(cluster.path("released").exists());
+}
+
+#[test]
+fn a_hook_that_the_shell_cannot_read_is_refused_at_the_start() {
+    let cluster = Cluster::generate("--nodes 1");
+    let mut node = cluster.hmnode("n1");
+    run(node.arg("--on-release=stop-it; if then")).exited(2).complained("the line of --on-release");
+}
+
+#[test]
+fn a_transfer_fails_if_the_old_release_or_the_new_acquire_hook_does() {
+    let cluster = Cluster::generate("--nodes 3");
+    let mut up = cluster.command("up --stop-time 10ms");
+    up.args([
+        "--on-acquire=[ $HM_NODE != n1 ]",
+        "--on-release=[ $HM_NODE != n2 ] || [ -e mended ]",
+    ]);
+    run(&mut up).succeeded();
+    cluster.hmctl("transfer n1").exited(1).complained("the acquire hook failed");
+    cluster.wait_leader("n3");
+    cluster.ok("transfer n2");
+    cluster.hmctl("transfer n3").exited(1).complained("a release has not succeeded on n2");
+    fs::write(cluster.path("mended"), "").unwrap();
+}
+
+#[test]
 fn a_release_hook_that_prints_works_beside_a_frozen_daemon_and_a_chatty_job() {
     let cluster = start("seq 20000; rm -rf service; echo $HM_NODE >>released", &CHATTY_JOB);
     let daemon = cluster.pid("n3");
@@ -176,7 +220,7 @@ fn a_node_that_exits_with_its_release_failing_says_so_and_a_start_that_is_refuse
 }
 
 #[test]
-fn a_clean_up_needs_no_topology() {
+fn a_clean_up_needs_neither_the_topology_nor_the_log() {
     let cluster = Cluster::generate("--nodes 1");
     let node = || {
         let mut node = cluster.hmnode("n1");
@@ -196,7 +240,9 @@ fn a_clean_up_needs_no_topology() {
     drop(daemon);
 
     fs::rename(cluster.path("topology.toml"), cluster.path("elsewhere")).unwrap();
-    run(node().arg("--clean-up")).succeeded().complained("stopping");
+    run(node().args(["--clean-up", "--log-file=no/such/folder"]))
+        .succeeded()
+        .complained("stopping");
     assert!(!cluster.path("service").exists());
     fs::rename(cluster.path("elsewhere"), cluster.path("topology.toml")).unwrap();
 }

@@ -9,6 +9,7 @@ use hm_proto::policy::Ineligibility;
 use hm_proto::timing::MAX_SPAN;
 
 use crate::cluster::{ANSWER_LIMIT, Clients, Cluster};
+use crate::failure::PendingRelease;
 use crate::survey::Survey;
 use crate::view::{table, warn};
 
@@ -31,7 +32,7 @@ pub async fn drain(cluster: &Cluster, queries: &[String]) -> Result<()> {
         println!("{} is drained", status.name);
     }
     report_leader(&survey);
-    Ok(())
+    Ok(stored.statuses.values().try_for_each(PendingRelease::check)?)
 }
 
 pub async fn undrain(cluster: &Cluster, queries: &[String]) -> Result<()> {

@@ -3,13 +3,14 @@
 use anstream::println;
 use anyhow::{Context, Result, anyhow, bail};
 use hm_client::Client;
-use hm_client::control::Request;
+use hm_client::control::{Request, Status};
 use hm_proto::policy::Ineligibility;
 use hm_proto::timing::MAX_SPAN;
 use hm_proto::types::Term;
 
 use super::leader;
 use crate::cluster::{ANSWER_LIMIT, Cluster};
+use crate::failure::PendingRelease;
 use crate::view::table;
 use crate::wait::Wait;
 
@@ -43,8 +44,33 @@ pub async fn run(cluster: &Cluster, query: &str) -> Result<()> {
         Ok(status) = waiting.answer(MAX_SPAN) => status,
         error = failure(cluster, &mut client, name) => return Err(error),
     };
-    println!("{name} leads with term {}", status.term);
+    let term = status.term;
+    await_acquired(&mut client, status).await?;
+    println!("{name} leads with term {term}");
+    if old.duties.is_some_and(|duties| duties.release_pending) {
+        let old = &cluster.topology.nodes[cluster.topology.find(&old.name)?];
+        if let Ok(status) = cluster.ask(old, Request::Status).await {
+            PendingRelease::check(&status)?;
+        }
+    }
     Ok(())
+}
+
+/// Waits until the new leader's hook has succeeded and its addresses are up, if it has any.
+async fn await_acquired(client: &mut Client, mut status: Status) -> Result<()> {
+    if !status.is_acquiring() {
+        return Ok(());
+    }
+    // The node times its own hook, so this limit is only a backstop.
+    let mut wait = Wait::at_most(MAX_SPAN);
+    while status.is_acquiring() {
+        wait.pause().await?;
+        status = client.ask(Request::Status, ANSWER_LIMIT).await?;
+    }
+    match status.duties.and_then(|duties| duties.problem).filter(|_| status.office.is_none()) {
+        Some(problem) => bail!("{} took over, and stepped down again: {problem}", status.name),
+        None => Ok(()),
+    }
 }
 
 /// Returns, with the reason, once the node is not going to take over.

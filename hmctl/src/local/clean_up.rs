@@ -24,8 +24,9 @@ pub async fn clean_up(folder: &Folder, launch: &Launch, node_folders: &[PathBuf]
         if has_pending_release(own) && !duties.has_release() {
             warn(format!(
                 "a release has not succeeded on {}, which has no --on-release now; stop by hand \
-                 what it had started",
-                node_name(own)
+                 what it had started, and then delete `unreleased` in {}",
+                node_name(own),
+                own.display()
             ));
         }
         let may_have_left = has_pending_release(own) || own.join(RUNNING_FILE).exists();

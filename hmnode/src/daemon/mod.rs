@@ -60,12 +60,14 @@ pub fn main() -> ExitCode {
         return init::run(&words).unwrap_or_else(|error| report(error.into()));
     }
     let outcome = raise_file_limit().and_then(|()| {
-        let _log = Log::start(args.log_format, args.log_level, args.log_file.as_deref())?;
+        let start_log = |file| Log::start(args.log_format, args.log_level, file);
+        // A log file that cannot be opened must not keep a pending release from being done.
+        let (_log, bad_log) = match start_log(args.log_file.as_deref()) {
+            Ok(log) => (log, None),
+            Err(error) => (start_log(None)?, Some(error)),
+        };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = runtime.block_on(run(args));
-        // Dropping it would wait for a write to a disk that hangs.
-        runtime.shutdown_background();
-        outcome
+        runtime.block_on(run(args, bad_log))
     });
     match outcome {
         Ok(Next::Exit(code)) => code,
@@ -92,7 +94,7 @@ fn report(error: Error) -> ExitCode {
     ExitCode::from(if is_bad_file { 2 } else { 1 })
 }
 
-async fn run(given: Args) -> Result<Next, Error> {
+async fn run(given: Args, bad_log: Option<Error>) -> Result<Next, Error> {
     if given.probe {
         return probe::run(given.config()?).await.map(Next::Exit);
     }
@@ -103,7 +105,11 @@ async fn run(given: Args) -> Result<Next, Error> {
         let args = Role::at_start(&given).and_then(|role| role.arguments(&given)).unwrap_or(given);
         return clean_up::run(&args, children).await.map(|()| Next::Exit(ExitCode::SUCCESS));
     }
-    match serve::run(&given, signals, hangups, children.clone()).await {
+    let outcome = match bad_log {
+        Some(refusal) => Err(refusal),
+        None => serve::run(&given, signals, hangups, children.clone()).await,
+    };
+    match outcome {
         Ok(next) => Ok(next),
         Err(refusal) => Err(clean_up::before_refusing(&given, children, refusal).await),
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
+use super::address;
 use crate::types::{Booking, Term, Time};
 
 /// What the machine must know of a node's duties. Their commands stay with the driver.
@@ -16,7 +17,9 @@ pub struct Definition {
     pub job: Option<JobKind>,
     /// How long the hooks, the addresses and the job may need to stop after their deadline.
     pub stop_time: Duration,
-    /// The same for a session's program.
+    /// How long after a daemon's exit its watchdog may still be releasing, if that is to be waited for.
+    pub release_after_exit: Duration,
+    /// The stop time of a session's program.
     pub session_stop_time: Duration,
     /// How long the job and the sessions are given in an orderly stop.
     pub stop_grace: Duration,
@@ -64,12 +67,24 @@ pub struct Grant {
     pub deadline: Time,
     /// How much longer than that they may take to stop, before another node can start.
     pub stop_time: Duration,
-    /// How far ahead a renewal puts the deadline, at most.
+    /// How far ahead a renewal puts the deadline, at most, here or on an earlier holder.
     pub lease: Duration,
     /// The duties are to stop in order. The grant is renewed meanwhile.
     pub is_ending: bool,
     /// The last scheduled time that this term has booked and a majority has stored.
     pub won: Booking,
-    /// Until then an earlier holder's kernel may still have the addresses.
-    pub addresses_free_at: Time,
+    /// When an earlier holder's daemon was heard to have exited, if its stop is still unconfirmed.
+    /// Its machine is then likely to be up, with its watchdog releasing or its kernel holding the addresses.
+    pub holder_exited_at: Option<Time>,
+}
+
+impl Grant {
+    /// The time that is `span` after that exit, or else one that has passed.
+    pub(super) fn after_exit(&self, span: Duration) -> Time {
+        self.holder_exited_at.map_or(Time::default(), |exited_at| exited_at + span)
+    }
+
+    pub(super) fn addresses_free_at(&self) -> Time {
+        self.after_exit(address::longest_stay(self.lease))
+    }
 }

@@ -124,6 +124,8 @@ impl SessionCount {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     AddressesHeld(Term),
+    /// Nothing is started for up to this long, since an earlier holder may still be releasing.
+    AwaitingRelease(Term, Duration),
     /// The addresses are not added for this long, since an earlier holder may still have them.
     AwaitingAddresses(Term, Duration),
     JobStarted(Term, Option<Booking>),

@@ -44,6 +44,8 @@ enum State {
 enum Step {
     /// A grant that covers the stop time.
     StopTime,
+    /// The watchdog of an earlier holder whose daemon has exited to confirm its release, or to time it out.
+    EarlierRelease,
     /// The pending release to reach the disk.
     Store,
     AcquireHook,
@@ -223,7 +225,8 @@ impl Duty {
             };
         };
         let own = match self.state {
-            State::Starting { step: Step::AddressExpiry, .. } => grant.addresses_free_at,
+            State::Starting { step: Step::EarlierRelease, .. } => self.earlier_release_ends(grant),
+            State::Starting { step: Step::AddressExpiry, .. } => grant.addresses_free_at(),
             State::Starting { gives_up_at, .. } => gives_up_at,
             State::Stopping { since, .. } if self.job == Job::Idle => {
                 self.sessions_close_by(since, grant)
@@ -423,8 +426,17 @@ impl Duty {
     /// A step that is under way is left to finish: half of a fencing or a promotion helps nobody.
     fn advance_start(&mut self, now: Time, grant: Grant, step: Step) {
         match step {
-            Step::StopTime | Step::Store | Step::AddressExpiry if grant.is_ending => self.end(now),
+            Step::AcquireHook | Step::Addresses => {}
+            _ if grant.is_ending => self.end(now),
             Step::StopTime if grant.stop_time >= self.definition.stop_time => {
+                self.state =
+                    State::Starting { step: Step::EarlierRelease, gives_up_at: Time::NEVER };
+                let wait = self.earlier_release_ends(grant) - now;
+                if !wait.is_zero() {
+                    self.out.log(Event::AwaitingRelease(self.term, wait));
+                }
+            }
+            Step::EarlierRelease if now >= self.earlier_release_ends(grant) => {
                 if self.definition.needs_release() {
                     self.out.act(Action::StorePendingRelease(self.term));
                 }
@@ -437,7 +449,7 @@ impl Duty {
                     self.begin(now);
                 }
             }
-            Step::AddressExpiry if now >= grant.addresses_free_at => {
+            Step::AddressExpiry if now >= grant.addresses_free_at() => {
                 let gives_up_at = now + self.definition.order_limit();
                 self.state = State::Starting { step: Step::Addresses, gives_up_at };
                 self.out.order(WatchdogOrder::HoldAddresses);
@@ -445,6 +457,10 @@ impl Duty {
             }
             _ => {}
         }
+    }
+
+    fn earlier_release_ends(&self, grant: Grant) -> Time {
+        grant.after_exit(self.definition.release_after_exit)
     }
 
     fn begin(&mut self, now: Time) {
@@ -466,8 +482,9 @@ impl Duty {
     fn note_acquired(&mut self, now: Time) {
         if self.definition.has_addresses {
             self.state = State::Starting { step: Step::AddressExpiry, gives_up_at: Time::NEVER };
-            if let Some(grant) = self.grant.filter(|grant| now < grant.addresses_free_at) {
-                self.out.log(Event::AwaitingAddresses(self.term, grant.addresses_free_at - now));
+            let wait = self.grant.map_or(Duration::ZERO, |grant| grant.addresses_free_at() - now);
+            if !wait.is_zero() {
+                self.out.log(Event::AwaitingAddresses(self.term, wait));
             }
         } else {
             self.become_running(now);

@@ -15,6 +15,7 @@ const BARE: Definition = Definition {
     has_addresses: false,
     job: None,
     stop_time: Duration::ZERO,
+    release_after_exit: Duration::ZERO,
     session_stop_time: SECOND,
     stop_grace: Duration::from_secs(10),
     hook_timeout: Duration::from_secs(10),
@@ -31,7 +32,7 @@ const GRANT: Grant = Grant {
     lease: SECOND,
     is_ending: false,
     won: Booking(0),
-    addresses_free_at: at(0),
+    holder_exited_at: None,
 };
 const ENDING: Grant = Grant { is_ending: true, ..GRANT };
 const BEGIN: Action = Action::Order(WatchdogOrder::Begin { term: TERM, deadline: GRANT.deadline });

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::config::MemberId;
 use crate::timing::Timing;
 use crate::types::{Booking, Term, Time};
-use crate::wire::{LastLeader, Unfenced};
+use crate::wire::{LastLeader, Release, Unfenced};
 
 /// One term as leader. It is over at `until`, whatever else happens or fails to happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +51,13 @@ impl Leadership {
     pub(super) fn inherit(&mut self, last: Option<LastLeader>, booked: Booking) {
         self.last_leader = last;
         self.booked = booked;
+    }
+
+    /// The leader before may confirm its stop after this one has been elected.
+    pub(super) fn note_release(&mut self, release: Release) {
+        if let Some(last) = &mut self.last_leader {
+            last.stopped |= release.covers(last.claimant, last.term);
+        }
     }
 
     /// A quorum has granted the wave that was `sent` then, with `stop_time` on top of the lease. Says

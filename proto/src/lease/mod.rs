@@ -157,6 +157,11 @@ impl Lease {
         self.handed_over.map(|seal| seal.spent_at).unwrap_or_default()
     }
 
+    /// Whether its voters will wait out a stop time if its last handover is lost, and it has gone.
+    pub fn awaits_successor(&self) -> bool {
+        self.handed_over.is_some() && !self.voter.stop_time.is_zero()
+    }
+
     /// Of the edition that it votes under.
     pub fn timing(&self) -> &Timing {
         &self.timing
@@ -262,7 +267,7 @@ impl Lease {
         }
     }
 
-    /// A leader with a seal becomes a follower. It sends no release, now or later.
+    /// A leader with a seal becomes a follower. It sends no release while its successor may lead on the seal.
     pub fn hand_over(&mut self) {
         if let Some(seal @ Seal { handover, .. }) = self.seal() {
             self.role.become_follower();
@@ -412,6 +417,11 @@ impl Lease {
             let term = self.role.become_candidate();
             self.events.push(LeaseEvent::Claiming(term));
         }
+        // The successor has not been heard of, and by now it could lead only on promises made to
+        // itself. The voters would otherwise keep theirs to this node for the whole stop time.
+        if let Some(seal) = self.handed_over.take_if(|seal| now >= seal.spent_at) {
+            self.hear_release(None, seal.handover.ended);
+        }
         self.cast_votes(now);
         self.broadcast.advance(now);
         self.count_first_claims(now);
@@ -432,7 +442,8 @@ impl Lease {
     pub fn poll_timeout(&self) -> Time {
         let votes = self.votes.iter().filter_map(|(_, vote)| vote.deadline());
         let expiry = self.role.leadership().map(|leadership| leadership.until);
-        votes.chain(expiry).fold(self.broadcast.deadline(), Time::min)
+        let spent = self.handed_over.map(|seal| seal.spent_at);
+        votes.chain(expiry).chain(spent).fold(self.broadcast.deadline(), Time::min)
     }
 }
 
@@ -586,6 +597,9 @@ impl Lease {
     fn hear_release(&mut self, from: Option<Peer>, release: Release) {
         if self.broadcast.release(from, release) {
             self.voter.release(release);
+            if let Some(leader) = self.role.leader_mut() {
+                leader.leadership.note_release(release);
+            }
             self.handed_over.take_if(|seal| seal.is_ended_by(release));
             self.events.push(LeaseEvent::Release(release));
         }

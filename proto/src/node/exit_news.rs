@@ -1,34 +1,35 @@
 //! Telling every node that the leader's connections have closed, with no handover.
 //!
-//! That is what it looks like when a daemon and its watchdog are killed together. The machine is
-//! then still on the network, and its kernel keeps the floating addresses until their lifetime ends,
-//! so the next leader must wait for that. A leader that only falls silent costs no such wait: either
-//! its watchdog removes the addresses, or its machine is out of reach.
+//! Its daemon has died, and its machine is still on the network. Either the watchdog is still running
+//! the release hook, or it has died too and the kernel keeps the floating addresses until their
+//! lifetime ends. The next leader waits for both. A leader that only falls silent costs its stop time
+//! and no more, since it cannot be told from a machine that is off.
 //!
 //! Only the leader's peers see its connections close, so they flood the news.
 
-use std::time::Duration;
-
 use crate::config::MemberId;
-use crate::duty::address;
 use crate::timing::Timing;
 use crate::types::Time;
 use crate::wire::{Claim, Mark, Release};
 
 /// For this many leases the news is also given to a peer that comes up, such as a new bridge.
 const FRESH_LEASES: u32 = 2;
+/// After this many, older news is taken again, in case terms have begun anew.
+const KNOWN_LEASES: u32 = 20;
 
 #[derive(Clone, Copy)]
 struct News {
     /// The last renewal that the leader's peer had heard.
     renewal: Mark,
     heard_at: Time,
+    /// Whether a later leader has shown that nothing more is owed to this one.
+    is_settled: bool,
 }
 
 #[derive(Default)]
 pub(super) struct ExitNews {
     /// The sender and the mark of the last renewal, if that asked for a stop time. A leader that
-    /// holds addresses always does.
+    /// has a release hook or an address always does.
     last_renewal: Option<(MemberId, Mark)>,
     news: Option<News>,
     /// When to tell the peers.
@@ -42,12 +43,15 @@ impl ExitNews {
         self.last_renewal = has_stop_time.then_some((claim.wave.claimant.member, mark));
         // The leader is alive, and it was only a connection that closed.
         self.news.take_if(|news| is_disproved(news.renewal, mark));
-        if self.news.is_none() || claim.succession.predecessor.is_some() {
+        if let Some(news) = self.news.as_mut().filter(|news| news.renewal.term < mark.term) {
+            news.is_settled |= has_stop_time && claim.duties.unfenced.members().next().is_none();
+        }
+        if self.news.is_none_or(|news| news.is_settled) {
             self.spreads_at = None;
         }
     }
 
-    /// A leader releases only once its addresses are removed.
+    /// A leader releases only once its duties have stopped, so its exit after that is no news.
     pub fn handle_release(&mut self, release: Release) {
         self.last_renewal.take_if(|(member, mark)| {
             *member == release.claimant.member && mark.term <= release.term
@@ -72,7 +76,7 @@ impl ExitNews {
     }
 
     pub fn handle_peer_up(&mut self, now: Time, timing: &Timing) {
-        if self.news.is_some_and(|news| now < news.heard_at + timing.lease * FRESH_LEASES) {
+        if self.exited_at().is_some_and(|at| now < at + timing.lease * FRESH_LEASES) {
             self.spreads_at.get_or_insert(now);
         }
     }
@@ -87,21 +91,21 @@ impl ExitNews {
         self.spreads_at.unwrap_or(Time::NEVER)
     }
 
-    /// When the kernel of a leader that has exited has dropped its addresses, at the latest.
-    pub fn addresses_free_at(&self, timing: &Timing) -> Time {
-        self.news.map_or(Time::default(), |news| news.heard_at + longest_stay(timing))
+    /// When this node heard of the last exit that may still need to be waited for.
+    pub fn exited_at(&self) -> Option<Time> {
+        self.news.filter(|news| !news.is_settled).map(|news| news.heard_at)
     }
 
-    /// Says whether the news is new here. Old news gives way to any, in case terms have begun again.
+    /// Says whether the news is new here.
     fn accept(&mut self, now: Time, renewal: Mark, timing: &Timing) -> bool {
         let is_known = self.news.is_some_and(|known| {
-            renewal <= known.renewal && now < known.heard_at + longest_stay(timing) * 4
+            renewal <= known.renewal && now < known.heard_at + timing.lease * KNOWN_LEASES
         });
         let is_false = self.last_renewal.is_some_and(|(_, last)| is_disproved(renewal, last));
         if is_known || is_false {
             return false;
         }
-        self.news = Some(News { renewal, heard_at: now });
+        self.news = Some(News { renewal, heard_at: now, is_settled: false });
         true
     }
 }
@@ -109,9 +113,4 @@ impl ExitNews {
 /// Whether a leader that was thought to have exited after one renewal has sent a later one.
 fn is_disproved(thought_last: Mark, heard: Mark) -> bool {
     heard.term == thought_last.term && heard.seq > thought_last.seq
-}
-
-fn longest_stay(timing: &Timing) -> Duration {
-    let longest = Timing::new(timing.longest_lease);
-    address::longest_stay(longest.leadership - longest.kill_margin)
 }

@@ -7,22 +7,22 @@ use crate::policy::Order;
 use crate::timing::Timing;
 use crate::types::Time;
 
-/// `addresses_free_at` is when a leader that has exited with no handover has lost its addresses.
+/// `exited_at` is when a leader was last heard to have exited with no handover.
 pub(super) fn grant(
     leadership: &Leadership,
     me: MemberId,
     timing: &Timing,
-    addresses_free_at: Time,
+    exited_at: Option<Time>,
 ) -> Grant {
     let has_unfenced = leadership.unfenced(me).members().next().is_some();
     Grant {
         term: leadership.term,
         deadline: leadership.kill_at,
         stop_time: leadership.stop_time,
-        lease: timing.lease,
+        lease: timing.longest_lease,
         is_ending: leadership.leaving,
         won: leadership.won,
-        addresses_free_at: if has_unfenced { addresses_free_at } else { Time::default() },
+        holder_exited_at: exited_at.filter(|_| has_unfenced),
     }
 }
 

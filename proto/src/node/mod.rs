@@ -341,8 +341,7 @@ impl StateMachine {
     pub fn grant(&self, now: Time) -> Option<Grant> {
         let leadership = self.leadership(now)?;
         let timing = &self.configuration.timing;
-        let addresses_free_at = self.exit_news.addresses_free_at(timing);
-        Some(leader_duty::grant(&leadership, self.me.member, timing, addresses_free_at))
+        Some(leader_duty::grant(&leadership, self.me.member, timing, self.exit_news.exited_at()))
     }
 
     pub fn state(&self, now: Time) -> State {

@@ -255,6 +255,15 @@ fn an_address_that_the_host_is_given_later_is_left_alone_and_is_not_called_relea
 }
 
 #[test]
+fn an_ipv6_address_that_an_administrator_deprecates_is_still_removed() {
+    let mut host = Host::new("ip addr add fd09::1/64 dev lan");
+    host.start(&format!("{V6}/64"));
+    host.sh("ip addr change fd09::100/128 dev lan preferred_lft 0");
+    host.stop();
+    assert_eq!(host.devices_with(V6), "");
+}
+
+#[test]
 fn an_address_follows_its_subnet_through_whatever_happens_to_the_device() {
     let own = |device: &str| {
         format!("ip addr replace 10.9.0.1/24 dev {device}; ip addr replace fd09::1/64 dev {device}")

@@ -9,6 +9,8 @@ use std::time::Duration;
 use hm_cli::duties::DutyFlags;
 use hm_proto::duty::{Definition, JobKind};
 
+use crate::daemon::supervise::SWEEP_LIMIT;
+
 /// For what this node cannot kill: whatever a release hook stops, and a session's program.
 const CLEAN_UP: Duration = Duration::from_secs(2);
 /// Taking an address away can wait for a lock of the kernel's.
@@ -35,6 +37,7 @@ pub fn define(flags: &DutyFlags, job: &[OsString]) -> Definition {
         has_addresses: !flags.vip.is_empty(),
         job: (!job.is_empty()).then_some(job_kind),
         stop_time: Duration::ZERO,
+        release_after_exit: Duration::ZERO,
         session_stop_time: flags.stop_time.unwrap_or(CLEAN_UP + throttled).max(LEAST),
         stop_grace: flags.stop_grace(),
         hook_timeout: flags.hook_timeout(),
@@ -42,6 +45,10 @@ pub fn define(flags: &DutyFlags, job: &[OsString]) -> Definition {
     };
     if definition.has_standing_duties() {
         definition.stop_time = flags.stop_time.unwrap_or(clean_up_time(&definition) + throttled);
+    }
+    // The default stop time is only a guess at how long the hook takes. One that is given is the operator's word.
+    if definition.has_release_hook && flags.stop_time.is_none() {
+        definition.release_after_exit = SWEEP_LIMIT + definition.hook_timeout + throttled;
     }
     if definition.needs_release() || definition.has_acquire_hook {
         definition.stop_time = definition.stop_time.max(LEAST);

@@ -12,6 +12,11 @@ pub fn write(event: Event, definition: &Definition, vips: &[Vip]) {
             let addresses: Vec<String> = vips.iter().map(Vip::to_string).collect();
             info!(term = term.0, "holding {}", addresses.join(" "));
         }
+        Event::AwaitingRelease(term, wait) => warn!(
+            term = term.0,
+            "the last leader exited with no handover, so its release hook is given up to {} ms more",
+            wait.as_millis()
+        ),
         Event::AwaitingAddresses(term, wait) => warn!(
             term = term.0,
             "the last leader exited with no handover, so its kernel may keep the addresses for {} ms more",

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use hm_cli::duties::DutyFlags;
 use hm_client::BadFile;
@@ -29,12 +30,8 @@ impl Setup {
             user.shut_out(key, state_dir)?;
         }
         let work_dir = flags.work_dir.as_ref().map(PathBuf::from);
-        if let Some(folder) = work_dir.as_ref().filter(|it| !it.is_dir()) {
-            make_work_dir(folder, user.as_ref()).map_err(|error| {
-                BadFile::new(folder, error, "give a --work-dir that exists, or can be made")
-            })?;
-        }
         let run_as = RunAs { user, work_dir, drops_network_capabilities: devices.is_some() };
+        run_as.make_work_dir()?;
         let duty = DutyConfig {
             on_acquire: flags.on_acquire.clone(),
             on_release: flags.on_release.clone(),
@@ -46,12 +43,7 @@ impl Setup {
     }
 }
 
-fn make_work_dir(folder: &Path, user: Option<&User>) -> std::io::Result<()> {
-    std::fs::create_dir_all(folder)?;
-    user.map_or(Ok(()), |user| user.give(folder))
-}
-
-/// Fails if the job, or the shell for the hooks or the check, is not there to be run.
+/// Fails if the job is not there to be run, or the shell cannot run a hook or the check.
 pub fn find_programs(flags: &DutyFlags, job: &[OsString]) -> Result<(), BadFile> {
     if let Some(program) = job.first() {
         find("the job", program, flags.work_dir.as_deref().unwrap_or("."))?;
@@ -62,7 +54,28 @@ pub fn find_programs(flags: &DutyFlags, job: &[OsString]) -> Result<(), BadFile>
     if flags.has_hooks() {
         find("the hooks' shell", SHELL.as_ref(), "/")?;
     }
+    let lines = [
+        ("--on-acquire", &flags.on_acquire),
+        ("--on-release", &flags.on_release),
+        ("--on-follow", &flags.on_follow),
+        ("--check", &flags.check),
+    ];
+    for (flag, line) in lines {
+        line.iter().try_for_each(|line| check_syntax(flag, line))?;
+    }
     Ok(())
+}
+
+/// A mistake in a release hook would otherwise show only at the first handover, as a second copy.
+fn check_syntax(flag: &str, line: &str) -> Result<(), BadFile> {
+    let parsed = Command::new(SHELL).args(["-n", "-c", line]).output();
+    let Some(refusal) = parsed.ok().filter(|parsed| !parsed.status.success()) else {
+        return Ok(());
+    };
+    let said = String::from_utf8_lossy(&refusal.stderr);
+    let problem = format!("it cannot read the line of {flag} ({})", said.trim());
+    let remedy = "mend the line or, if it is for another shell, put it in a script";
+    Err(BadFile::new(SHELL.as_ref(), problem, remedy))
 }
 
 fn find(what: &str, program: &OsStr, work_dir: &str) -> Result<(), BadFile> {

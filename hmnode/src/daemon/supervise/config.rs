@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use hm_cli::vip::Vip;
+use hm_client::BadFile;
 use hm_proto::types::Term;
 use serde::{Deserialize, Serialize};
 
@@ -71,4 +72,16 @@ pub struct RunAs {
     pub work_dir: Option<PathBuf>,
     /// Whether the daemon was given capabilities for its addresses, which no command is to inherit.
     pub drops_network_capabilities: bool,
+}
+
+impl RunAs {
+    /// Makes the work folder for the user, unless it is there.
+    pub fn make_work_dir(&self) -> Result<(), BadFile> {
+        let Some(folder) = self.work_dir.as_ref().filter(|it| !it.is_dir()) else { return Ok(()) };
+        let give = |()| self.user.as_ref().map_or(Ok(()), |user| user.give(folder));
+        let remedy = "give a --work-dir that exists, or can be made";
+        std::fs::create_dir_all(folder)
+            .and_then(give)
+            .map_err(|it| BadFile::new(folder, it, remedy))
+    }
 }

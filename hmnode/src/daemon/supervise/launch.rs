@@ -30,6 +30,10 @@ impl Launcher {
         if let Some(term) = self.term {
             command.env("HM_TERM", term.to_string());
         }
+        // A deployment may have deleted the folder since, and a release must run all the same.
+        if let Err(error) = self.run_as.make_work_dir() {
+            tracing::warn!("{error}");
+        }
         if let Some(folder) = &self.run_as.work_dir {
             command.current_dir(folder);
         }

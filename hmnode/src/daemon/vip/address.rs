@@ -48,9 +48,11 @@ impl Address {
         let header = &message.header;
         let ip = local.or(subnet)?;
         // The kernel may keep the metric of an IPv6 address that someone else replaces, but it
-        // takes their lifetimes.
-        let has_our_lifetimes = !header.flags.contains(AddressHeaderFlags::Permanent)
-            && (ip.is_ipv4() || header.flags.contains(AddressHeaderFlags::Deprecated));
+        // takes their lifetimes. One that is still not preferred has not been made the machine's own.
+        let has_our_lifetimes = match ip {
+            IpAddr::V4(_) => !header.flags.contains(AddressHeaderFlags::Permanent),
+            IpAddr::V6(_) => header.flags.contains(AddressHeaderFlags::Deprecated),
+        };
         Some(Self {
             device: header.index,
             ip,

@@ -18,13 +18,17 @@ const NOON: Booking = Booking(43_200);
 
 /// Three nodes with hooks, whose service lingers for eight leases after their job has been killed. C leads.
 fn with_slow_job() -> Result<World, Violation> {
-    let mut setup = Setup::new(Mesh::with_nodes(3), 1);
+    started_with_slow_job(3)
+}
+
+fn started_with_slow_job(nodes: usize) -> Result<World, Violation> {
+    let mut setup = Setup::new(Mesh::with_nodes(nodes), 1);
     setup.job = Some(Duration::ZERO);
     setup.has_hooks = true;
     setup.stop_time = STOP_TIME;
     let mut world = World::new(setup);
     world.start_all();
-    expect_worker(&mut world, C, STOP_TIME + LEASE * 3)?;
+    expect_worker(&mut world, nodes - 1, STOP_TIME + LEASE * 3)?;
     world.run(LEASE * 5)?;
     Ok(world)
 }
@@ -82,6 +86,18 @@ fn a_handover_ends_the_wait() -> Outcome {
     world.order(C, Order::Drain(true));
     expect_worker(&mut world, B, LEASE / 10)?;
     assert_eq!(unfenced(&world), []);
+    Ok(())
+}
+
+#[test]
+fn a_handover_that_is_lost_costs_a_lease_and_no_stop_time() -> Outcome {
+    for order in [Order::Drain(true), Order::Health(false)] {
+        let mut world = started_with_slow_job(5)?;
+        world.freeze(3);
+        world.order(4, order);
+        expect_worker(&mut world, 2, LEASE * 2)?;
+        assert_eq!(unfenced(&world), []);
+    }
     Ok(())
 }
 

@@ -91,12 +91,25 @@ fn the_daemon_releases_for_a_watchdog_that_has_died_and_then_hands_over() -> Out
 }
 
 #[test]
+fn a_release_that_outlasts_the_stop_time_after_a_crash_is_waited_for_and_no_longer() -> Outcome {
+    for nodes in [3, 24] {
+        let slow_release = LEASE * 8;
+        let setup = Setup::new(Mesh::with_nodes(nodes), 1);
+        let mut world =
+            started(Setup { has_hooks: true, stop_time: LEASE, slow_release, ..setup })?;
+        world.kill(nodes - 1);
+        expect_worker(&mut world, nodes - 2, slow_release + LEASE * 23 / 20)?;
+    }
+    Ok(())
+}
+
+#[test]
 fn an_address_that_has_outlived_its_watchdog_is_waited_for() -> Outcome {
     for nodes in [3, 6, 24] {
         for seed in 0..10 {
             let mut world = with_address(nodes, seed)?;
             world.kill_both(nodes - 1);
-            expect_worker(&mut world, nodes - 2, LEASE * 5)?;
+            expect_worker(&mut world, nodes - 2, LEASE * 7)?;
         }
     }
     Ok(())

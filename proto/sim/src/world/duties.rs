@@ -306,6 +306,6 @@ impl Cluster {
             true => address::longest_stay(self.longest_lease),
             false => Duration::ZERO,
         };
-        self.longest_lease + addresses + step * 4 + duties.stop_grace
+        self.longest_lease + addresses + step * 5 + duties.stop_grace
     }
 }

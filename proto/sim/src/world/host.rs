@@ -367,7 +367,7 @@ impl Surroundings<'_> {
 
     /// The stop time is measured on the leader's clock, which may be fast.
     fn longest_release(&self) -> Duration {
-        self.setup.stop_time * 99 / 100
+        self.setup.stop_time * 99 / 100 + self.setup.slow_release
     }
 
     /// Just before another node may start, if this was the last deadline.

@@ -28,6 +28,8 @@ pub struct Setup {
     pub has_address: bool,
     /// What the acquire hook has started may linger for this long after the job has been killed.
     pub stop_time: Duration,
+    /// A release hook that follows a kill takes this much longer than the stop time allows for.
+    pub slow_release: Duration,
     /// If the job has a schedule: the time between two runs. Each lasts as long as the job takes to stop.
     pub schedule: Option<Duration>,
     /// Whether clocks run at the limits of the drift that the promises allow.
@@ -51,6 +53,7 @@ impl Setup {
             has_hooks: false,
             has_address: false,
             stop_time: Duration::ZERO,
+            slow_release: Duration::ZERO,
             schedule: None,
             drift: false,
             trace: false,
@@ -62,6 +65,7 @@ impl Setup {
     pub fn duties(&self) -> Definition {
         let lease = self.settings.lease;
         let kind = if self.schedule.is_some() { JobKind::Scheduled } else { JobKind::Continuous };
+        let hook_timeout = self.stop_time + self.slow_release + lease / 4;
         Definition {
             has_acquire_hook: self.has_hooks,
             has_release_hook: self.has_hooks,
@@ -69,9 +73,10 @@ impl Setup {
             has_addresses: self.has_address,
             job: self.job.map(|_| kind),
             stop_time: self.stop_time,
+            release_after_exit: if self.has_hooks { hook_timeout } else { Duration::ZERO },
             session_stop_time: self.stop_time,
             stop_grace: self.job.unwrap_or_default() + lease / 4,
-            hook_timeout: self.stop_time + lease / 4,
+            hook_timeout,
             patience: lease / 4,
         }
     }
