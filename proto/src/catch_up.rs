@@ -34,7 +34,7 @@ pub enum Step {
 
 pub enum Outcome {
     UpToDate,
-    /// Give these to [`StateMachine::hear_of`](crate::node::StateMachine::hear_of).
+    /// Give these to [`StateMachine::handle_stamp`](crate::node::StateMachine::handle_stamp).
     Newer(Stamp, Option<Arc<Configuration>>),
     /// The other's configuration lacks this node, which is waiting to be added.
     NotYetListed,

@@ -155,7 +155,7 @@ fn frames() -> Vec<Frame> {
     };
     let others = [
         Message::Beat,
-        Message::Poll(lease_messages().remove(0)),
+        Message::PreVote(lease_messages().remove(0)),
         Message::Summon(Occasion::Succession),
         Message::Configuration(configuration().pack()),
         Message::Handover(handover()),
@@ -169,7 +169,7 @@ fn frames() -> Vec<Frame> {
     let frame = |message| Frame {
         round: Round(3),
         hears_you: true,
-        anchor: Some(mark),
+        unbridged: Some(mark),
         stamp: stamp(),
         message,
     };

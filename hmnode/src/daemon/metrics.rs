@@ -159,7 +159,7 @@ fn phase_of(message: &Message) -> usize {
         Message::Lease(LeaseMessage::Tally(_)) => 5,
         Message::Lease(LeaseMessage::Release(_)) | Message::Handover(_) => 6,
         Message::Beat => 7,
-        Message::Poll(_) => 8,
+        Message::PreVote(_) => 8,
         Message::Summon { .. } => 9,
         Message::Configuration(_) | Message::Probe(..) => 10,
         Message::Gossip(_) => 11,

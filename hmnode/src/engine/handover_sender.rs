@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use hm_client::{look_up, notice};
 use hm_proto::config::MemberId;
 use hm_proto::node::StateMachine;
-use hm_proto::wire::{Claimant, Notice, Will};
+use hm_proto::wire::{Claimant, Notice, PreparedHandover};
 use tokio::task::JoinSet;
 
 use crate::handle::{Command, Handle};
@@ -15,7 +15,7 @@ use crate::view::View;
 pub(crate) struct HandoverSender {
     /// `None` in an embedded node, which has no watchdog.
     file: Option<HandoverFile>,
-    kept: Option<Will>,
+    kept: Option<PreparedHandover>,
     is_stale: bool,
     /// The successor's name is looked up ahead, so that no handover waits for a name server.
     successor: Option<(Claimant, Vec<String>)>,
@@ -35,7 +35,7 @@ impl HandoverSender {
 
     /// Call it before anything leaves the process that the node has decided since the last call.
     pub(super) fn keep(&mut self, node: &StateMachine, engine: &Handle) {
-        let prepared = node.will();
+        let prepared = node.prepared_handover();
         if prepared == self.kept && !self.is_stale {
             return;
         }
@@ -66,7 +66,12 @@ impl HandoverSender {
     }
 
     /// The sending begins when the engine next yields.
-    pub(super) fn send(&mut self, prepared: Will, node: &StateMachine, engine: &Handle) {
+    pub(super) fn send(
+        &mut self,
+        prepared: PreparedHandover,
+        node: &StateMachine,
+        engine: &Handle,
+    ) {
         while self.sending.try_join_next().is_some() {}
         let sealed = self.seal(prepared, node, &engine.view());
         let engine = engine.clone();
@@ -83,7 +88,7 @@ impl HandoverSender {
         self.sending.join_all().await;
     }
 
-    fn seal(&self, prepared: Will, node: &StateMachine, view: &View) -> SealedHandover {
+    fn seal(&self, prepared: PreparedHandover, node: &StateMachine, view: &View) -> SealedHandover {
         let address = |member: MemberId| Some(view.find(member)?.address().to_string());
         let addressed =
             |notice, to| AddressedNotice { sealed: notice::seal(&notice, &view.keys.first), to };

@@ -182,7 +182,7 @@ impl Journal<'_> {
     }
 
     fn concerns(&self, successor: MemberId) -> bool {
-        successor == self.node.me().member || self.node.will().is_some()
+        successor == self.node.me().member || self.node.prepared_handover().is_some()
     }
 
     fn cause(&self, cause: ElectionCause) -> String {

@@ -103,7 +103,7 @@ impl Engine {
         poll_fn(|cx| {
             gate.take_if(|gate| !matches!(gate.try_lock_shared(), Err(TryLockError::WouldBlock)));
             if gate.is_some() {
-                self.node.hold_back(clock::now());
+                self.node.defer_elections(clock::now());
             }
             self.poll(cx)
         })
@@ -120,7 +120,7 @@ impl Engine {
     }
 
     fn poll(&mut self, cx: &mut Context) -> Poll<()> {
-        self.node.woken(clock::now(), self.alarm.set_for);
+        self.node.handle_wake(clock::now(), self.alarm.set_for);
         loop {
             while let Poll::Ready(Some(command)) = self.commands.poll_recv(cx) {
                 self.handle_command(command);
@@ -134,9 +134,9 @@ impl Engine {
             if self.node.may_exit(clock::now()) && !self.stays_for_release() {
                 return Poll::Ready(());
             }
-            let deadline = self.node.deadline().min(self.history.recorder.poll_timeout());
+            let deadline = self.node.poll_timeout().min(self.history.recorder.poll_timeout());
             std::task::ready!(self.alarm.poll_until(cx, deadline));
-            self.node.tick(clock::now());
+            self.node.handle_timeout(clock::now());
             self.carry_out_effects();
         }
     }
@@ -152,11 +152,11 @@ impl Engine {
         match command {
             Command::Order(order) => {
                 self.is_told_to_stop |= order == Order::Stop;
-                self.node.obey(now, order);
+                self.node.handle_order(now, order);
             }
             Command::Health(health) => {
                 self.facts.health_error = health.err();
-                self.node.obey(now, Order::Health(self.facts.health_error.is_none()));
+                self.node.handle_order(now, Order::Health(self.facts.health_error.is_none()));
             }
             Command::Duties(job, duties) => {
                 self.facts.job = job;
@@ -165,37 +165,39 @@ impl Engine {
             }
             Command::Device(error) => {
                 self.facts.device_error = error;
-                self.node.obey(now, Order::DeviceDown(self.facts.device_error.is_some()));
+                self.node.handle_order(now, Order::DeviceDown(self.facts.device_error.is_some()));
             }
             Command::Written(written) => {
                 (self.meter.record)(Measurement::Write(written.as_ref().ok().copied()));
                 self.facts.disk_error = written.err().map(|error| error.to_string());
-                self.node.written(now, self.facts.disk_error.is_none());
+                self.node.handle_write(now, self.facts.disk_error.is_none());
             }
             Command::Status(reply) => _ = reply.send(self.facts.status(&self.node, now)),
             Command::Admits(peer, origin, reply) => {
                 _ = reply.send(self.node.admits(now, peer, origin))
             }
-            Command::Knocked(peer, reply) => _ = reply.send(self.node.knocked(now, peer)),
-            Command::KnockAnswered(member, answer) => self.node.knock_answered(now, member, answer),
+            Command::Knocked(peer, reply) => _ = reply.send(self.node.admits_knock(now, peer)),
+            Command::KnockAnswered(member, answer) => {
+                self.node.handle_knock_answer(now, member, answer)
+            }
             Command::Connected { peer, origin, connection, guard } => {
                 if self.node.admits(now, peer, origin).is_ok()
                     && self.facts.view.accepts(connection.key)
                 {
                     // The old connection's last effects must not reach the new one.
                     self.wires.retain(|wire| wire.peer != peer.member);
-                    self.node.disconnect(now, peer.member);
+                    self.node.handle_disconnect(now, peer.member);
                     self.carry_out_effects();
-                    if self.node.connect(clock::now(), peer, origin).is_ok() {
+                    if self.node.handle_connect(clock::now(), peer, origin).is_ok() {
                         self.wires.push(Wire { peer: peer.member, connection, _guard: guard });
                         self.facts.problems.remove(&peer.member);
                     }
                 }
             }
-            Command::Notice(notice) => _ = self.node.receive_notice(now, notice),
+            Command::Notice(notice) => _ = self.node.handle_notice(now, notice),
             Command::Found(successor, found) => self.handover_sender.note_found(successor, &found),
             Command::Heard(stamp, configuration, reply) => {
-                self.node.hear_of(now, stamp, configuration);
+                self.node.handle_stamp(now, stamp, configuration);
                 self.carry_out_effects();
                 _ = reply.send(());
             }
@@ -263,7 +265,7 @@ impl Engine {
         if self.handle.removed_by.set(version).is_ok() {
             let node = self.facts.view.name.clone();
             warn!("{}", crate::Error::Removed { node, version });
-            self.node.obey(clock::now(), Order::Stop);
+            self.node.handle_order(clock::now(), Order::Stop);
         }
     }
 
@@ -293,7 +295,7 @@ impl Engine {
             &frame.message,
             self.node.configuration(),
         );
-        Ok(self.node.receive(now, peer, frame)?)
+        Ok(self.node.handle_frame(now, peer, frame)?)
     }
 
     /// All that one turn has queued for a peer leaves in one write. `Err` if a peer was lost.
@@ -325,7 +327,7 @@ impl Engine {
         if self.node.peers().is_fixed(peer) {
             self.facts.problems.insert(peer, error.into());
         }
-        self.node.disconnect(clock::now(), peer);
+        self.node.handle_disconnect(clock::now(), peer);
     }
 
     /// Leadership is published and the prepared handover is kept here, and frames leave only at the next flush.
@@ -335,7 +337,7 @@ impl Engine {
         loop {
             self.update_view();
             self.send_gossip();
-            while let Some(effect) = self.node.effect() {
+            while let Some(effect) = self.node.poll_effect() {
                 self.carry_out(effect);
                 self.update_view();
             }
@@ -348,7 +350,7 @@ impl Engine {
             let Some(term) = self.handle.leadership.publish(leadership, grant, unconfirmed) else {
                 return;
             };
-            self.node.obey(now, Order::WorkStopped(term));
+            self.node.handle_order(now, Order::WorkStopped(term));
         }
     }
 
@@ -364,7 +366,7 @@ impl Engine {
             }
             Effect::Knock(member) => _ = self.knocks.send((member, Intent::Knock)),
             Effect::Greet(member) => _ = self.knocks.send((member, Intent::Consult)),
-            Effect::Execute(prepared) => {
+            Effect::SendHandover(prepared) => {
                 self.handover_sender.send(prepared, &self.node, &self.handle)
             }
             Effect::Write(stored) => self.disk.write(stored),
@@ -396,7 +398,7 @@ impl Engine {
             Event::TooFew => self.facts.awaited = self.journal().too_few(),
             Event::Unlinked(peer) => self.handle.note_peer(peer, false),
             Event::Link { peer, up } | Event::Bridge { peer, up } => {
-                self.handle.hurries.send_replace(self.node.hurries(now));
+                self.handle.hurries.send_replace(self.node.should_redial_quickly(now));
                 self.handle.note_peer(peer, up);
                 self.handle.note_change();
             }

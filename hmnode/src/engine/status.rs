@@ -94,7 +94,7 @@ impl Facts {
             }),
             bar: node.policy().ineligibility(),
             bar_detail: node.policy().ineligibility().and_then(|why| self.detail(node, why, now)),
-            preempts_in: node.challenge_at().map(|at| at - now),
+            preempts_in: node.preempts_at().map(|at| at - now),
             saved: node.is_saved(),
             slow_write: node.slow_write(),
             empty: !node.hard_state().remembers,

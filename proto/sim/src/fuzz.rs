@@ -35,7 +35,7 @@ pub fn feed(bytes: &[u8]) -> usize {
     let peers: Vec<MemberId> = seed.fixed_peers(me).iter().map(|peer| peer.member).collect();
     let life = |member| Claimant { member, boot: BootId(0) };
     let mut node = StateMachine::new(now, life(me), DiskState::empty(seed), true);
-    peers.iter().for_each(|&peer| _ = node.connect(now, life(peer), Origin::Fixed));
+    peers.iter().for_each(|&peer| _ = node.handle_connect(now, life(peer), Origin::Fixed));
     carry_out(&mut node, now);
 
     while let [action, length, tail @ ..] = rest {
@@ -45,18 +45,20 @@ pub fn feed(bytes: &[u8]) -> usize {
         match action % 8 {
             0 => {
                 now = now + lease * u32::from(action / 8) / 16;
-                node.tick(now);
+                node.handle_timeout(now);
             }
-            1 => node.disconnect(now, peer),
-            2 => _ = node.connect(now, life(peer), Origin::Fixed),
+            1 => node.handle_disconnect(now, peer),
+            2 => _ = node.handle_connect(now, life(peer), Origin::Fixed),
             3 => _ = Hello::decode(payload),
             _ => {
                 let edition = node.stamp().edition;
-                match codec::decode::<Frame>(payload).map(|frame| node.receive(now, peer, frame)) {
+                match codec::decode::<Frame>(payload)
+                    .map(|frame| node.handle_frame(now, peer, frame))
+                {
                     Ok(Ok(())) => accepted += 1,
                     // Its stamp is taken before its message can be read.
                     _ if node.stamp().edition != edition => {}
-                    _ => assert!(node.effect().is_none(), "a refused frame had an effect"),
+                    _ => assert!(node.poll_effect().is_none(), "a refused frame had an effect"),
                 }
             }
         }
@@ -66,9 +68,9 @@ pub fn feed(bytes: &[u8]) -> usize {
 }
 
 fn carry_out(node: &mut StateMachine, now: Time) {
-    while let Some(effect) = node.effect() {
+    while let Some(effect) = node.poll_effect() {
         match effect {
-            Effect::Write(_) => node.written(now, true),
+            Effect::Write(_) => node.handle_write(now, true),
             Effect::Send(_, frame) => {
                 let bytes = codec::encode(&frame);
                 assert!(bytes.len() <= codec::MAX_MESSAGE);
@@ -76,7 +78,7 @@ fn carry_out(node: &mut StateMachine, now: Time) {
             }
             Effect::Knock(_)
             | Effect::Greet(_)
-            | Effect::Execute(_)
+            | Effect::SendHandover(_)
             | Effect::Hangup(_)
             | Effect::Report(_) => {}
         }

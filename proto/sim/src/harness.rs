@@ -11,7 +11,7 @@ use hm_proto::policy::Pacer;
 use hm_proto::storage::Revision;
 use hm_proto::timing::Timing;
 use hm_proto::types::{Booking, BootId, Time};
-use hm_proto::wire::{Claimant, LeaseMessage, Notice, Will};
+use hm_proto::wire::{Claimant, LeaseMessage, Notice, PreparedHandover};
 
 use crate::clock::Clock;
 use crate::invariants::{InvariantChecker, ObservedTerm, Violation};
@@ -231,10 +231,10 @@ impl Harness {
         self.call(node, |lease, _| lease.hand_over())
     }
 
-    /// Like [`Harness::restart`], but its watchdog lives, and sends the will.
+    /// Like [`Harness::restart`], but its watchdog lives, and sends the prepared handover.
     pub fn crash(&mut self, node: usize) -> Outcome {
-        let will = self.nodes[node].lease.prepared_handover();
-        self.notices.extend(will.map(first_choice));
+        let prepared = self.nodes[node].lease.prepared_handover();
+        self.notices.extend(prepared.map(first_choice));
         self.restart(node)
     }
 
@@ -350,8 +350,8 @@ impl Harness {
             lease.advance(now);
             let mut eventful = false;
             while let Some(event) = lease.poll_event() {
-                if let LeaseEvent::HandedOver(will) = event {
-                    self.notices.push(first_choice(will));
+                if let LeaseEvent::HandedOver(prepared) = event {
+                    self.notices.push(first_choice(prepared));
                 }
                 pacer.handle_lease_event(now, event, lease);
                 eventful = true;
@@ -383,6 +383,6 @@ fn rules(changes: &[[Side; 2]], Edition { digest, phase }: Edition) -> (Arc<Memb
     (Arc::new(Members::new(phase, &before, &after)), Timing::in_phase(phase, old.lease, new.lease))
 }
 
-fn first_choice(will: Will) -> Notice {
-    will.handover.map_or(Notice::Release(will.release), Notice::Handover)
+fn first_choice(prepared: PreparedHandover) -> Notice {
+    prepared.handover.map_or(Notice::Release(prepared.release), Notice::Handover)
 }

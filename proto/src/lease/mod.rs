@@ -35,7 +35,7 @@ use crate::timing::Timing;
 use crate::types::{Booking, Term, Time};
 use crate::wire::{
     Answers, Claim, Claimant, Duties, Handover, LastLeader, Learners, LeaseMessage, Notice,
-    Purpose, Refusal, Release, Succession, WaveId, Will,
+    PreparedHandover, Purpose, Refusal, Release, Succession, WaveId,
 };
 use incoming::{Answer, IncomingHandover};
 use role::Mandate;
@@ -52,8 +52,8 @@ pub enum LeaseEvent {
     Claiming(Term),
     /// A leadership has begun: by a quorum, or by a handover from this claimant.
     Elected(Term, Option<Claimant>),
-    /// This node has stepped down, and the driver is to send its will.
-    HandedOver(Will),
+    /// This node has stepped down, and the driver is to send this.
+    HandedOver(PreparedHandover),
     /// A quorum has granted the wave that was sent at this time.
     Renewed(Time),
     /// No quorum renewed the lease in time.
@@ -146,10 +146,10 @@ impl Lease {
 
     /// What to send if this node's process dies now. A driver that keeps it for that day must
     /// replace it before it sends anything else.
-    pub fn prepared_handover(&self) -> Option<Will> {
+    pub fn prepared_handover(&self) -> Option<PreparedHandover> {
         let term = self.role.leadership()?.term;
         let handover = self.seal().filter(|seal| seal.outlives).map(|seal| seal.handover);
-        Some(Will { handover, release: Release { claimant: self.me, term } })
+        Some(PreparedHandover { handover, release: Release { claimant: self.me, term } })
     }
 
     /// Until then it must not claim, because of a handover.
@@ -273,7 +273,7 @@ impl Lease {
             self.role.become_follower();
             self.handed_over = Some(seal);
             self.unconfirmed = None;
-            let prepared = Will { handover: Some(handover), release: handover.ended };
+            let prepared = PreparedHandover { handover: Some(handover), release: handover.ended };
             self.events.push(LeaseEvent::HandedOver(prepared));
         }
     }

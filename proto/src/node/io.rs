@@ -8,7 +8,7 @@ use crate::config::{MemberId, Stamp};
 use crate::lease::HardState;
 use crate::policy::{Event, PolicyState};
 use crate::topology::Configuration;
-use crate::wire::{Frame, Will};
+use crate::wire::{Frame, PreparedHandover};
 
 /// All that a node keeps on disk.
 #[derive(Clone, Debug)]
@@ -77,8 +77,8 @@ pub enum Effect {
     Greet(MemberId),
     /// Close the connection to this peer, after what has been sent. The node has written it off.
     Hangup(MemberId),
-    /// Send this will now, as a watchdog would. The node has stepped down, and its work has stopped.
-    Execute(Will),
+    /// Send this now, as a watchdog would. The node has stepped down, and its work has stopped.
+    SendHandover(PreparedHandover),
     Report(Event),
 }
 

@@ -25,17 +25,24 @@ use crate::policy::{
 use crate::storage::{Durable, Revision, Writer};
 use crate::topology::{Configuration, Roster};
 use crate::types::{Invalid, MAX_COUNTER, Term, Time};
-use crate::wire::{Claim, Claimant, Frame, Greeting, LeaseMessage, Mark, Message, Notice, Will};
+use crate::wire::{
+    Claim, Claimant, Frame, Greeting, LeaseMessage, Mark, Message, Notice, PreparedHandover,
+};
 use exit_news::ExitNews;
 use place::MeshPlace;
 
 /// No timer is this late on a machine with a processor to spare.
 const LATE: Duration = Duration::from_millis(15);
 
-/// A driver calls [`connect`](Self::connect), [`disconnect`](Self::disconnect),
-/// [`receive`](Self::receive), [`written`](Self::written) or [`obey`](Self::obey) as things happen,
-/// and [`tick`](Self::tick) at the [`deadline`](Self::deadline). After each call it carries out
-/// every [`effect`](Self::effect). `now` never goes back.
+/// One node, for a driver to run.
+///
+/// 1. On waking, the driver calls [`handle_wake`](Self::handle_wake).
+/// 2. It passes on all that has happened, each by its `handle_*` method.
+/// 3. If the time of [`poll_timeout`](Self::poll_timeout) has come, it then calls
+///    [`handle_timeout`](Self::handle_timeout).
+///
+/// After each call it carries out all that [`poll_effect`](Self::poll_effect) gives, in order. `now`
+/// never goes back.
 pub struct StateMachine {
     // What the node has once, whatever it leads.
     configuration: Arc<Configuration>,
@@ -95,17 +102,22 @@ impl StateMachine {
         node
     }
 
-    /// Whether [`Self::connect`] would accept this life of the member.
+    /// Whether [`Self::handle_connect`] would accept this life of the member.
     pub fn admits(&self, now: Time, from: Claimant, origin: Origin) -> Result<(), Denial> {
         self.knows(now, from)?;
         self.bridges.admits(from.member, origin, now, &self.peers)
     }
 
     /// An authenticated connection to another member, which replaces any older one.
-    pub fn connect(&mut self, now: Time, from: Claimant, origin: Origin) -> Result<(), Denial> {
+    pub fn handle_connect(
+        &mut self,
+        now: Time,
+        from: Claimant,
+        origin: Origin,
+    ) -> Result<(), Denial> {
         self.admits(now, from, origin)?;
         // What was sent on the old connection may be lost.
-        self.disconnect(now, from.member);
+        self.handle_disconnect(now, from.member);
         self.peers.connect(now, from.member, from.boot);
         self.bridges.connected(from.member, origin);
         self.settle(now);
@@ -113,7 +125,7 @@ impl StateMachine {
     }
 
     /// Another member has knocked. `Ok(true)` asks the driver to call it back.
-    pub fn knocked(&self, now: Time, from: Claimant) -> Result<bool, Denial> {
+    pub fn admits_knock(&self, now: Time, from: Claimant) -> Result<bool, Denial> {
         self.knows(now, from)?;
         self.bridges.knocked(from.member, &self.peers)
     }
@@ -125,7 +137,12 @@ impl StateMachine {
     }
 
     /// Another node's hello has shown its stamp. `configuration` is what that names, if it was sent.
-    pub fn hear_of(&mut self, now: Time, stamp: Stamp, configuration: Option<Arc<Configuration>>) {
+    pub fn handle_stamp(
+        &mut self,
+        now: Time,
+        stamp: Stamp,
+        configuration: Option<Arc<Configuration>>,
+    ) {
         self.adopt(now, stamp, configuration, None);
         self.settle(now);
     }
@@ -169,17 +186,17 @@ impl StateMachine {
     }
 
     /// The answer to an [`Effect::Knock`]. A member that cannot be reached counts as unwilling.
-    pub fn knock_answered(&mut self, now: Time, member: MemberId, answer: Result<(), Denial>) {
+    pub fn handle_knock_answer(&mut self, now: Time, member: MemberId, answer: Result<(), Denial>) {
         self.bridges.answered(now, member, answer, &self.peers);
         self.settle(now);
     }
 
-    /// The other end has closed or reset the connection. Call it before [`Self::disconnect`].
+    /// The other end has closed or reset the connection. Call it before [`Self::handle_disconnect`].
     pub fn handle_remote_close(&mut self, now: Time, member: MemberId) {
         self.exit_news.handle_close(now, member, &self.configuration.timing);
     }
 
-    pub fn disconnect(&mut self, now: Time, member: MemberId) {
+    pub fn handle_disconnect(&mut self, now: Time, member: MemberId) {
         if let Some(peer) = self.peers.connected(member) {
             self.peers.disconnect(peer);
             self.settle(now);
@@ -187,7 +204,7 @@ impl StateMachine {
     }
 
     /// A frame from a peer. One from a peer that is not connected is ignored.
-    pub fn receive(&mut self, now: Time, from: MemberId, frame: Frame) -> Result<(), Invalid> {
+    pub fn handle_frame(&mut self, now: Time, from: MemberId, frame: Frame) -> Result<(), Invalid> {
         let Frame { stamp, round, .. } = frame;
         Invalid::unless(
             round.0.max(stamp.term.0).max(stamp.step) <= MAX_COUNTER,
@@ -221,7 +238,7 @@ impl StateMachine {
                 self.elector.validate(message)?
             }
             Message::Handover(handover) => Notice::Handover(*handover).validate()?,
-            Message::Lease(message) | Message::Poll(message) | Message::Probe(message, _) => {
+            Message::Lease(message) | Message::PreVote(message) | Message::Probe(message, _) => {
                 message.validate(&self.configuration.members)?
             }
         }
@@ -230,7 +247,7 @@ impl StateMachine {
             self.tell(now, peer);
         }
         self.peers.received(now, peer, frame.hears_you);
-        self.pass_on_mark(now, peer, frame.anchor);
+        self.pass_on_mark(now, peer, frame.unbridged);
         if frame.round > self.elector.round() {
             self.elector.adopt(frame.round);
             self.policy.handle_higher_round(now);
@@ -239,7 +256,7 @@ impl StateMachine {
         match message {
             Message::Beat | Message::Configuration(_) | Message::Gossip(_) => {}
             Message::Lease(message) => self.lease.handle_message(now, peer, message),
-            Message::Poll(message) => self.policy.handle_pre_vote(now, peer, message),
+            Message::PreVote(message) => self.policy.handle_pre_vote(now, peer, message),
             Message::Probe(message, padding) => {
                 self.probe.handle_message(now, peer, message, padding.len());
             }
@@ -260,7 +277,7 @@ impl StateMachine {
     }
 
     /// A notice whose seal has been checked.
-    pub fn receive_notice(&mut self, now: Time, notice: Notice) -> Result<(), Invalid> {
+    pub fn handle_notice(&mut self, now: Time, notice: Notice) -> Result<(), Invalid> {
         notice.validate()?;
         self.settle(now);
         self.pass_on_notice(now, notice, None);
@@ -269,7 +286,7 @@ impl StateMachine {
     }
 
     /// The last [`Effect::Write`] has been synced, or has failed.
-    pub fn written(&mut self, now: Time, succeeded: bool) {
+    pub fn handle_write(&mut self, now: Time, succeeded: bool) {
         if let Some((hard, policy)) = self.writer.finish(now, succeeded) {
             self.lease.handle_saved(hard);
             self.policy_state.note_saved(policy);
@@ -282,7 +299,7 @@ impl StateMachine {
         self.peers.up().iter().for_each(|peer| self.send(now, peer, Message::Gossip(bytes.into())));
     }
 
-    pub fn obey(&mut self, now: Time, order: Order) {
+    pub fn handle_order(&mut self, now: Time, order: Order) {
         self.policy.handle_order(now, order, &mut self.lease);
         self.settle(now);
     }
@@ -291,7 +308,7 @@ impl StateMachine {
     ///
     /// If it is late, the peers that seem silent may be waiting for the same processors. Knocks and
     /// elections would keep them waiting longer, and so bring about more of both.
-    pub fn woken(&mut self, now: Time, deadline: Time) {
+    pub fn handle_wake(&mut self, now: Time, deadline: Time) {
         let (late, timing) = (now - deadline, self.configuration.timing);
         if late > timing.tally_wait.min(LATE) {
             let until = now + (late * 8).min(timing.lease);
@@ -303,32 +320,32 @@ impl StateMachine {
 
     /// Whether a silent link is to be dialled afresh, which may save a lease. If not, its old
     /// connection has until it is hung up.
-    pub fn hurries(&self, now: Time) -> bool {
+    pub fn should_redial_quickly(&self, now: Time) -> bool {
         self.leader(now).is_some() && !self.bridges.is_paused(now)
     }
 
     /// Other members are still being started, so for a while it neither elects nor builds bridges.
-    pub fn hold_back(&mut self, now: Time) {
+    pub fn defer_elections(&mut self, now: Time) {
         self.bridges.pause(now + self.configuration.timing.lease);
         self.policy.put_off_election(now + self.configuration.timing.listen);
     }
 
     /// Silence is judged only here. A driver that was held up should first deliver what has
     /// arrived, so that its own delay is not taken for a peer's.
-    pub fn tick(&mut self, now: Time) {
+    pub fn handle_timeout(&mut self, now: Time) {
         self.peers.expire(now).iter().for_each(|peer| self.hang_up(peer));
         self.settle(now);
         self.policy.handle_timeout(now, &mut self.lease);
         self.settle(now);
     }
 
-    pub fn deadline(&self) -> Time {
+    pub fn poll_timeout(&self) -> Time {
         let shared = self.peers.deadline().min(self.bridges.deadline()).min(self.writer.deadline());
         let leading = self.lease.poll_timeout().min(self.policy.poll_timeout(&self.lease));
         shared.min(leading).min(self.probe.deadline()).min(self.exit_news.poll_timeout())
     }
 
-    pub fn effect(&mut self) -> Option<Effect> {
+    pub fn poll_effect(&mut self) -> Option<Effect> {
         self.effects.pop_front()
     }
 
@@ -362,7 +379,7 @@ impl StateMachine {
     }
 
     /// See [`Lease::prepared_handover`].
-    pub fn will(&self) -> Option<Will> {
+    pub fn prepared_handover(&self) -> Option<PreparedHandover> {
         self.lease.prepared_handover()
     }
 
@@ -377,7 +394,7 @@ impl StateMachine {
     }
 
     /// When it will ask a lower leader to hand over.
-    pub fn challenge_at(&self) -> Option<Time> {
+    pub fn preempts_at(&self) -> Option<Time> {
         self.policy.preempts_at()
     }
 
@@ -434,8 +451,8 @@ impl StateMachine {
             let eventful = self.pass_on_lease(now);
             self.write_if_due(now);
             let changed = self.policy.advance(now, self.writer.fault(), &mut self.lease);
-            let polls = self.policy.poll_pre_votes().into_iter();
-            polls.for_each(|(peer, message)| self.send(now, peer, Message::Poll(message)));
+            let pre_votes = self.policy.poll_pre_votes().into_iter();
+            pre_votes.for_each(|(peer, message)| self.send(now, peer, Message::PreVote(message)));
             let proposed = self.probe.poll_step(now, &self.lease);
             self.probe.take_sends().into_iter().for_each(|(peer, it)| self.send(now, peer, it));
             let phase = self.policy.poll_phase(now, &mut self.lease);
@@ -649,7 +666,9 @@ impl StateMachine {
                     self.bridges.heard_renewal(now)
                 }
                 LeaseEvent::Claim(_) => self.bridges.heard_first_claim(now),
-                LeaseEvent::HandedOver(will) => self.effects.push_back(Effect::Execute(will)),
+                LeaseEvent::HandedOver(prepared) => {
+                    self.effects.push_back(Effect::SendHandover(prepared))
+                }
                 LeaseEvent::Elected(..) | LeaseEvent::Renewed(_) => {
                     self.bridges.won_wave(now);
                     let absent = newcomer_to_greet(&self.configuration.members, &self.lease);
@@ -768,8 +787,8 @@ impl StateMachine {
 
     fn send(&mut self, now: Time, peer: Peer, message: Message) {
         if let Some(hears_you) = self.peers.sending(now, peer) {
-            let (round, anchor) = (self.elector.round(), self.unbridged.fresh(now));
-            let frame = Frame { round, hears_you, anchor, stamp: self.stamp(), message };
+            let (round, unbridged) = (self.elector.round(), self.unbridged.fresh(now));
+            let frame = Frame { round, hears_you, unbridged, stamp: self.stamp(), message };
             self.effects.push_back(Effect::Send(self.peers.member(peer), frame));
         }
     }

@@ -18,7 +18,7 @@ pub struct Frame {
     /// Whether the sender has heard the receiver lately. A link is up only while both have.
     pub hears_you: bool,
     /// The newest renewal that has lately reached the sender without crossing a bridge.
-    pub anchor: Option<Mark>,
+    pub unbridged: Option<Mark>,
     /// The sender's configuration. A wave or an election means nothing under another edition.
     pub stamp: Stamp,
     pub message: Message,
@@ -31,7 +31,7 @@ pub enum Message {
     Election(ElectionMessage),
     Lease(LeaseMessage),
     /// A claim or tally that only asks whether a real one could win.
-    Poll(LeaseMessage),
+    PreVote(LeaseMessage),
     /// Over a bridge: hold this round in your piece of the mesh too.
     Summon(Occasion),
     /// The packed topologies that the frame's stamp names.
@@ -49,7 +49,7 @@ pub enum Message {
 const HEADER: Tag = 0;
 const ELECTION: Tag = 1;
 const LEASE: Tag = 2;
-const POLL: Tag = 3;
+const PRE_VOTE: Tag = 3;
 const SUMMON: Tag = 4;
 const CONFIGURATION: Tag = 5;
 const GOSSIP: Tag = 6;
@@ -63,7 +63,7 @@ impl Message {
         Ok(Some(match tag {
             ELECTION => Self::Election(decode(content)?),
             LEASE => Self::Lease(decode(content)?),
-            POLL => Self::Poll(decode(content)?),
+            PRE_VOTE => Self::PreVote(decode(content)?),
             SUMMON => Self::Summon(decode(content)?),
             CONFIGURATION => Self::Configuration(decode(content)?),
             GOSSIP => Self::Gossip(decode(content)?),
@@ -78,12 +78,12 @@ impl Message {
 impl Frame {
     fn to_sections(&self) -> Vec<u8> {
         let mut sections = Writer::new();
-        sections.push(HEADER, &(self.round, self.hears_you, self.anchor, self.stamp));
+        sections.push(HEADER, &(self.round, self.hears_you, self.unbridged, self.stamp));
         match &self.message {
             Message::Beat => {}
             Message::Election(content) => sections.push(ELECTION, content),
             Message::Lease(content) => sections.push(LEASE, content),
-            Message::Poll(content) => sections.push(POLL, content),
+            Message::PreVote(content) => sections.push(PRE_VOTE, content),
             Message::Summon(content) => sections.push(SUMMON, content),
             Message::Configuration(content) => sections.push(CONFIGURATION, content),
             Message::Gossip(content) => sections.push(GOSSIP, content),
@@ -103,8 +103,8 @@ impl Frame {
             }
             Message::read(tag, content)?.map_or(Ok(()), |read| sections::fill(&mut message, read))
         })?;
-        let (round, hears_you, anchor, stamp) = sections::require(header)?;
-        Ok(Self { round, hears_you, anchor, stamp, message: message.unwrap_or(Message::Beat) })
+        let (round, hears_you, unbridged, stamp) = sections::require(header)?;
+        Ok(Self { round, hears_you, unbridged, stamp, message: message.unwrap_or(Message::Beat) })
     }
 }
 

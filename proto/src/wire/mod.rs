@@ -20,4 +20,4 @@ pub use frame::{Frame, Message};
 pub use hello::{BadHello, Body, Greeting, Hello, Intent};
 pub use learners::Learners;
 pub use lease::{Claim, LeaseMessage, Purpose, Refusal, Tally, WaveId};
-pub use succession::{Answers, Handover, Notice, Offer, Succession, Will};
+pub use succession::{Answers, Handover, Notice, Offer, PreparedHandover, Succession};

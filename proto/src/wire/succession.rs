@@ -76,14 +76,14 @@ pub struct Handover {
 
 /// What is to be sent for a leader that has stopped, once its work has too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Will {
+pub struct PreparedHandover {
     /// It goes to the successor.
     pub handover: Option<Handover>,
     /// It goes to the peers, but only if no byte of the handover has been sent.
     pub release: Release,
 }
 
-/// One part of a [`Will`]. It comes by no link, sealed with the cluster key, and may come twice.
+/// One part of a [`PreparedHandover`]. It comes by no link, sealed with the cluster key, and may come twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Notice {
     Handover(Handover),

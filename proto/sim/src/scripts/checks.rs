@@ -113,7 +113,7 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
         }
     };
     let message = match message {
-        Message::Lease(message) if random.chance(25) => Message::Poll(message),
+        Message::Lease(message) if random.chance(25) => Message::PreVote(message),
         Message::Lease(message) if random.chance(10) => Message::Probe(message, vec![0; 3]),
         _ if random.chance(5) => {
             Message::Summon(random.pick(&[Occasion::Vacancy, Occasion::Succession]))
@@ -124,7 +124,7 @@ fn some_frame(random: &mut Random, algorithm: Algorithm) -> Frame {
         stamp,
         round: Round(random.below(3) as u64),
         hears_you: true,
-        anchor: random.chance(50).then_some(Mark { term, seq: 1 }),
+        unbridged: random.chance(50).then_some(Mark { term, seq: 1 }),
         message,
     }
 }

@@ -25,12 +25,12 @@ fn forge_announcement(world: &mut World, index: usize) {
         stamp: world.node(index).unwrap().stamp(),
         round: Round(1000),
         hears_you: true,
-        anchor: None,
+        unbridged: None,
         message,
     };
     world.call(index, |node, now| {
         let from = node.peers().member(node.peers().up().iter().next().unwrap());
-        node.receive(now, from, frame).unwrap();
+        node.handle_frame(now, from, frame).unwrap();
     });
 }
 

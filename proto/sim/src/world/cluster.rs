@@ -16,7 +16,7 @@ use hm_proto::random::Random;
 use hm_proto::timing::Timing;
 use hm_proto::topology::{Configuration, Roster};
 use hm_proto::types::{Term, Time};
-use hm_proto::wire::{Claimant, LeaseMessage, Message, Notice, Will};
+use hm_proto::wire::{Claimant, LeaseMessage, Message, Notice, PreparedHandover};
 
 use super::machine::{Disk, Machine};
 use super::network::{Network, Segment};
@@ -274,7 +274,7 @@ impl Cluster {
     /// Gives an order to a node that is running.
     pub fn order(&mut self, index: usize, order: Order) {
         if self.machines[index].is_running() {
-            self.call(index, |node, now| node.obey(now, order));
+            self.call(index, |node, now| node.handle_order(now, order));
         }
     }
 
@@ -288,7 +288,7 @@ impl Cluster {
         let shown = clock.read(self.now);
         let result = call(self.machines[index].node.as_mut()?, shown);
         self.drive_recorder(index);
-        while let Some(effect) = self.machines[index].node.as_mut()?.effect() {
+        while let Some(effect) = self.machines[index].node.as_mut()?.poll_effect() {
             self.carry_out(index, effect);
         }
         let node = self.node(index)?;
@@ -300,7 +300,7 @@ impl Cluster {
         let lease = self.longest_lease.max(configuration.timing.lease);
         let newer = (node.stamp() > self.newest.0).then(|| (node.stamp(), configuration.clone()));
         let (deadline, is_crowded) = (
-            clock.when(node.deadline().min(self.machines[index].recorder.poll_timeout())),
+            clock.when(node.poll_timeout().min(self.machines[index].recorder.poll_timeout())),
             node.peers().bridges().count() > 2,
         );
         if let Some(newer) = newer.filter(|(stamp, _)| !stamp.is_seed()) {
@@ -370,13 +370,15 @@ impl Cluster {
                 if let Some((_, stored)) = machine.writing.take_if(|(at, _)| *at <= now) {
                     let succeeded = machine.disk != Disk::Failing;
                     self.land(index, stored, succeeded);
-                    self.call(index, |node, now| node.written(now, succeeded));
+                    self.call(index, |node, now| node.handle_write(now, succeeded));
                 }
             }
             Alarm::Duties => self.wake_duties(index),
             Alarm::Timer if machine.timer <= now => {
                 machine.timer = Time::NEVER;
-                self.call(index, |node, now| (node.deadline() <= now).then(|| node.tick(now)));
+                self.call(index, |node, now| {
+                    (node.poll_timeout() <= now).then(|| node.handle_timeout(now))
+                });
             }
             Alarm::Timer => {}
         }
@@ -387,26 +389,34 @@ impl Cluster {
         self.schedule(due, machine, Alarm::Letter);
     }
 
-    /// `peers` are those that the node had when it last wrote the will.
-    pub(super) fn post_will(&mut self, index: usize, will: Will, peers: Vec<usize>) {
-        self.post(index, self.now, Letter::Unsent { will, peers });
+    /// `peers` are those that the node had when it last wrote the prepared handover.
+    pub(super) fn post_will(
+        &mut self,
+        index: usize,
+        prepared: PreparedHandover,
+        peers: Vec<usize>,
+    ) {
+        self.post(index, self.now, Letter::Unsent { prepared, peers });
     }
 
     fn open(&mut self, index: usize, letter: Letter) {
         match letter {
             Letter::Sent { notice, to } if self.node(index).map(StateMachine::me) == Some(to) => {
-                if let Some(Err(_)) = self.call(index, |node, now| node.receive_notice(now, notice))
+                if let Some(Err(_)) = self.call(index, |node, now| node.handle_notice(now, notice))
                 {
                     self.violate(Violation::Misbehaved(index, "was sent an invalid notice"));
                 }
             }
             Letter::Sent { .. } => {}
-            Letter::Unsent { will: Will { handover: None, release }, peers } => {
+            Letter::Unsent { prepared: PreparedHandover { handover: None, release }, peers } => {
                 peers
                     .into_iter()
                     .for_each(|to| _ = self.notify(index, to, Notice::Release(release)));
             }
-            Letter::Unsent { will: Will { handover: Some(handover), release }, peers } => {
+            Letter::Unsent {
+                prepared: PreparedHandover { handover: Some(handover), release },
+                peers,
+            } => {
                 let to = self.index_of(handover.offer.claimant.member);
                 let round_trip = (self.handshake_end(index, to) - self.now) / 3;
                 let is_answered = self.network.path(index, to).rejects
@@ -416,8 +426,8 @@ impl Cluster {
                     let letter = Letter::Relayed { handover, peers };
                     self.post(index, self.now + self.timing.tally_wait, letter);
                 } else if !is_sent {
-                    let will = Will { handover: None, release };
-                    self.post(index, self.now + round_trip, Letter::Unsent { will, peers });
+                    let prepared = PreparedHandover { handover: None, release };
+                    self.post(index, self.now + round_trip, Letter::Unsent { prepared, peers });
                 }
             }
             Letter::Relayed { handover, peers } => {
@@ -456,7 +466,7 @@ impl Cluster {
                 self.tell_recorder(to, |recorder, now, it| recorder.handle_close(now, member, it));
                 self.call(to, |node, now| {
                     node.handle_remote_close(now, member);
-                    node.disconnect(now, member);
+                    node.handle_disconnect(now, member);
                 });
                 self.schedule(self.now + self.setup.hop, to, Alarm::Dial(from as u32));
                 return;
@@ -464,7 +474,7 @@ impl Cluster {
             self.tell_recorder(to, |recorder, now, it| {
                 recorder.handle_message(now, &frame.message, it)
             });
-            if let Some(Err(_)) = self.call(to, |node, now| node.receive(now, member, frame)) {
+            if let Some(Err(_)) = self.call(to, |node, now| node.handle_frame(now, member, frame)) {
                 self.violate(Violation::Misbehaved(to, "was sent an invalid frame"));
             }
         }
@@ -550,7 +560,7 @@ impl Cluster {
         match outcome {
             Outcome::UpToDate => {}
             Outcome::Newer(stamp, sent) => {
-                _ = self.call(index, |node, now| node.hear_of(now, stamp, sent))
+                _ = self.call(index, |node, now| node.handle_stamp(now, stamp, sent))
             }
             Outcome::NotYetListed => return false,
             Outcome::Removed(_) => {
@@ -573,7 +583,7 @@ impl Cluster {
         }
         let (member, now) = (machine.member, machine.clock.read(self.now));
         let node = self.introduce(from, to).then(|| self.node(to)).flatten();
-        let answer = node.map_or(Err(Denial::Unwanted), |it| it.knocked(now, knocker));
+        let answer = node.map_or(Err(Denial::Unwanted), |it| it.admits_knock(now, knocker));
         self.counts.copies_refused += u64::from(answer == Err(Denial::SecondCopy));
         if answer == Ok(true) {
             // It is the member's own machine that is called, whichever has knocked.
@@ -581,7 +591,7 @@ impl Cluster {
             let at = self.handshake_end(to, home);
             self.schedule(at, to, Alarm::CallBack(home as u32));
         }
-        self.call(from, |node, now| node.knock_answered(now, member, answer.map(drop)));
+        self.call(from, |node, now| node.handle_knock_answer(now, member, answer.map(drop)));
     }
 
     /// Connects two machines if both are willing.
@@ -612,7 +622,7 @@ impl Cluster {
         sides.iter().for_each(|&((end, _), _, other)| self.network.drop_socket(end, other));
         self.network.connect(self.now, (from, ours.member), (to, theirs.member));
         for ((end, origin), other, remote) in sides {
-            if self.call(end, |node, now| node.connect(now, other, origin)) != Some(Ok(())) {
+            if self.call(end, |node, now| node.handle_connect(now, other, origin)) != Some(Ok(())) {
                 self.close(end, remote);
             }
         }
@@ -658,8 +668,8 @@ impl Cluster {
         if let Some((_, stored)) = self.machines[index].writing.take() {
             self.land(index, stored, false);
         }
-        let will = self.node(index).and_then(StateMachine::will);
-        self.orphan_duties(index, will.map(|will| (will, self.network.remotes(index))));
+        let prepared = self.node(index).and_then(StateMachine::prepared_handover);
+        self.orphan_duties(index, prepared.map(|prepared| (prepared, self.network.remotes(index))));
         self.network.remotes(index).into_iter().for_each(|remote| self.close(index, remote));
         let machine = &mut self.machines[index];
         machine.node = None;
@@ -688,7 +698,9 @@ impl Cluster {
                     if matches!(effect, Effect::Knock(_)) { Alarm::Knock } else { Alarm::Hello };
                 self.schedule(at, index, alarm(to as u32));
             }
-            Effect::Execute(will) => self.post_will(index, will, self.network.remotes(index)),
+            Effect::SendHandover(prepared) => {
+                self.post_will(index, prepared, self.network.remotes(index))
+            }
             Effect::Write(stored) => {
                 self.counts.writes += 1;
                 let ends = match self.machines[index].disk {
@@ -718,7 +730,8 @@ impl Cluster {
                 if let Event::Link { peer, up: false } | Event::Bridge { peer, up: false } = event {
                     let machine = &mut self.machines[index];
                     let shown = machine.clock.read(self.now);
-                    let hurries = machine.node.as_ref().is_some_and(|it| it.hurries(shown));
+                    let hurries =
+                        machine.node.as_ref().is_some_and(|it| it.should_redial_quickly(shown));
                     if hurries {
                         machine.hurries_until = self.now + self.timing.lease * 6 / 10;
                     }

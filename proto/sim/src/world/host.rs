@@ -6,7 +6,7 @@ use std::time::Duration;
 use hm_proto::duty::{Report, Trigger, WatchdogOrder, address};
 use hm_proto::random::Random;
 use hm_proto::types::{Term, Time};
-use hm_proto::wire::Will;
+use hm_proto::wire::PreparedHandover;
 
 use super::setup::Setup;
 use crate::clock::Clock;
@@ -52,7 +52,7 @@ pub(super) enum Answer {
 }
 
 /// A will that a watchdog is to send, with the peers that its daemon had.
-pub(super) type Handover = (Will, Vec<usize>);
+pub(super) type Handover = (PreparedHandover, Vec<usize>);
 
 struct Watchdog {
     /// False for one that was started only to release, which has no handover and reports otherwise.

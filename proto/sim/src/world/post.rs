@@ -1,12 +1,12 @@
-//! Wills on their way. They go from machine to machine, and by no link.
+//! Handovers and releases on their way. They go from machine to machine, and by no link.
 
 use hm_proto::types::Time;
-use hm_proto::wire::{Claimant, Handover, Notice, Will};
+use hm_proto::wire::{Claimant, Handover, Notice, PreparedHandover};
 
 #[derive(Clone, Debug)]
 pub(super) enum Letter {
     /// Still with its sender, which is a daemon or its watchdog. `peers` are for the release.
-    Unsent { will: Will, peers: Vec<usize> },
+    Unsent { prepared: PreparedHandover, peers: Vec<usize> },
     /// Still with its sender, whose call the successor has not answered. The peers are to pass it on.
     Relayed { handover: Handover, peers: Vec<usize> },
     /// Written to a connection that this life of a node has accepted.

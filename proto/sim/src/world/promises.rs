@@ -194,7 +194,7 @@ impl Promises<'_> {
     pub fn is_chosen(&self, index: usize) -> bool {
         let node = self.machines[index].node.as_ref();
         node.is_some_and(|node| {
-            node.will().is_some_and(|it| node.policy().is_pinned(it.release.term))
+            node.prepared_handover().is_some_and(|it| node.policy().is_pinned(it.release.term))
         })
     }
 
