@@ -152,7 +152,8 @@ impl Policy {
 
     pub fn may_exit(&self, now: Time, lease: &Lease) -> bool {
         let is_free = |departure: &Departure| departure.is_free(self.me, self.other_leader(now));
-        self.departure.as_ref().is_some_and(is_free) && lease.leadership(now).is_none()
+        let is_needed = lease.leadership(now).is_some() || lease.awaits_successor();
+        self.departure.as_ref().is_some_and(is_free) && !is_needed
     }
 
     /// When this node's hold-down ends, if there is a lower leader that it may then preempt.

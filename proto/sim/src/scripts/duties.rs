@@ -91,7 +91,7 @@ fn a_handover_ends_the_wait() -> Outcome {
 
 #[test]
 fn a_handover_that_is_lost_costs_a_lease_and_no_stop_time() -> Outcome {
-    for order in [Order::Drain(true), Order::Health(false)] {
+    for order in [Order::Drain(true), Order::Stop] {
         let mut world = started_with_slow_job(5)?;
         world.freeze(3);
         world.order(4, order);
