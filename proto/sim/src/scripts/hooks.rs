@@ -40,6 +40,21 @@ fn ineligibility(world: &Cluster, node: usize) -> Option<Ineligibility> {
 }
 
 #[test]
+fn a_leader_that_is_cut_off_before_it_has_won_its_stop_time_starts_nothing() -> Outcome {
+    let setup = Setup::new(Mesh::with_nodes(3), 1);
+    let job = Some(Duration::ZERO);
+    let mut world = World::new(Setup { job, has_hooks: true, stop_time: STOP_TIME, ..setup });
+    world.start_all();
+    while world.leader().is_none() {
+        world.run(Duration::from_micros(20))?;
+    }
+    world.partition(|node| node == TOP, true);
+    world.run(LEASE * 2)?;
+    assert_eq!(world.counts.jobs, 0);
+    Ok(())
+}
+
+#[test]
 fn a_successor_whose_disk_or_watchdog_hangs_steps_down() -> Outcome {
     for fault in [DutyFault::StoreHangs, DutyFault::WatchdogHangs, DutyFault::AcquireHangs] {
         let mut world = with_hooks()?;
