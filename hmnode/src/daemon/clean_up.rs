@@ -9,7 +9,6 @@ use tracing::info;
 use super::args::Args;
 use super::duties::Setup;
 use super::supervise::{Children, PendingReleaseFile, Records, Supervisor};
-use super::vip::Devices;
 use crate::error::Error;
 use crate::state_file;
 
@@ -25,11 +24,12 @@ pub async fn run(args: &Args, children: Children) -> Result<(), Error> {
 async fn clean_up(args: &Args, state_dir: &Path, children: Children) -> Result<(), Error> {
     let _lock = state_file::lock(state_dir)?;
     let mut flags = args.duties.clone();
-    // A device that has gone has taken its address along, and must not keep the hook from running.
-    if !flags.vip.is_empty() && Devices::find(&flags.vip).await.is_err() {
-        flags.vip.clear();
-    }
-    let Setup { run_as, duty, .. } = Setup::new(&flags, &args.key_path(), state_dir).await?;
+    // The addresses are removed from whichever device has them, so theirs need not be found.
+    let vips = std::mem::take(&mut flags.vip);
+    let Setup { mut run_as, mut duty, .. } =
+        Setup::new(&flags, &args.key_path(), state_dir).await?;
+    run_as.drops_network_capabilities = !vips.is_empty();
+    duty.vips = vips;
     let name = match state::read(state_dir) {
         Ok(Some(Stored::Second(record))) => record.node,
         _ => args.config().map(|config| config.node).unwrap_or_default(),
