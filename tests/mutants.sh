@@ -116,7 +116,7 @@ git ls-files -z --cached --others --exclude-standard | tar -c --null --ignore-fa
 
 failed=0
 while IFS=$'\t' read -r name need file code mutant; do
-  source=$(<"proto/src/$file")
+  source=$(<"$copy/proto/src/$file")
   printf '%s\n' "${source/"$code"/"$mutant"}" >"$copy/proto/src/$file"
   sim_tests --no-run
   caught=()
@@ -130,6 +130,6 @@ while IFS=$'\t' read -r name need file code mutant; do
   fi
   if [[ $checks == all ]] && fails no_schedule_of_three; then caught+=(search); fi
   printf '%-44s %-9s %s\n' "$name" "$need" "${caught[*]:-NOTHING}"
-  cp "proto/src/$file" "$copy/proto/src/$file"
+  printf '%s\n' "$source" >"$copy/proto/src/$file"
 done <<<"$rules"
 exit $failed
