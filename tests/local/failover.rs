@@ -4,7 +4,7 @@ use hm_tests::{Cluster, wait_for};
 use serde_json::Value;
 
 /// The highest ID among the nodes that answer, without `doomed`, if they are a majority.
-fn heir(status: &Value, doomed: &str) -> Option<String> {
+fn next_in_line(status: &Value, doomed: &str) -> Option<String> {
     let nodes = status["nodes"].as_array().unwrap();
     let left = nodes.iter().filter(|node| node["state"] != "unreachable" && node["name"] != doomed);
     let best = left.clone().max_by_key(|node| node["id"].as_u64())?;
@@ -17,7 +17,7 @@ fn depose(cluster: &Cluster, signal: &str, count: usize) -> Vec<String> {
     for _ in 0..count {
         let (old, term) = cluster.leader();
         let before = cluster.status();
-        let expected = heir(&before, &old);
+        let expected = next_in_line(&before, &old);
         let ran = cluster.hmctl(&format!("kill-leader --json --signal {signal}"));
         let report = ran.json();
         assert_eq!(

@@ -293,8 +293,8 @@ impl Run {
         let others =
             (0..world.count()).filter(|&node| Some(node) != leader && world.node(node).is_some());
         let promises = world.promises();
-        let heir = others.max_by_key(|&node| promises.id(node));
-        let node = random.pick(&[leader, leader, heir, beside, None, None]).unwrap_or(anyone);
+        let successor = others.max_by_key(|&node| promises.id(node));
+        let node = random.pick(&[leader, leader, successor, beside, None, None]).unwrap_or(anyone);
         let (peer, axis) = (peer_of(world, node, random), random.below(3));
         let fault = Fault { kind, node, peer, axis, span: random.span(self.lease * 3 / 2) };
         if kind == Kind::Massacre {
