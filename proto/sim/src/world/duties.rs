@@ -278,7 +278,8 @@ impl Cluster {
         }
         let died_at = machine.host.both_died_at;
         let is_calm = |at: Option<Time>| at.is_none_or(|at| at + self.longest_lease * 4 < died_at);
-        let mut others = self.machines.iter().enumerate().filter(|(index, _)| *index != holder);
+        let mut others =
+            self.machines[..self.count()].iter().enumerate().filter(|(index, _)| *index != holder);
         others.all(|(_, other)| {
             other.node.is_none() == other.file.is_none() && is_calm(other.disturbed)
         }) && self.network.paths().iter().all(|path| !path.blocked && is_calm(path.disturbed))
