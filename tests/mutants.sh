@@ -72,6 +72,20 @@ an earlier wave wins no booking | rare | lease/mod.rs | && votes.duties.booked =
 a first claim learns the last booking | safety | lease/mod.rs | votes.answers.booked | Booking(0)
 a handover carries the last booking | safety | lease/mod.rs | Some(last), handover.booked | Some(last), Booking(0)
 every renewal carries the last booking | rare | lease/work.rs | booked: leadership.booked, | booked: if self.booking.is_some() { leadership.booked } else { Booking(0) },
+a start waits for its stop time | rare | duty/machine.rs | grant.stop_time >= self.definition.stop_time | true
+a pending release is on disk first | safety | duty/machine.rs | if self.definition.has_release_hook { | if false {
+a pending release outlives its daemon | safety | duty/machine.rs | Some(_) => State::Unconfirmed { release: Release::Due(now), retry: Retry::new() }, | Some(_) => State::Waiting,
+a failed release confirms nothing | safety | duty/machine.rs | Release::Due(retry.after_failure(now)) | Release::Done
+a failed release is tried again | safety | duty/machine.rs | Release::Due(retry.after_failure(now)) | Release::Due(Time::NEVER)
+a dead watchdog confirms nothing | safety | duty/machine.rs | self.out.act(Action::Release(self.term)); | self.note_release(now, Ok(()));
+the wait for the disk is bounded | rare | duty/machine.rs | now + self.definition.patience; | Time::NEVER;
+the wait for a job's start is bounded | rare | duty/job.rs | now + definition.order_limit() | Time::NEVER
+the wait for a release is bounded | rare | duty/machine.rs | State::Releasing { since: now, gives_up_at }; | State::Releasing { since: now, gives_up_at: Time::NEVER };
+a follow hook ends with its leader | safety | duty/follow.rs | if matches!(self, Self::Running { .. }) { | if false {
+an address waits for the old kernel | rare | duty/machine.rs | now >= grant.addresses_free_at() => | now >= Time::default() =>
+a leader's exit is passed on | rare | node/exit_news.rs | self.spreads_at = Some(now); | self.spreads_at = None;
+a crashed leader's release is waited for | rare | duty/machine.rs | if now >= self.earlier_release_ends(grant) => | if now >= Time::default() =>
+a lost handover is released | rare | lease/mod.rs | self.hear_release(None, seal.handover.ended); | _ = seal;
 END
 )
 
