@@ -131,6 +131,15 @@ fn an_address_that_has_outlived_its_watchdog_is_waited_for() -> Outcome {
 }
 
 #[test]
+fn a_successor_at_the_far_end_of_the_mesh_waits_for_the_address_too() -> Outcome {
+    let mut world = with_address(24, 1)?;
+    (1..23).for_each(|node| world.order(node, Order::Drain(true)));
+    world.run(LEASE * 2)?;
+    world.kill_both(23);
+    expect_worker(&mut world, 0, LEASE * 7)
+}
+
+#[test]
 fn an_address_moves_with_no_such_wait_from_a_leader_that_hands_over_or_falls_silent() -> Outcome {
     let cut_off = |world: &mut World, node| world.partition(|other| other == node, true);
     for fault in [cut_off, World::freeze, World::cut_power] {
