@@ -77,8 +77,9 @@ pub async fn run(
         made = Supervisor::new(node.name().into(), &state_dir, children, run_as, duty) => made?,
         () = signals.stop() => return Ok(Next::Exit(ExitCode::SUCCESS)),
     };
+    let addresses = devices.as_ref().map(|it| it.placed.clone()).unwrap_or_default().subscribe();
     let duties =
-        DutyDriver::new(engine, &supervisor, handover, &state_dir, flags, &args.job, timetable);
+        DutyDriver::new(engine, &supervisor, handover, addresses, flags, &args.job, timetable);
     if let Some(listener) = http {
         let router = http::router(&node, metrics, duties.sessions.clone());
         tokio::spawn(hm_cli::http::serve(listener, router));

@@ -289,6 +289,7 @@ fn an_address_follows_its_subnet_through_whatever_happens_to_the_device() {
     host.wait_shown("wan is a port of a bridge");
     host.sh("ip addr flush dev wan");
     recovers_on("br0");
+    host.wait_shown(&format!("{V4}/24@br0"));
 
     // From now on only an announcement can change the neighbour's mind.
     let slow = "ip ntable change name arp_cache dev far base_reachable 3600000 delay_probe 3600000";

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::future::pending;
 use std::io;
-use std::path::Path;
 use std::pin::pin;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -11,11 +10,13 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, Stream, StreamExt, stream};
 use hm_cli::duties::DutyFlags;
 use hm_cli::schedule::{self, Outlook, Timetable};
+use hm_cli::vip::Vip;
 use hm_client::control::{DutyStatus, JobStatus, Member, ZoneStatus};
 use hm_proto::duty::{Action, Definition, Duty, Phase, Report};
 use hm_proto::policy::Order;
 use hm_proto::types::{Term, Time};
 use humantime::format_duration;
+use tokio::sync::watch;
 use tracing::{info, warn};
 
 use super::definition::define;
@@ -47,6 +48,8 @@ pub struct DutyDriver<'a> {
     engine: &'a Handle,
     supervisor: &'a Supervisor,
     flags: &'a DutyFlags,
+    /// Each with the device that it has now.
+    addresses: watch::Receiver<Vec<Vip>>,
     pub sessions: Sessions,
     watchdog: WatchdogSlot<'a>,
     records: Records,
@@ -69,7 +72,7 @@ impl<'a> DutyDriver<'a> {
         engine: &'a Handle,
         supervisor: &'a Supervisor,
         handover: HandoverAccess,
-        state_dir: &Path,
+        addresses: watch::Receiver<Vec<Vip>>,
         flags: &'a DutyFlags,
         job: &'a [OsString],
         timetable: Option<Timetable>,
@@ -92,9 +95,10 @@ impl<'a> DutyDriver<'a> {
             engine,
             supervisor,
             flags,
+            addresses,
             sessions: Sessions::new(engine.clone(), definition),
             watchdog: WatchdogSlot::new(engine, supervisor, job, handover),
-            records: Records::open(state_dir, pending_release),
+            records: Records::open(&supervisor.state_dir, pending_release),
             release: None,
             follow: None,
             other_leader: None,
@@ -140,6 +144,7 @@ impl<'a> DutyDriver<'a> {
                 () = alarm.until(timeout) => News::Routine,
                 _ = sessions.changed() => News::Routine,
                 _ = in_line.changed() => News::Routine,
+                Ok(()) = self.addresses.changed() => News::Routine,
             };
         }
         self.watchdog.kill();
@@ -271,7 +276,7 @@ impl<'a> DutyDriver<'a> {
                 self.tell_engine();
                 self.engine.order(progress.into());
             }
-            Action::Log(event) => log::write(event, &self.definition, &supervisor.duty.vips),
+            Action::Log(event) => log::write(event, &self.definition, &self.addresses.borrow()),
         }
     }
 
@@ -304,7 +309,7 @@ impl<'a> DutyDriver<'a> {
         self.duty.has_work().then(|| DutyStatus {
             active: record.is_active,
             hooks: self.flags.has_hooks(),
-            addresses: self.supervisor.duty.vips.iter().map(ToString::to_string).collect(),
+            addresses: self.addresses.borrow().iter().map(ToString::to_string).collect(),
             sessions: self.sessions.count().total(),
             stop_time_ms: self.duty.stop_time().as_millis() as u64,
             release_pending: self.duty.is_release_pending(),

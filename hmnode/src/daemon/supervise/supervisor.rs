@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -34,6 +34,7 @@ const WITHHELD_VARIABLES: [&str; 9] = [
 
 pub struct Supervisor {
     node: String,
+    pub state_dir: PathBuf,
     children: Children,
     run_as: RunAs,
     pub duty: DutyConfig,
@@ -53,7 +54,7 @@ impl Supervisor {
         if leftovers::may_have_leftovers(state_dir) {
             mark.kill_leftovers(duty.hook_timeout).await;
         }
-        Ok(Self { node, children, run_as, duty, mark })
+        Ok(Self { node, state_dir: state_dir.into(), children, run_as, duty, mark })
     }
 
     /// Starts a watchdog for the next term, which waits for orders. If the daemon dies, this

@@ -7,6 +7,7 @@ use futures_util::{FutureExt, StreamExt};
 use hm_cli::vip::Vip;
 use rtnetlink::MulticastGroup;
 use rustix::thread::CapabilitySet;
+use tokio::sync::watch;
 use tracing::warn;
 
 use super::netlink::{Changes, Netlink, within};
@@ -23,8 +24,10 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 const RECHECK_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Devices {
-    /// Each with its device.
+    /// Each with the device that it had at the start.
     pub vips: Vec<Vip>,
+    /// The same, with the device that each has now.
+    pub placed: watch::Sender<Vec<Vip>>,
     netlink: Netlink,
     changes: Changes,
 }
@@ -39,11 +42,12 @@ impl Devices {
             ));
         }
         let (netlink, changes) = Netlink::open(WATCHED)?;
-        let mut devices = Self { vips: Vec::new(), netlink, changes };
+        let mut devices = Self { vips: Vec::new(), placed: Default::default(), netlink, changes };
         for vip in vips {
             let placed = within(ANSWER_LIMIT, devices.place(vip)).await;
             devices.vips.push(placed.map_err(|why| Error::Unfit(format!("--vip {vip}: {why}")))?);
         }
+        devices.placed.send_replace(devices.vips.clone());
         Ok(devices)
     }
 
@@ -75,7 +79,7 @@ impl Devices {
 
     async fn first_problem(&self) -> io::Result<Option<String>> {
         let addresses = self.netlink.addresses().await?;
-        for vip in &self.vips {
+        for (index, vip) in self.vips.iter().enumerate() {
             let place = Place { vip, addresses: &addresses };
             if place.is_machines_own() {
                 return Ok(Some(format!(
@@ -85,7 +89,13 @@ impl Devices {
                 )));
             }
             let problem = match place.link(&self.netlink).await {
-                Ok(link) => link.problem(),
+                Ok(link) => {
+                    self.placed.send_if_modified(|placed| {
+                        let device = &mut placed[index].device;
+                        device.replace(link.name.clone()).as_ref() != Some(&link.name)
+                    });
+                    link.problem()
+                }
                 Err(error) => {
                     Some(format!("{}: {error}", vip.device.as_deref().unwrap_or_default()))
                 }
