@@ -44,7 +44,7 @@ a reservation is above the terms that its taker has used | progress | lease/mod.
 the term is reserved | rare | lease/outgoing.rs | is_quorum(&reservers) | is_quorum(&newest.granted)
 a reservation has an owner | rare | lease/voter.rs | let is_theirs = (stored.term, stored.owner) == (term, Some(owner)); | let is_theirs = stored.term >= term;
 only a release of the successor's term ends the silence | rare | lease/outgoing.rs | release.covers(offer.claimant, reserved) | release.claimant == offer.claimant
-a restarted voter refuses its promisee's next term | rare | lease/voter.rs | && !is_new_candidacy(it) | && (true || is_new_candidacy(it))
+a restarted voter refuses its promisee's first claim | rare | lease/voter.rs | claim.purpose.is_renewal() && self.inherited | self.inherited
 a provisional grant needs the reservation | rare | lease/voter.rs | self.promise_revision.max(reservation?) | self.promise_revision
 a provisional grant brings no stop time | rare | lease/mod.rs | let promised = if self.is_firm(votes) { | let promised = if true {
 a stop time is renewed by firm grants only | rare | lease/mod.rs | match stop_time.is_zero() { | match true {

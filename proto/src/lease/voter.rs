@@ -61,7 +61,7 @@ pub(super) struct Voter {
     /// An earlier life may have made a promise just before it ended. Until `inherited_until` this
     /// life keeps it: to the stored promisee, or to nobody if nothing is stored. Its term is known
     /// only to be at most the stored one, so no release ends it. It may have moved to that node's
-    /// successor provisionally, so the promisee gets no first grant for a later term.
+    /// successor provisionally, so until then even the promisee gets no first grant.
     inherited: Option<(Claimant, Term)>,
     inherited_until: Time,
     /// With nothing stored: when this life began. Its wait depends on the configuration.
@@ -265,10 +265,7 @@ impl Voter {
             let moves = claim.succession.predecessor == Some(holder) && term <= claim.wave.term;
             holder == claim.wave.claimant || moves
         };
-        let is_new_candidacy =
-            |(_, stored)| !claim.purpose.is_renewal() && claim.wave.term > stored;
-        let keeps_inherited =
-            self.inherited.is_some_and(|it| is_theirs(it) && !is_new_candidacy(it));
+        let keeps_inherited = claim.purpose.is_renewal() && self.inherited.is_some_and(is_theirs);
         let inherited = (!keeps_inherited).then_some(self.inherited_until);
         let own = self.promise.filter(|promise| !is_theirs((promise.claimant, promise.term)));
         let forgotten = self.blank_since.map(|since| since + timing.longest_lease + self.stop_time);

@@ -259,6 +259,20 @@ fn a_voter_that_forgets_a_provisional_grant_does_not_elect_the_old_leader() -> O
 }
 
 #[test]
+fn nor_does_it_after_a_second_restart_with_the_old_leaders_new_term_on_disk() -> Outcome {
+    let mut harness = renewed_provisionally(Duration::ZERO)?;
+    harness.restart(C)?;
+    pair(&mut harness, A, C);
+    elect(&mut harness, A, &[A, C])?;
+    harness.restart(C)?;
+    pair(&mut harness, A, C);
+    harness.renew(A, &[A, C], None)?;
+    exchange(&mut harness, &[A, C])?;
+    assert_leads(&harness, B);
+    Ok(())
+}
+
+#[test]
 fn a_provisional_grant_brings_no_stop_time() -> Outcome {
     let mut harness = renewed_provisionally(LEASE)?;
     let stop_time =

@@ -51,10 +51,15 @@ fn a_tally_for_an_earlier_life_makes_no_leader() -> Outcome {
 
 #[test]
 fn a_node_that_reports_twice_counts_once() -> Outcome {
-    // On the hexagon A needs four grants. Nodes 3 to 5 are new, so they only pass messages on.
+    // On the hexagon A needs four grants. Nodes 3 to 5 are wiped, so they only pass its renewal on.
     let (mut harness, all) = (row(&[0; 6]), [0, 1, 2, 3, 4, 5]);
+    elect(&mut harness, A, &all)?;
+    let leads_until =
+        |harness: &Harness| harness.nodes[A].lease.leadership(harness.now).unwrap().until;
+    let before = leads_until(&harness);
     (3..6).try_for_each(|node| harness.wipe(node))?;
-    harness.nominate(A)?;
+    harness.now = harness.now + harness::LEASE / 4;
+    harness.tick(A)?;
     harness.exchange(&all, None, |packet| ![(2, 3), (3, 2)].contains(&(packet.from, packet.to)))?;
     // Node 2 has reported through node 1. In its next life it joins the same wave under node 3.
     harness.restart(2)?;
@@ -66,7 +71,7 @@ fn a_node_that_reports_twice_counts_once() -> Outcome {
         matches!(&packet.message, LeaseMessage::Tally(tally) if tally.granted.count() == 1)
     }));
     deliver(&mut harness, second_report)?;
-    assert_eq!(harness.leader(), None);
+    assert_eq!(leads_until(&harness), before);
     Ok(())
 }
 
