@@ -1,7 +1,7 @@
 //! The watchdog of a term's duties: it starts what the duty machine orders, and ends all of it.
 //!
 //! It ends them when it is told to, when their deadline comes, or when the daemon dies. Each time it
-//! removes the addresses, kills the job and runs the release hook. Only then does it report or, for
+//! kills the job, removes the addresses and runs the release hook. Only then does it report or, for
 //! a daemon that has died, hand over. Nothing on that path waits for the daemon, a disk or the log.
 
 use std::ffi::OsString;
