@@ -373,7 +373,8 @@ impl Cluster {
                     self.call(index, |node, now| node.handle_write(now, succeeded));
                 }
             }
-            Alarm::Duties => self.wake_duties(index),
+            Alarm::Duties if machine.duty_timer <= now => self.wake_duties(index),
+            Alarm::Duties => {}
             Alarm::Timer if machine.timer <= now => {
                 machine.timer = Time::NEVER;
                 self.call(index, |node, now| {

@@ -69,6 +69,7 @@ impl World {
             machine.node = Some(StateMachine::new(now, me, stored.under(file), true));
         }
         (machine.timer, machine.powered, machine.crowded_since) = (Time::default(), true, None);
+        machine.duty_timer = Time::default();
         self.disturb(index, if thawing { "is thawed" } else { "starts" });
         let arrivals =
             self.cluster.network.remotes(index).into_iter().map(|it| Alarm::Arrival(it as u32));
