@@ -682,6 +682,7 @@ impl Cluster {
     fn carry_out(&mut self, index: usize, effect: Effect) {
         match effect {
             Effect::Send(member, frame) => {
+                self.check_grant_is_stored(index, &frame.message);
                 self.counts.messages += 1;
                 if let Some(to) = self.network.remote(index, member) {
                     self.note_delayed_grants(index, to, &frame.message);
@@ -764,6 +765,24 @@ impl Cluster {
             members.list().iter().enumerate().filter(|&(at, _)| tally.granted.contains(at))
         {
             self.machines[self.indices[member]].grant_delayed = Some(self.now);
+        }
+    }
+
+    /// A crash shows a grant that left too early only if it comes at just the wrong moment. So the
+    /// rule itself is checked: the node's disk has the term of every wave that it has granted.
+    fn check_grant_is_stored(&mut self, index: usize, message: &Message) {
+        let Message::Lease(LeaseMessage::Tally(tally)) = message else { return };
+        let machine = &self.machines[index];
+        let Some(node) = &machine.node else { return };
+        let own = node.configuration().members.index_of(machine.member);
+        // The grant may be that of a life whose disk has been wiped, or of the node that this one copies.
+        let is_own_disk = index < self.count() && !self.checker.has_lost(index);
+        let stored = machine.stored.as_ref().map(|stored| stored.hard.term);
+        if own.is_some_and(|own| tally.granted.contains(own))
+            && is_own_disk
+            && stored < Some(tally.wave.term)
+        {
+            self.violate(Violation::Misbehaved(index, "granted a term that is not on its disk"));
         }
     }
 
