@@ -16,7 +16,7 @@ use hm_proto::random::Random;
 use hm_proto::timing::Timing;
 use hm_proto::topology::{Configuration, Roster};
 use hm_proto::types::{Term, Time};
-use hm_proto::wire::{Claimant, LeaseMessage, Message, Notice, PreparedHandover};
+use hm_proto::wire::{Claimant, LeaseMessage, Message, Notice, PreparedHandover, Release};
 
 use super::machine::{Disk, Machine};
 use super::network::{Network, Segment};
@@ -92,6 +92,8 @@ pub struct Cluster {
     /// The first broken promise. It stops the run.
     violation: Option<Violation>,
     last_upheaval: Time,
+    /// The releases that have been sent since the last notice was delivered.
+    released: Vec<Release>,
     pub counts: Counts,
     pub trace: Vec<String>,
 }
@@ -125,6 +127,7 @@ impl Cluster {
             elected: BTreeSet::new(),
             causes_given: BTreeSet::new(),
             violation: None,
+            released: Vec::new(),
             replaced: Vec::new(),
             last_upheaval: Time::default(),
             counts: Counts::default(),
@@ -403,9 +406,20 @@ impl Cluster {
     fn open(&mut self, index: usize, letter: Letter) {
         match letter {
             Letter::Sent { notice, to } if self.node(index).map(StateMachine::me) == Some(to) => {
+                self.released.clear();
+                let handovers = self.counts.handovers;
                 if let Some(Err(_)) = self.call(index, |node, now| node.handle_notice(now, notice))
                 {
                     self.violate(Violation::Misbehaved(index, "was sent an invalid notice"));
+                }
+                if let Notice::Handover(handover) = notice
+                    && self.counts.handovers > handovers
+                    && self.released.contains(&handover.ended)
+                {
+                    self.violate(Violation::Misbehaved(
+                        index,
+                        "freed the promises that it leads on",
+                    ));
                 }
             }
             Letter::Sent { .. } => {}
@@ -683,6 +697,9 @@ impl Cluster {
         match effect {
             Effect::Send(member, frame) => {
                 self.check_grant_is_stored(index, &frame.message);
+                if let Message::Lease(LeaseMessage::Release(release)) = frame.message {
+                    self.released.push(release);
+                }
                 self.counts.messages += 1;
                 if let Some(to) = self.network.remote(index, member) {
                     self.note_delayed_grants(index, to, &frame.message);
